@@ -1,0 +1,1 @@
+//! The inside of qosctl. Its interface is the command line, not this crate.
