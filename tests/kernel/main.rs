@@ -1,0 +1,6 @@
+//! Tests against a real kernel. They need root, so `cargo test` ignores them and `lab/test` runs
+//! them; docs/testing.md says which run where.
+
+mod support;
+
+mod lab;

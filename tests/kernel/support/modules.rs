@@ -1,0 +1,43 @@
+//! Making a lab kernel lack a feature.
+
+use super::wait_until;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+const CONFIGURATION: &str = "/run/modprobe.d/qosctl-tests.conf";
+
+/// Unloads modules such as `cls_fw` and keeps them from loading, until dropped.
+pub struct HiddenModules(());
+
+impl HiddenModules {
+    pub fn new(modules: &[&str]) -> Self {
+        let in_lab = std::env::var_os("QOSCTL_LAB_KERNEL").is_some();
+        assert!(in_lab, "modules are hidden only inside lab/vm");
+        let refusals = modules.iter().map(|name| format!("install {name} false\n"));
+        fs::create_dir_all(Path::new(CONFIGURATION).parent().unwrap()).unwrap();
+        fs::write(CONFIGURATION, refusals.collect::<String>()).unwrap();
+        let hidden = Self(());
+
+        for module in modules {
+            let state = format!("/sys/module/{module}/initstate");
+            // Earlier tests' namespaces hold it until the kernel has cleaned them up.
+            wait_until(&format!("{module} unloads"), || {
+                !Path::new(&state).exists()
+                    || Command::new("rmmod")
+                        .arg(module)
+                        .output()
+                        .unwrap()
+                        .status
+                        .success()
+            });
+        }
+        hidden
+    }
+}
+
+impl Drop for HiddenModules {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(CONFIGURATION);
+    }
+}
