@@ -48,6 +48,9 @@ impl Namespace {
         .unwrap();
 
         let namespace = Self::adopt(name);
+        if !Path::new("/proc/sys/net/ipv6").exists() {
+            return namespace;
+        }
         namespace.sysctl("net/ipv6/conf/default/accept_dad", "0");
         // Multicast reports end at once, instead of straying into a test's counters.
         let report_interval = "net/ipv6/conf/default/mldv2_unsolicited_report_interval";

@@ -156,6 +156,11 @@ impl Site {
                 let delay = format!("net/{family}/neigh/{device}/delay_first_probe_time");
                 host.sysctl(&delay, "3600");
             }
+            // Entries that exist already have a probe scheduled.
+            host.run(&format!("ip neigh flush dev {device}"));
+        }
+        for family in FAMILIES {
+            self.wait_for_round_trip(family);
         }
         // Multicast reports from link-up may still be on their way.
         sleep(0.1);
