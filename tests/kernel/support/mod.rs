@@ -42,6 +42,10 @@ pub fn sleep(count: f64) {
     std::thread::sleep(seconds(count));
 }
 
+pub fn has_ipv6() -> bool {
+    std::path::Path::new("/proc/sys/net/ipv6").exists()
+}
+
 /// The number in `QOSCTL_LAB_<name>`, which `lab/vm` carries into the guest.
 pub fn lab_setting(name: &str, default: u64) -> u64 {
     std::env::var(format!("QOSCTL_LAB_{name}")).map_or(default, |text| {

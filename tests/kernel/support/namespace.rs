@@ -1,7 +1,7 @@
 //! Network namespaces that go away with their handle.
 
 use super::socket::raise_loopback;
-use super::{Background, Outcome, QOSCTL};
+use super::{Background, Outcome, QOSCTL, has_ipv6};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -48,7 +48,7 @@ impl Namespace {
         .unwrap();
 
         let namespace = Self::adopt(name);
-        if !Path::new("/proc/sys/net/ipv6").exists() {
+        if !has_ipv6() {
             return namespace;
         }
         namespace.sysctl("net/ipv6/conf/default/accept_dad", "0");

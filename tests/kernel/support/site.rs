@@ -38,6 +38,11 @@ impl Family {
         self.address("198.18.2.2", "fd00:d::2")
     }
 
+    /// Packets to it reach a direct site's far host, which ignores them.
+    pub fn unanswering(self) -> IpAddr {
+        self.address("198.18.2.9", "fd00:d::9")
+    }
+
     pub fn address(self, v4: &str, v6: &str) -> IpAddr {
         self.pick(v4, v6).parse().unwrap()
     }
@@ -92,6 +97,7 @@ impl Site {
                 addr add fd00:b::1/64 dev host0 nodad
                 addr add fd00:d::2/128 dev host0 nodad
                 link set host0 up
+                route add blackhole fd00:d::9
                 route add fd00:a::/64 via fd00:b::2");
         gateway.run("iptables -t nat -A POSTROUTING -o wan0 -j MASQUERADE");
         Self::once_connected(lan, gateway, far, Vec::new())

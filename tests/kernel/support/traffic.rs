@@ -1,7 +1,7 @@
 //! Senders and sinks on threads of the test itself, since the lab starts processes slowly.
 
 use super::socket::{connect_from, enlarge_buffers, open_raw, reset_on_close};
-use super::{ETHERNET_HEADER, Namespace, Packet, seconds, sleep};
+use super::{ETHERNET_HEADER, Namespace, Packet, has_ipv6, seconds, sleep};
 use std::io::{Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::Arc;
@@ -64,16 +64,20 @@ impl Drop for Worker {
 /// Sends packets exactly as they were built.
 pub struct RawSender {
     v4: UdpSocket,
-    v6: UdpSocket,
+    v6: Option<UdpSocket>,
 }
 
 impl RawSender {
     pub fn new(host: &Namespace) -> Self {
-        let domains = [libc::AF_INET, libc::AF_INET6];
-        let [v4, v6] = host.enter(|| domains.map(|domain| open_raw(domain, libc::IPPROTO_RAW)));
-        enlarge_buffers(&v4);
-        enlarge_buffers(&v6);
-        Self { v4, v6 }
+        let open = |domain| {
+            let socket = open_raw(domain, libc::IPPROTO_RAW);
+            enlarge_buffers(&socket);
+            socket
+        };
+        host.enter(|| Self {
+            v4: open(libc::AF_INET),
+            v6: has_ipv6().then(|| open(libc::AF_INET6)),
+        })
     }
 
     pub fn send(&self, packet: &Packet) {
@@ -81,7 +85,10 @@ impl RawSender {
     }
 
     pub fn send_bytes(&self, bytes: &[u8], to: IpAddr) {
-        let socket = if to.is_ipv4() { &self.v4 } else { &self.v6 };
+        let socket = match to {
+            IpAddr::V4(_) => &self.v4,
+            IpAddr::V6(_) => self.v6.as_ref().expect("a kernel with IPv6"),
+        };
         match socket.send_to(bytes, (to, 0)) {
             // A full queue on the sending host is a loss like any other.
             Err(error) if error.raw_os_error() != Some(libc::ENOBUFS) => panic!("to {to}: {error}"),
