@@ -1,1 +1,19 @@
-//! The inside of qosctl. Its interface is the command line, not this crate.
+//! The inside of qosctl. Its interface is the command line, not this crate: the modules are
+//! public for the project's own tests, and may change in any release.
+#![doc(hidden)]
+
+pub mod apply;
+pub mod cli;
+pub mod compile;
+pub mod diagnostic;
+pub mod error;
+pub mod firewall;
+pub mod journal;
+pub mod model;
+pub mod netlink;
+pub mod plan;
+pub mod policy;
+pub mod report;
+pub mod source;
+pub mod system;
+pub mod units;

@@ -1,0 +1,84 @@
+use std::path::PathBuf;
+
+use super::{Exit, Globals, load, output};
+use crate::compile::Needs;
+use crate::error::Result;
+use crate::model::{Features, State, Table};
+use crate::plan::{self, Step};
+use crate::policy::{At, Backend};
+use crate::report::{compiled, tc};
+use crate::source::Input;
+use crate::system::System;
+use crate::{firewall, netlink};
+
+/// Show what a policy compiles to
+///
+/// Run as root where the interface exists, it compiles for the running kernel, as `apply` would;
+/// anywhere else, for a stock distribution kernel.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A policy file; `-` is standard input
+    policy: PathBuf,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// The classes by name, with every derived value
+    #[default]
+    Tree,
+    /// Input for `tc -batch`
+    Tc,
+    /// Input for `iptables-restore --noflush`
+    Iptables,
+    /// Input for `ip6tables-restore --noflush`
+    Ip6tables,
+    /// Input for `nft -f`
+    Nft,
+    /// The classes, steps and rules
+    Json,
+}
+
+pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
+    let mut input = load::input(&args.policy, globals)?;
+    let mut features = running_kernel(&input).unwrap_or_default();
+    let table = match args.format {
+        Format::Iptables => Some(Table::Iptables),
+        Format::Ip6tables => Some(Table::Ip6tables),
+        Format::Nft => Some(Table::Nft),
+        _ => None,
+    };
+    if let (Some(policy), Some(table)) = (&mut input.policy, table) {
+        let backend = if table == Table::Nft { Backend::Nftables } else { Backend::Iptables };
+        policy.firewall = Some(At { value: backend, span: Default::default() });
+        features.self_contained_rules = true;
+    }
+    let result = input.compile(&features, &load::links(), &[]);
+    if !load::report_all(std::slice::from_mut(&mut input)) {
+        return Ok(Exit::Refused);
+    }
+
+    let steps = || plan::plan(&State::default(), &result.state).steps;
+    let script = |step: &Step| match step {
+        Step::Firewall { table: own, change } if Some(*own) == table => Some(firewall::script(*own, change)),
+        _ => None,
+    };
+    output::print(&match args.format {
+        Format::Tree => compiled::tree(&result),
+        Format::Tc => tc::batch(&steps()),
+        Format::Json => compiled::json(&result, &steps()),
+        Format::Iptables | Format::Ip6tables | Format::Nft => steps().iter().filter_map(script).collect(),
+    })?;
+    Ok(Exit::Done)
+}
+
+/// The kernel's features; which programs are installed is no concern of a listing.
+fn running_kernel(input: &Input) -> Option<Features> {
+    let mut system = System::open().ok()?;
+    let is_here = input.is_valid()
+        && input.groups.iter().flatten().all(|name| system.link(name).is_ok())
+        && netlink::is_privileged();
+    let features = is_here.then(|| system.features(&Needs::of(&input.policy), &State::default()))?;
+    Some(Features { ipv6: true, iptables: true, ip6tables: true, ipset: true, nft: true, ..features })
+}

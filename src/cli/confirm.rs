@@ -1,0 +1,20 @@
+use super::{Exit, Globals, change, output};
+use crate::error::{Error, Result};
+use crate::journal::Action;
+
+pub fn run(globals: &Globals) -> Result<Exit> {
+    change::with_session(globals, |session| {
+        if session.trial().is_none() {
+            let too_late = session.latest.action == Action::Revert;
+            let fix = if too_late {
+                "the last one was reverted; apply it again"
+            } else {
+                "`qosctl apply --confirm 60s` makes one"
+            };
+            return Err(Error::new("no change awaits confirmation").fix(fix));
+        }
+        session.journal.end_trial()?;
+        output::announce(&format!("Confirmed generation {}.\n", session.latest.number));
+        Ok(Exit::Done)
+    })
+}

@@ -1,0 +1,115 @@
+//! The command line: one file for each command. All printing happens here.
+
+mod apply;
+mod change;
+mod check;
+mod clear;
+mod compile;
+mod confirm;
+mod diff;
+mod history;
+mod load;
+mod output;
+mod rollback;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::Result;
+
+/// Validate, diff, apply and roll back Linux traffic shaping from a YAML policy
+#[derive(Parser)]
+#[command(name = "qosctl", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Globals {
+    /// Use this interface instead of the policy's
+    #[arg(long, global = true, value_name = "NAME", value_parser = parse_interface)]
+    interface: Option<String>,
+    /// Where the history and the journal are kept
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "QOSCTL_STATE_DIR",
+        default_value = "/var/lib/qosctl",
+        hide_env_values = true
+    )]
+    state_dir: PathBuf,
+    /// Where `hook` looks for policies
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "QOSCTL_CONFIG_DIR",
+        default_value = "/etc/qosctl",
+        hide_env_values = true
+    )]
+    config_dir: PathBuf,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Check(check::Args),
+    Compile(compile::Args),
+    Diff(diff::Args),
+    Apply(apply::Args),
+    /// Keep a change that was applied with --confirm
+    Confirm,
+    Rollback(rollback::Args),
+    History(history::Args),
+    Clear(clear::Args),
+    Status(status::Args),
+    #[command(name = crate::apply::trial::WATCHER, hide = true)]
+    WatchTrial,
+}
+
+/// The exit codes, which are a contract.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Exit {
+    Done = 0,
+    /// Differences, a failed `expect`, or a warning under `--strict`.
+    Findings = 1,
+    /// Nothing was touched.
+    Refused = 2,
+    RolledBack = 3,
+    Broken = 4,
+}
+
+fn parse_interface(name: &str) -> std::result::Result<String, String> {
+    crate::policy::check_interface_name(name).map_err(|error| format!("{}; {}", error.cause, error.fix))
+}
+
+pub fn main() -> ExitCode {
+    let Cli { globals, command } = Cli::parse();
+    let exit = run(command, &globals).unwrap_or_else(|error| {
+        output::error(&error);
+        Exit::Refused
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(command: Command, globals: &Globals) -> Result<Exit> {
+    match command {
+        Command::Check(args) => check::run(&args, globals),
+        Command::Compile(args) => compile::run(&args, globals),
+        Command::Diff(args) => diff::run(&args, globals),
+        Command::Apply(args) => apply::run(&args, globals),
+        Command::Confirm => confirm::run(globals),
+        Command::Rollback(args) => rollback::run(&args, globals),
+        Command::History(args) => history::run(&args, globals),
+        Command::Clear(args) => clear::run(&args, globals),
+        Command::Status(args) => status::run(&args, globals),
+        Command::WatchTrial => crate::apply::trial::watch(&globals.state_dir).map(|()| Exit::Done),
+    }
+}

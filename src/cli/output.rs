@@ -1,0 +1,62 @@
+//! Standard output and standard error. Colour follows the terminal and `NO_COLOR`.
+
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use crate::diagnostic::Severity;
+use crate::error::{During, Error, Result};
+use crate::report::diagnostics;
+
+/// A result. A reader that has gone away is no error.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = anstream::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.during(|| "write to standard output".into()),
+    }
+}
+
+/// News of a change that has been made, which no failure to print may turn into an error.
+pub fn announce(text: &str) {
+    let _ = print(text);
+}
+
+pub fn note(text: &str) {
+    let _ = anstream::stderr().write_all(text.as_bytes());
+}
+
+pub fn error(error: &Error) {
+    note(&diagnostics::placeless(Severity::Error, error));
+}
+
+pub fn warn(warning: &Error) {
+    note(&diagnostics::placeless(Severity::Warning, warning));
+}
+
+/// On a terminal, shows how far `job` has counted towards `total` once it has taken a second.
+/// Another thread draws, so that a stalled terminal cannot hold a change up.
+pub fn with_progress<T>(total: usize, job: impl FnOnce(&AtomicUsize) -> T) -> T {
+    let done = &AtomicUsize::new(0);
+    if !std::io::stderr().is_terminal() {
+        return job(done);
+    }
+    let (running, ended) = channel::<()>();
+    std::thread::scope(|threads| {
+        threads.spawn(move || {
+            let (mut wait, mut width) = (Duration::from_secs(1), 0);
+            while ended.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+                let line = format!("step {} of {total}", done.load(Ordering::Relaxed));
+                note(&format!("\r{line}"));
+                (wait, width) = (Duration::from_millis(200), line.len());
+            }
+            if width > 0 {
+                note(&format!("\r{:width$}\r", ""));
+            }
+        });
+        let result = job(done);
+        drop(running);
+        result
+    })
+}

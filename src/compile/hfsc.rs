@@ -1,0 +1,55 @@
+//! HFSC classes: link share, upper limit and real-time curves.
+
+use super::Context;
+use crate::diagnostic::{Code, Diagnostics};
+use crate::model::{Curve, Shape};
+use crate::policy::Class;
+use crate::units;
+
+pub fn shape(class: &Class, context: &Context, problems: &mut Diagnostics) -> Shape {
+    let mut line = |bits| {
+        let m2 = u32::try_from(context.byte_rate(bits)).unwrap_or_else(|_| {
+            problems.error(Code::BadValue, class.span, "HFSC cannot count above 34 Gbit", "use `scheduler: htb`");
+            u32::MAX
+        });
+        Curve { m1: 0, d: 0, m2 }
+    };
+    let (share, limit) = (line(class.rate), line(class.ceil));
+    let real_time = class.latency.map(|latency| match first_slope(class, context).div_ceil(8) {
+        m1 if m1 > share.m2.into() => Curve { m1: m1.try_into().unwrap_or(u32::MAX), d: latency.value as u32, ..share },
+        _ => share,
+    });
+    Shape::Hfsc { real_time, link_share: Some(share), upper_limit: Some(limit) }
+}
+
+/// The bit/s that send one full packet within the class's latency; zero without one.
+fn first_slope(class: &Class, context: &Context) -> u64 {
+    class.latency.map_or(0, |latency| (context.wire.frame() * 8 * 1_000_000).div_ceil(latency.value))
+}
+
+/// Real-time curves ignore every upper limit, so together they must fit in the link.
+pub fn check_latencies(context: &Context, problems: &mut Diagnostics) {
+    let section = context.section;
+    let mut promised = 0;
+    for (class, latency) in section.classes.iter().filter_map(|class| Some((class, class.latency?))) {
+        let top =
+            std::iter::successors(Some(class), |class| Some(&section.classes[class.parent?])).last().unwrap_or(class);
+        let needed = first_slope(class, context).max(class.rate);
+        let left = if top.separate { top.rate } else { section.rate.saturating_sub(promised) };
+        if needed > left && section.rate > 0 {
+            let message = format!(
+                "a full packet in {} takes {}, and the link has {} left to promise",
+                units::time(latency.value),
+                units::rate(needed),
+                units::rate(left)
+            );
+            let fix = format!(
+                "write at least {}, or relax another class's latency",
+                units::time(units::time_to_send(context.wire.frame(), left))
+            );
+            problems.error(Code::RateSum, latency.span, message, fix);
+        } else if !top.separate {
+            promised += needed;
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! HTB classes: bursts and quanta.
+
+use super::{Context, burst};
+use crate::diagnostic::{Code, Diagnostics};
+use crate::model::{HtbClass, Shape};
+use crate::policy::{At, Class};
+use crate::units;
+
+const LARGEST_QUANTUM: u64 = 200_000;
+
+pub struct Shapes<'a> {
+    context: &'a Context<'a>,
+    /// The r2q for each prio.
+    divisors: [f64; 8],
+}
+
+impl<'a> Shapes<'a> {
+    pub fn new(context: &'a Context<'a>, problems: &mut Diagnostics) -> Self {
+        let frame = context.wire.frame();
+        let derived = || {
+            context.section.leaves().map(|(_, class)| class).filter(|class| class.quantum.is_none() && class.rate > 0)
+        };
+        let divisors = match context.section.r2q {
+            Some(r2q) => {
+                check_r2q(r2q, &derived().collect::<Vec<_>>(), frame, problems);
+                [r2q.value as f64; 8]
+            }
+            None => std::array::from_fn(|prio| {
+                let rates = || derived().filter(|class| usize::from(class.prio) == prio).map(|class| class.rate / 8);
+                divisor(rates().min().unwrap_or(1), rates().max().unwrap_or(1), frame)
+            }),
+        };
+        Self { context, divisors }
+    }
+
+    pub fn of(&self, class: &Class, problems: &mut Diagnostics) -> Shape {
+        let (context, frame) = (self.context, self.context.wire.frame());
+        let (rate, ceil) = (context.byte_rate(class.rate), context.byte_rate(class.ceil));
+        if let Some(quantum) = class.quantum.filter(|quantum| !(frame..=LARGEST_QUANTUM).contains(&quantum.value)) {
+            let effect =
+                if quantum.value < frame { "is less than one frame" } else { "lets one class hold the link for long" };
+            let message = format!("a quantum of {} B {effect}", quantum.value);
+            problems.warn(
+                Code::Quantum,
+                quantum.span,
+                message,
+                format!("write {frame} to {LARGEST_QUANTUM}, or remove it"),
+            );
+        }
+        let proportional = ((class.rate / 8) as f64 / self.divisors[usize::from(class.prio)]).round() as u64;
+        Shape::Htb(HtbClass {
+            rate,
+            ceil,
+            burst_ticks: units::ticks_to_send(burst::bytes(class.burst, class.rate, "burst", context, problems), rate),
+            cburst_ticks: units::ticks_to_send(
+                burst::bytes(class.cburst, class.ceil, "cburst", context, problems),
+                ceil,
+            ),
+            quantum: class.quantum.map_or(proportional.clamp(frame, LARGEST_QUANTUM), |quantum| quantum.value) as u32,
+            prio: class.prio.into(),
+            ..HtbClass::default()
+        })
+    }
+}
+
+/// An r2q that keeps quanta in proportion to rates, and small, so that turns are short.
+///
+/// It is a power of two where one fits, so that editing one class seldom moves the others'
+/// quanta. Where the rates span more than the bounds do, the slowest classes get too much, which
+/// costs the others least.
+fn divisor(slowest: u64, fastest: u64, frame: u64) -> f64 {
+    let (least, most) = (fastest.max(1) as f64 / LARGEST_QUANTUM as f64, slowest.max(1) as f64 / frame as f64);
+    let round = most.log2().floor().exp2();
+    match least {
+        _ if least <= round => round,
+        _ if least <= most => most,
+        _ => least.log2().ceil().exp2(),
+    }
+}
+
+fn check_r2q(r2q: At<u64>, classes: &[&Class], frame: u64, problems: &mut Diagnostics) {
+    let by_rate = |class: &&&Class| class.rate;
+    let (Some(slowest), Some(fastest)) = (classes.iter().min_by_key(by_rate), classes.iter().max_by_key(by_rate))
+    else {
+        return;
+    };
+    let (least, most) = ((fastest.rate / 8).div_ceil(LARGEST_QUANTUM).max(1), slowest.rate / 8 / frame);
+    let fix = match least <= most {
+        true => format!(
+            "an r2q from {least} to {most} would do, such as `r2q: {}`; or remove it",
+            r2q.value.clamp(least, most)
+        ),
+        false => "no r2q suits all of these rates: remove it, and qosctl chooses each quantum".into(),
+    };
+    let bounds = [
+        (slowest, r2q.value > most, format!("below one frame; {frame}")),
+        (fastest, r2q.value < least, format!("above the bound; {LARGEST_QUANTUM}")),
+    ];
+    for (class, _, bound) in bounds.into_iter().filter(|(_, is_broken, _)| *is_broken) {
+        let message = format!(
+            "r2q {} gives `{}` a quantum of {} B, {bound} B is used instead",
+            r2q.value,
+            class.name,
+            class.rate / 8 / r2q.value
+        );
+        problems.warn(Code::Quantum, r2q.span, message, &fix);
+    }
+}

@@ -1,0 +1,201 @@
+//! `Policy` + link facts + kernel features + earlier allocations → `State`. No I/O.
+
+mod allocate;
+mod burst;
+mod hfsc;
+mod htb;
+mod queue;
+mod red;
+mod rules;
+mod steering;
+mod tree;
+mod wire;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use queue::AUTO_KINDS;
+pub use wire::Wire;
+
+use crate::diagnostic::{Code, Diagnostics, Span};
+use crate::model::names::{self, DOWNLINK_IFB_PREFIX, UPLINK_IFB_PREFIX};
+use crate::model::{Device, Direction, Features, Ifb, Kind, Label, LinkFacts, State, Tree};
+use crate::policy::{Policy, Scheduler, Section};
+use allocate::Ids;
+
+/// The machine that a policy is compiled for.
+pub struct Machine<'a> {
+    pub features: &'a Features,
+    /// The interfaces to compile for; one of a shared budget's may be absent.
+    pub links: &'a BTreeMap<String, LinkFacts>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Compiled {
+    pub state: State,
+    pub trees: Vec<Tree>,
+}
+
+/// One section, on its way to a qdisc tree.
+struct Context<'a> {
+    section: &'a Section,
+    features: &'a Features,
+    wire: Wire,
+    mask: u32,
+    /// The device that holds the tree.
+    device: String,
+    /// One for each of the section's classes.
+    ids: Vec<Ids>,
+}
+
+/// Compiles the copy of `policy` for `group`, which is one of `Policy::groups`.
+///
+/// Classes keep the ids and marks that they have in `earlier`. The result is of no use if
+/// `problems` holds an error.
+pub fn compile(
+    policy: &Policy,
+    group: &[String],
+    machine: &Machine,
+    earlier: &[Tree],
+    problems: &mut Diagnostics,
+) -> Compiled {
+    let present: Vec<(&String, LinkFacts)> =
+        group.iter().filter_map(|name| Some((name, *machine.links.get(name)?))).collect();
+    let wire = Wire::new(policy, &present, problems);
+    let group_name = group.join(",");
+    let named_marks: BTreeSet<u32> = policy
+        .sections
+        .iter()
+        .flat_map(|section| &section.classes)
+        .filter_map(|class| Some(class.mark?.value))
+        .collect();
+
+    let mut compiled = Compiled::default();
+    for (name, _) in &present {
+        let settings = policy.device.iter().map(|(setting, value)| (*setting, value.value)).collect();
+        compiled.state.devices.insert(name.to_string(), Device { settings, ..Device::default() });
+    }
+    let mut contexts = Vec::new();
+    for section in &policy.sections {
+        let ifb = match section.direction {
+            Direction::Uplink if group.len() == 1 => None,
+            Direction::Uplink => Some(format!("{UPLINK_IFB_PREFIX}{}", names::tag(&group_name))),
+            Direction::Downlink => Some(format!("{DOWNLINK_IFB_PREFIX}{}", names::tag(&group_name))),
+        };
+        let earlier =
+            earlier.iter().find(|tree| tree.direction == section.direction).map_or(&[][..], |tree| &tree.classes);
+        let context = Context {
+            section,
+            features: machine.features,
+            wire,
+            mask: policy.mark_mask,
+            device: ifb.clone().unwrap_or(group_name.clone()),
+            ids: allocate::ids(section, policy.mark_mask, &named_marks, earlier),
+        };
+        let device = compiled.state.devices.entry(context.device.clone()).or_default();
+        device.root = Some(tree::build(&context, problems));
+        if ifb.is_some() {
+            device.ifb = Some(Ifb { up: true });
+            for (name, _) in &present {
+                steering::redirect(
+                    name,
+                    compiled.state.devices.entry(name.to_string()).or_default(),
+                    &context,
+                    problems,
+                );
+            }
+        }
+        compiled.trees.push(context.labels(&group_name));
+        contexts.push(context);
+    }
+    let interfaces: Vec<&str> = present.iter().map(|(name, _)| name.as_str()).collect();
+    compiled.state.firewall = rules::build(policy, &interfaces, &contexts, machine.features, problems);
+    compiled
+}
+
+/// What compiling some policies may ask of the kernel; only that is probed for.
+#[derive(Default)]
+pub struct Needs {
+    pub kinds: BTreeSet<Kind>,
+    pub auto: bool,
+    pub fw: bool,
+    pub u32: bool,
+    pub flow: bool,
+    pub mirred: bool,
+    pub mark_restore: bool,
+}
+
+impl Needs {
+    pub fn of<'a>(policies: impl IntoIterator<Item = &'a Policy>) -> Self {
+        let mut needs = Self::default();
+        for policy in policies {
+            needs.kinds.extend(policy.shared.then_some(Kind::Htb));
+            for section in &policy.sections {
+                let is_downlink = section.direction == Direction::Downlink;
+                needs.kinds.extend(scheduler_kinds(section.scheduler));
+                needs.fw |= section.classifies();
+                needs.mirred |= is_downlink || policy.shared;
+                needs.u32 |= needs.mirred || section.scheduler == Scheduler::Qfq;
+                needs.mark_restore |= is_downlink && section.classifies();
+                for (_, class) in section.leaves() {
+                    needs.kinds.extend(class.queue.kind);
+                    needs.auto |= class.queue.kind.is_none();
+                    needs.flow |= class.queue.hash_keys != 0;
+                }
+            }
+        }
+        needs
+    }
+}
+
+fn scheduler_kinds(scheduler: Scheduler) -> &'static [Kind] {
+    match scheduler {
+        Scheduler::Htb => &[Kind::Htb],
+        Scheduler::Hfsc => &[Kind::Hfsc],
+        Scheduler::Qfq => &[Kind::Tbf, Kind::Qfq],
+        Scheduler::Tbf => &[Kind::Tbf],
+        Scheduler::Cake => &[Kind::Cake],
+        Scheduler::None => &[],
+    }
+}
+
+fn report_missing(what: &str, module: &str, span: Span, problems: &mut Diagnostics) {
+    let fix = format!("install or load the `{module}` module, or boot a kernel that has it");
+    problems.error(Code::KernelLacks, span, format!("this kernel has no {what}"), fix);
+}
+
+impl Context<'_> {
+    fn require(&self, kind: Kind, span: Span, problems: &mut Diagnostics) {
+        if self.features.missing_qdiscs.contains(&kind) {
+            report_missing(&format!("{} qdisc", kind.name()), &format!("sch_{}", kind.name()), span, problems);
+        }
+    }
+
+    /// A policy's rate in the kernel's bytes per second.
+    fn byte_rate(&self, bits: u64) -> u64 {
+        (self.wire.payload_rate(bits) / 8).max(1)
+    }
+
+    fn labels(&self, interface: &str) -> Tree {
+        let section = self.section;
+        let label = |(index, class): (usize, &crate::policy::Class)| Label {
+            name: class.name.clone(),
+            parent: class.parent.map(|parent| section.classes[parent].name.clone()),
+            minor: self.ids[index].minor,
+            mark: self.ids[index].mark,
+            leaf: class.leaf,
+            separate: class.separate,
+            default: index == section.default,
+            rate: class.rate,
+            ceil: class.ceil,
+            matches: class.matches.iter().map(|entry| entry.text.clone()).collect(),
+        };
+        Tree {
+            interface: interface.into(),
+            direction: section.direction,
+            device: self.device.clone(),
+            handle: self.handle(),
+            rate: section.rate,
+            classes: section.classes.iter().enumerate().map(label).collect(),
+        }
+    }
+}

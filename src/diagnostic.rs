@@ -1,0 +1,143 @@
+//! A problem in a policy: a stable code, a place and a fix.
+
+/// A range of bytes in a policy's text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub start: u32,
+    pub end: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// The numbers are public: never reuse or change one. qosctl-policy(5) lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Code {
+    Syntax = 1,
+    Limit = 2,
+    UnknownKey = 3,
+    DuplicateKey = 4,
+    MissingKey = 5,
+    BadValue = 6,
+    NoEffect = 7,
+    UnknownKind = 8,
+    UnknownClass = 9,
+    DuplicateName = 10,
+    RateSum = 20,
+    CeilBelowRate = 21,
+    CeilAboveParent = 22,
+    Quantum = 23,
+    BurstSmall = 24,
+    BurstLong = 25,
+    Prio = 26,
+    Depth = 27,
+    DefaultClass = 28,
+    UnusedClass = 29,
+    DuplicateMark = 30,
+    MarkOutsideMask = 31,
+    MaskTooSmall = 32,
+    HiddenMatch = 33,
+    Family = 34,
+    ImpossibleMatch = 35,
+    WrongDirection = 36,
+    NotMirrored = 37,
+    QueueParameters = 40,
+    KernelLacks = 41,
+    Fallback = 42,
+    Interface = 43,
+    SlowClass = 50,
+    Expectation = 51,
+}
+
+impl std::fmt::Display for Code {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "Q{:03}", *self as u16)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Diagnostic {
+    pub span: Span,
+    pub severity: Severity,
+    pub code: Code,
+    pub message: String,
+    pub fix: String,
+    /// A second place that explains the first.
+    pub related: Option<(Span, String)>,
+}
+
+impl Diagnostic {
+    pub fn see(&mut self, span: Span, note: impl Into<String>) {
+        self.related = Some((span, note.into()));
+    }
+}
+
+/// Collects every problem, so that one run reports them all.
+#[derive(Debug, Default)]
+pub struct Diagnostics {
+    found: Vec<Diagnostic>,
+    errors: usize,
+}
+
+impl Diagnostics {
+    pub fn error(
+        &mut self,
+        code: Code,
+        span: Span,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> &mut Diagnostic {
+        self.errors += 1;
+        self.push(Severity::Error, code, span, message.into(), fix.into())
+    }
+
+    pub fn warn(
+        &mut self,
+        code: Code,
+        span: Span,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> &mut Diagnostic {
+        self.push(Severity::Warning, code, span, message.into(), fix.into())
+    }
+
+    fn push(&mut self, severity: Severity, code: Code, span: Span, message: String, fix: String) -> &mut Diagnostic {
+        let index = self.found.len();
+        self.found.push(Diagnostic { span, severity, code, message, fix, related: None });
+        &mut self.found[index]
+    }
+
+    pub fn errors(&self) -> usize {
+        self.errors
+    }
+
+    /// In file order, and once each however many aliases or interfaces led to them.
+    pub fn into_sorted(mut self) -> Vec<Diagnostic> {
+        self.found.sort();
+        self.found.dedup();
+        self.found
+    }
+}
+
+/// A fix for a word that is not among `known`: the nearest one, or else the choices.
+pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST_LISTED: usize = 24;
+    let known: Vec<&str> = known.into_iter().collect();
+    let word: String = word.chars().take(80).flat_map(char::to_lowercase).collect();
+    let nearest = known
+        .iter()
+        .map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, candidate)| {
+            *distance <= (word.len() / 3).max(1) || (candidate.len() > 3 && word.starts_with(**candidate))
+        })
+        .min();
+    match nearest {
+        Some((_, candidate)) => format!("did you mean `{candidate}`?"),
+        None if known.is_empty() => "remove it".into(),
+        None if known.len() > MOST_LISTED => format!("use one of: {}, ...", known[..MOST_LISTED].join(", ")),
+        None => format!("use one of: {}", known.join(", ")),
+    }
+}

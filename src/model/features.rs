@@ -1,0 +1,72 @@
+//! What the compiler needs to know of the machine.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::Kind;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Features {
+    /// Of the kinds that the policy could use, those that the kernel lacks.
+    pub missing_qdiscs: BTreeSet<Kind>,
+    pub fw: bool,
+    pub u32: bool,
+    pub flow: bool,
+    pub mirred: bool,
+    pub skbedit: bool,
+    pub mark_restore: Option<MarkRestore>,
+    pub ipv6: bool,
+    pub iptables: bool,
+    pub ip6tables: bool,
+    pub ipset: bool,
+    pub nft: bool,
+    /// iptables rules must load by themselves, with no ipset made first.
+    #[serde(skip)]
+    pub self_contained_rules: bool,
+    /// The kernel keeps some times in whole jiffies.
+    pub jiffy_nanos: u64,
+}
+
+/// The tc action that copies a connection's mark to a packet at ingress.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MarkRestore {
+    Ctinfo,
+    Connmark,
+}
+
+impl Default for Features {
+    /// A stock distribution kernel with every program installed.
+    fn default() -> Self {
+        Self {
+            missing_qdiscs: BTreeSet::new(),
+            fw: true,
+            u32: true,
+            flow: true,
+            mirred: true,
+            skbedit: true,
+            mark_restore: Some(MarkRestore::Ctinfo),
+            ipv6: true,
+            iptables: true,
+            ip6tables: true,
+            ipset: true,
+            nft: true,
+            self_contained_rules: false,
+            jiffy_nanos: 4_000_000,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LinkFacts {
+    pub mtu: u32,
+    /// The bytes before the IP header that a qdisc counts: 14 on Ethernet, none on PPP or tun.
+    pub header: u32,
+}
+
+impl Default for LinkFacts {
+    fn default() -> Self {
+        Self { mtu: 1500, header: 14 }
+    }
+}

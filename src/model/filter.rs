@@ -1,0 +1,190 @@
+//! tc filters and their actions.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Handle;
+
+/// The flow classifier's keys under tc's names, in the order of the kernel's bits.
+pub const FLOW_KEYS: [&str; 18] = [
+    "src",
+    "dst",
+    "proto",
+    "proto-src",
+    "proto-dst",
+    "iif",
+    "priority",
+    "mark",
+    "nfct",
+    "nfct-src",
+    "nfct-dst",
+    "nfct-proto-src",
+    "nfct-proto-dst",
+    "rt-classid",
+    "sk-uid",
+    "sk-gid",
+    "vlan-tag",
+    "rxhash",
+];
+
+const EVERY_PROTOCOL: u16 = 3;
+
+/// Where a filter sits in its qdisc.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct FilterSlot {
+    /// The minor of the class that holds it; zero for the qdisc itself.
+    pub class: u16,
+    pub chain: u32,
+    pub prio: u16,
+}
+
+impl FilterSlot {
+    pub const fn at(prio: u16) -> Self {
+        Self { class: 0, chain: 0, prio }
+    }
+}
+
+// JSON's keys are strings.
+impl From<FilterSlot> for String {
+    fn from(slot: FilterSlot) -> Self {
+        format!("{}/{}/{}", slot.class, slot.chain, slot.prio)
+    }
+}
+
+impl TryFrom<String> for FilterSlot {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let mut parts = text.split('/');
+        let mut next = || parts.next().unwrap_or_default();
+        Ok(Self { class: next().parse()?, chain: next().parse()?, prio: next().parse()? })
+    }
+}
+
+/// All entries at one priority, which share a protocol and a classifier.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Filter {
+    /// An EtherType.
+    pub protocol: u16,
+    pub classifier: Classifier,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Classifier {
+    Fw {
+        mask: u32,
+        entries: BTreeMap<u32, Verdict>,
+    },
+    U32 {
+        nodes: Vec<U32Node>,
+    },
+    /// `keys` has a bit for each of `FLOW_KEYS`.
+    Flow {
+        keys: u32,
+        divisor: u32,
+        perturb: u32,
+    },
+    /// A kind, or a use of one, that qosctl does not model.
+    Opaque {
+        kind: String,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct U32Node {
+    /// The kernel's choice; zero in a wanted state.
+    #[serde(skip)]
+    pub handle: u32,
+    pub keys: Vec<U32Key>,
+    /// A value and a mask for the packet's mark.
+    pub mark: Option<(u32, u32)>,
+    pub verdict: Verdict,
+}
+
+/// Four bytes at `offset` from the network header, read big-endian.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct U32Key {
+    pub value: u32,
+    pub mask: u32,
+    pub offset: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub class: Option<Handle>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<Action>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Copies the masked bits of the connection's mark to the packet.
+    Ctinfo {
+        mask: u32,
+    },
+    /// Copies the connection's whole mark to the packet.
+    Connmark,
+    ClearMark {
+        mask: u32,
+    },
+    /// `None` once the device has been deleted.
+    Redirect {
+        device: Option<String>,
+    },
+    Opaque {
+        kind: String,
+    },
+}
+
+impl Classifier {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Fw { .. } => "fw",
+            Self::U32 { .. } => "u32",
+            Self::Flow { .. } => "flow",
+            Self::Opaque { kind } => kind,
+        }
+    }
+}
+
+impl Filter {
+    pub fn new(classifier: Classifier) -> Self {
+        Self { protocol: EVERY_PROTOCOL, classifier }
+    }
+
+    pub fn catch_all(verdict: Verdict) -> Self {
+        Self::new(Classifier::U32 {
+            nodes: vec![U32Node { keys: vec![U32Key::default()], verdict, ..U32Node::default() }],
+        })
+    }
+
+    pub fn verdicts(&self) -> Vec<&Verdict> {
+        match &self.classifier {
+            Classifier::Fw { entries, .. } => entries.values().collect(),
+            Classifier::U32 { nodes } => nodes.iter().map(|node| &node.verdict).collect(),
+            Classifier::Flow { .. } | Classifier::Opaque { .. } => Vec::new(),
+        }
+    }
+
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.verdicts().into_iter().flat_map(|verdict| &verdict.actions)
+    }
+
+    /// Each redirect's device, or `None` where it is gone.
+    pub fn redirects(&self) -> impl Iterator<Item = Option<&str>> {
+        self.actions().filter_map(|action| match action {
+            Action::Redirect { device } => Some(device.as_deref()),
+            _ => None,
+        })
+    }
+
+    /// Whether the model holds too little to make this filter again.
+    pub fn is_opaque(&self) -> bool {
+        matches!(self.classifier, Classifier::Opaque { .. })
+            || self.actions().any(|action| matches!(action, Action::Opaque { .. } | Action::Redirect { device: None }))
+    }
+}

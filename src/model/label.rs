@@ -1,0 +1,69 @@
+//! The names that people use for the kernel's numbers.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Handle, Qdisc, State};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    Uplink,
+    Downlink,
+}
+
+impl std::fmt::Display for Direction {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.pad(match self {
+            Self::Uplink => "uplink",
+            Self::Downlink => "downlink",
+        })
+    }
+}
+
+/// Where one direction of a policy lives in the kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tree {
+    /// The interface, or the names of those that share the budget, joined by commas.
+    pub interface: String,
+    pub direction: Direction,
+    /// The interface itself, or an ifb.
+    pub device: String,
+    /// The qdisc that holds the classes.
+    pub handle: u16,
+    /// Bit/s, as the policy gives it; zero with no shaper.
+    pub rate: u64,
+    /// In file order, parents before their children.
+    pub classes: Vec<Label>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    pub name: String,
+    pub parent: Option<String>,
+    /// Zero for the one class of a scheduler that has none in the kernel.
+    pub minor: u16,
+    pub mark: Option<u32>,
+    pub leaf: bool,
+    pub separate: bool,
+    pub default: bool,
+    pub rate: u64,
+    pub ceil: u64,
+    /// Each `match` entry in one canonical spelling.
+    pub matches: Vec<String>,
+}
+
+impl Tree {
+    pub fn classid(&self, label: &Label) -> Handle {
+        Handle { major: self.handle, minor: label.minor }
+    }
+
+    pub fn root<'a>(&self, state: &'a State) -> Option<&'a Qdisc> {
+        state.devices.get(&self.device)?.root.as_ref()
+    }
+
+    /// The qdisc that holds the classes: the root, or its child where the root only shapes.
+    pub fn scheduler<'a>(&self, state: &'a State) -> Option<&'a Qdisc> {
+        let root = self.root(state)?;
+        std::iter::once(root).chain(root.children.values()).find(|qdisc| qdisc.handle == self.handle)
+    }
+}

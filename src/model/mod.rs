@@ -1,0 +1,113 @@
+//! `State`: links, qdiscs, classes, filters and firewall rules, in the kernel's units.
+//!
+//! One type describes both what is wanted and what is there. The journal stores it, so a
+//! change to its serialised form needs a migration.
+
+mod discipline;
+mod features;
+mod filter;
+mod label;
+pub mod names;
+mod params;
+mod qdisc;
+mod ruleset;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use discipline::{Discipline, Kind};
+pub use features::{Features, LinkFacts, MarkRestore};
+pub use filter::{Action, Classifier, FLOW_KEYS, Filter, FilterSlot, U32Key, U32Node, Verdict};
+pub use label::{Direction, Label, Tree};
+pub use params::{Param, Role, Unit};
+pub use qdisc::{Class, Curve, Handle, HtbClass, Qdisc, Shape, Stab, atm_cells};
+pub use ruleset::{Hook, Ruleset, Set, Table};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub devices: BTreeMap<String, Device>,
+    pub firewall: BTreeMap<Table, Ruleset>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// Set only on an ifb that qosctl makes and removes.
+    pub ifb: Option<Ifb>,
+    /// `None` is the kernel's default qdisc, which has no handle.
+    pub root: Option<Qdisc>,
+    pub ingress: Option<Ingress>,
+    /// A setting that is absent is left alone.
+    pub settings: BTreeMap<Setting, u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ifb {
+    pub up: bool,
+}
+
+/// The ingress slot, which qosctl shares with other software.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ingress {
+    pub clsact: bool,
+    /// qosctl's filters.
+    pub filters: BTreeMap<FilterSlot, Filter>,
+    /// Other software's filters: read, never written.
+    #[serde(skip)]
+    pub foreign: BTreeMap<FilterSlot, Filter>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Setting {
+    Tso,
+    Gso,
+    Gro,
+    Txqueuelen,
+    BqlLimit,
+    TxRing,
+}
+
+impl Setting {
+    pub const ALL: [Self; 6] = [Self::Tso, Self::Gso, Self::Gro, Self::Txqueuelen, Self::BqlLimit, Self::TxRing];
+
+    pub fn name(self) -> &'static str {
+        ["tso", "gso", "gro", "txqueuelen", "bql_limit", "tx_ring"][self as usize]
+    }
+
+    pub fn is_switch(self) -> bool {
+        matches!(self, Self::Tso | Self::Gso | Self::Gro)
+    }
+
+    pub fn show(self, value: u64) -> String {
+        if self.is_switch() { Unit::Switch.show(value) } else { value.to_string() }
+    }
+}
+
+impl State {
+    /// Joins the states of different interfaces, which have only the shared chains in common.
+    pub fn absorb(&mut self, other: Self) {
+        self.devices.extend(other.devices);
+        for (table, other) in other.firewall {
+            let ruleset = self.firewall.entry(table).or_default();
+            for (name, rules) in other.chains {
+                ruleset.chains.entry(name).or_default().extend(rules);
+            }
+            ruleset.sets.extend(other.sets);
+            for hook in other.hooks {
+                if !ruleset.hooks.contains(&hook) {
+                    ruleset.hooks.push(hook);
+                }
+            }
+        }
+    }
+}
+
+impl Device {
+    /// The devices that this one's filters redirect to.
+    pub fn redirects(&self) -> impl Iterator<Item = &str> {
+        let root = self.root.iter().flat_map(|root| root.filters.values());
+        let ingress = self.ingress.iter().flat_map(|ingress| ingress.filters.values());
+        root.chain(ingress).flat_map(Filter::redirects).flatten()
+    }
+}

@@ -1,0 +1,99 @@
+//! The names and numbers by which qosctl knows its own objects, even with no records.
+
+/// The class that stands for the whole link.
+pub const LINK_MINOR: u16 = 1;
+/// HTB cannot change its `default`, so the default class always has this minor.
+pub const DEFAULT_MINOR: u16 = 2;
+/// A leaf qdisc's handle is its class's minor, so minors stay below the root handles.
+pub const CLASS_MINORS: std::ops::RangeInclusive<u16> = 3..=0xefff;
+/// Carries unmatched traffic while the default class is made anew.
+pub const DETOUR_MINOR: u16 = 0xfffe;
+
+pub const CATCH_ALL_PRIO: u16 = 0xffe0;
+pub const DETOUR_PRIO: u16 = 0xffe1;
+/// The ingress redirect goes last, since it takes the packet from later filters. Its priority
+/// also tells whether qosctl made the ingress qdisc or found it there.
+pub const REDIRECT_PRIO_OWN_SLOT: u16 = 0xffe2;
+pub const REDIRECT_PRIO_SHARED_SLOT: u16 = 0xffe3;
+
+pub const CHAIN_PREFIX: &str = "QOSCTL-";
+pub const DOWNLINK_IFB_PREFIX: &str = "qos-";
+pub const UPLINK_IFB_PREFIX: &str = "qsu-";
+
+/// The last hex digit of a top qdisc's handle. The kernel replaces a qdisc by one of
+/// another kind only under another handle.
+#[derive(Clone, Copy)]
+pub enum Slot {
+    Htb = 1,
+    Hfsc = 2,
+    Tbf = 3,
+    Cake = 4,
+    Unshaped = 5,
+    /// Sends an interface's traffic on to a shared ifb.
+    Funnel = 6,
+    Qfq = 7,
+    UnderTbf = 8,
+    Spare = 0xf,
+}
+
+/// FNV-1a: names derived from it are stored in kernels and journals, so it must never change.
+pub fn hash(text: &str) -> u64 {
+    let hash = text
+        .bytes()
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    // FNV's low bits mix poorly, and callers take remainders.
+    (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16
+}
+
+/// Depends on the device's name, so that a renamed device can be told from its successor.
+pub fn handle(device: &str, slot: Slot) -> u16 {
+    0xf000 + (hash(device) % 0xf0) as u16 * 16 + slot as u16
+}
+
+pub fn is_handle_of(device: &str, candidate: u16) -> bool {
+    candidate | Slot::Spare as u16 == handle(device, Slot::Spare)
+}
+
+pub fn is_funnel(handle: u16) -> bool {
+    handle & 0xf00f == 0xf000 | Slot::Funnel as u16
+}
+
+/// At most 11 plain characters that stand for an interface in chain and ifb names.
+pub fn tag(interface: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '.';
+    if interface.len() <= 10 && interface.chars().all(is_plain) {
+        return interface.into();
+    }
+    let start: String = interface.chars().filter(|c| is_plain(*c)).take(3).collect();
+    format!("{start:_<3}{:08x}", hash(interface) as u32)
+}
+
+pub fn is_ifb(name: &str) -> bool {
+    name.starts_with(DOWNLINK_IFB_PREFIX) || name.starts_with(UPLINK_IFB_PREFIX)
+}
+
+/// The name of one of an interface's chains or sets.
+pub fn chain(interface: &str, role: &str) -> String {
+    format!("{CHAIN_PREFIX}{}-{role}", tag(interface))
+}
+
+/// The tag in a chain's or set's name; `None` for a chain that all interfaces share.
+pub fn chain_tag(chain: &str) -> Option<&str> {
+    Some(chain.strip_prefix(CHAIN_PREFIX)?.split_once('-')?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_interface_name_gives_a_legal_and_distinct_ifb() {
+        let names = ["wan0", "enx00e04c680001", "enx00e04c680002", "wan-0", "wan_0", "ü%d", "-"];
+        let tags: std::collections::BTreeSet<String> = names.into_iter().map(tag).collect();
+        assert_eq!(tags.len(), names.len());
+        assert!(
+            tags.iter()
+                .all(|tag| DOWNLINK_IFB_PREFIX.len() + tag.len() <= 15 && tag.is_ascii() && !tag.contains(['-', '%']))
+        );
+    }
+}

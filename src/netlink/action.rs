@@ -1,0 +1,82 @@
+//! A filter's actions.
+
+use super::Link;
+use super::attributes::{Bytes, View};
+use super::socket::Failure;
+use crate::model::Action;
+
+pub const TCA_ACT_KIND: u16 = 1;
+const TCA_ACT_OPTIONS: u16 = 2;
+const TC_ACT_PIPE: u32 = 3;
+const TC_ACT_STOLEN: u32 = 4;
+const TCA_CTINFO_ACT: u16 = 3;
+const TCA_CTINFO_PARMS_DSCP_MASK: u16 = 5;
+const TCA_CTINFO_PARMS_CPMARK_MASK: u16 = 7;
+const TCA_CONNMARK_PARMS: u16 = 1;
+const TCA_SKBEDIT_PARMS: u16 = 2;
+const TCA_SKBEDIT_PRIORITY: u16 = 3;
+const TCA_SKBEDIT_MARK: u16 = 5;
+const TCA_SKBEDIT_MASK: u16 = 8;
+const TCA_MIRRED_PARMS: u16 = 2;
+const TCA_EGRESS_REDIR: u32 = 1;
+const TC_GEN_SIZE: usize = 20;
+
+/// The `tc_gen` fields that open every action's struct.
+fn general(control: u32) -> Bytes {
+    Bytes::default().words(&[0, 0, control, 0, 0])
+}
+
+pub fn encode(actions: &[Action], links: &[Link]) -> Result<Bytes, Failure> {
+    let mut list = Bytes::default();
+    for (order, action) in (1..).zip(actions) {
+        let options = Bytes::default();
+        let (kind, options) = match action {
+            Action::Ctinfo { mask } => (
+                "ctinfo",
+                options.attr(TCA_CTINFO_ACT, &general(TC_ACT_PIPE).0).attr_u32(TCA_CTINFO_PARMS_CPMARK_MASK, *mask),
+            ),
+            Action::Connmark => ("connmark", options.attr(TCA_CONNMARK_PARMS, &general(TC_ACT_PIPE).words(&[0]).0)),
+            Action::ClearMark { mask } => (
+                "skbedit",
+                options
+                    .attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_PIPE).0)
+                    .attr_u32(TCA_SKBEDIT_MARK, 0)
+                    .attr_u32(TCA_SKBEDIT_MASK, *mask),
+            ),
+            Action::Redirect { device } => {
+                let target = links.iter().find(|link| Some(&link.name) == device.as_ref());
+                let target = target
+                    .ok_or(Failure { errno: libc::ENODEV, reason: Some("the device to redirect to is gone".into()) })?;
+                (
+                    "mirred",
+                    options.attr(TCA_MIRRED_PARMS, &general(TC_ACT_STOLEN).words(&[TCA_EGRESS_REDIR, target.index]).0),
+                )
+            }
+            Action::Opaque { kind } => (kind.as_str(), options),
+        };
+        list = list.nest(order, Bytes::default().attr_text(TCA_ACT_KIND, kind).nest(TCA_ACT_OPTIONS, options));
+    }
+    Ok(list)
+}
+
+pub fn decode(list: View, links: &[Link]) -> Vec<Action> {
+    let decode_one = |(_, action): (u16, View)| {
+        let (kind, options) = (action.at(TCA_ACT_KIND).text(), action.at(TCA_ACT_OPTIONS));
+        let mirred = options.at(TCA_MIRRED_PARMS).skip(TC_GEN_SIZE);
+        let number = |id| options.get(id).map(|value| value.u32(0));
+        match kind.as_str() {
+            "ctinfo" if number(TCA_CTINFO_PARMS_DSCP_MASK).is_none() => {
+                Action::Ctinfo { mask: number(TCA_CTINFO_PARMS_CPMARK_MASK).unwrap_or(0) }
+            }
+            "connmark" => Action::Connmark,
+            "skbedit" if number(TCA_SKBEDIT_MARK) == Some(0) && number(TCA_SKBEDIT_PRIORITY).is_none() => {
+                Action::ClearMark { mask: number(TCA_SKBEDIT_MASK).unwrap_or(u32::MAX) }
+            }
+            "mirred" if mirred.u32(0) == TCA_EGRESS_REDIR => Action::Redirect {
+                device: links.iter().find(|link| link.index == mirred.u32(4)).map(|link| link.name.clone()),
+            },
+            _ => Action::Opaque { kind },
+        }
+    };
+    list.attributes().map(decode_one).collect()
+}

@@ -1,0 +1,81 @@
+//! Network devices.
+
+use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkMessage};
+use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use rtnetlink::{LinkIfb, LinkUnspec};
+
+use super::attributes::View;
+use super::socket::{Failure, Socket, emitted};
+use crate::model::{LinkFacts, names};
+
+const IFINFOMSG: usize = 16;
+const ETHERNET_HEADER: u32 = 14;
+
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub name: String,
+    pub index: u32,
+    /// The driver's name for a virtual device, such as `veth`; else empty.
+    pub kind: String,
+    pub up: bool,
+    pub facts: LinkFacts,
+    pub txqueuelen: u32,
+    pub address: Vec<u8>,
+}
+
+impl Link {
+    pub fn is_our_ifb(&self) -> bool {
+        self.kind == "ifb" && names::is_ifb(&self.name)
+    }
+}
+
+/// Reads only what it needs: the typed parser refuses a whole device over one attribute that a
+/// newer kernel has grown.
+fn decode(message: View) -> Option<Link> {
+    let attributes = message.skip(IFINFOMSG);
+    let has_header = [libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&message.u16(2));
+    Some(Link {
+        name: attributes.get(libc::IFLA_IFNAME)?.text(),
+        index: message.u32(4),
+        kind: attributes.at(libc::IFLA_LINKINFO).at(libc::IFLA_INFO_KIND).text(),
+        up: message.u32(8) & libc::IFF_UP as u32 != 0,
+        facts: LinkFacts {
+            mtu: attributes.at(libc::IFLA_MTU).u32(0).clamp(68, 65_536),
+            header: if has_header { ETHERNET_HEADER } else { 0 },
+        },
+        txqueuelen: attributes.at(libc::IFLA_TXQLEN).u32(0),
+        address: attributes.at(libc::IFLA_ADDRESS).0.into(),
+    })
+}
+
+impl Socket {
+    pub fn links(&mut self) -> Result<Vec<Link>, Failure> {
+        self.dump(libc::RTM_GETLINK, &emitted(&LinkMessage::default()), decode)
+    }
+
+    pub fn add_ifb(&mut self, name: &str) -> Result<(), Failure> {
+        self.request(libc::RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &emitted(&LinkIfb::new(name).build()))
+    }
+
+    pub fn raise_ifb(&mut self, index: u32) -> Result<(), Failure> {
+        // With an IPv6 address, the ifb would send packets of its own through the downlink's
+        // queues. A kernel without IPv6 refuses this, and needs none of it.
+        let no_address = LinkAttribute::AfSpecUnspec(vec![AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(
+            In6AddrGenMode::None,
+        )])]);
+        let _ = self.set_link(&LinkUnspec::new_with_index(index).append_extra_attribute(no_address).build());
+        self.set_link(&LinkUnspec::new_with_index(index).up().build())
+    }
+
+    pub fn set_txqueuelen(&mut self, index: u32, packets: u32) -> Result<(), Failure> {
+        self.set_link(&LinkUnspec::new_with_index(index).txqueuelen(packets).build())
+    }
+
+    pub fn delete_link(&mut self, index: u32) -> Result<(), Failure> {
+        self.request(libc::RTM_DELLINK, 0, &emitted(&LinkUnspec::new_with_index(index).build()))
+    }
+
+    fn set_link(&mut self, message: &LinkMessage) -> Result<(), Failure> {
+        self.request(libc::RTM_SETLINK, 0, &emitted(message))
+    }
+}

@@ -1,0 +1,19 @@
+//! rtnetlink: the socket, dumps, requests, and a codec for each kind. Netlink crates stay in here.
+
+mod action;
+mod attributes;
+mod class;
+mod dump;
+mod filter;
+mod link;
+mod options;
+mod probe;
+mod request;
+mod socket;
+mod stab;
+mod stats;
+
+pub use link::Link;
+pub use probe::{has_nft_table, in_scratch_namespace, is_privileged};
+pub use socket::{Failure, Socket};
+pub use stats::{Counters, DeviceCounters};

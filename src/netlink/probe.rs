@@ -1,0 +1,96 @@
+//! Asks the kernel what it has, without changing anything that traffic passes through.
+
+use nix::sched::{CloneFlags, unshare};
+use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
+use rtnetlink::sys::protocols::NETLINK_NETFILTER;
+
+use super::action::TCA_ACT_KIND;
+use super::attributes::Bytes;
+use super::request::{filter_message, qdisc_message};
+use super::socket::{Failure, Socket};
+use super::stab::TCA_STAB;
+use crate::model::{Discipline, FilterSlot, Handle, Kind};
+use crate::plan::Tc;
+
+const LOOPBACK: u32 = 1;
+const TCA_ACT_TAB: u16 = 1;
+const NFT_GET_TABLE: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETTABLE) as u16;
+const NFTA_TABLE_NAME: u16 = 1;
+
+/// The kernel looks a kind up before it reads the rest, so only ENOENT means that it lacks it.
+fn is_known(reply: Result<(), Failure>) -> bool {
+    !reply.is_err_and(|failure| failure.errno == libc::ENOENT)
+}
+
+impl Socket {
+    /// The empty size table fails the request before the qdisc is attached.
+    pub fn has_qdisc(&mut self, kind: Kind) -> bool {
+        let doomed = qdisc_message(LOOPBACK, Handle::ROOT, 0xfffd, kind.name()).nest(TCA_STAB, Bytes::default());
+        is_known(self.request(libc::RTM_NEWQDISC, NLM_F_CREATE | NLM_F_REPLACE, &doomed.0))
+    }
+
+    /// An action with no options cannot be made.
+    pub fn has_action(&mut self, kind: &str) -> bool {
+        let list = Bytes::default().nest(1, Bytes::default().attr_text(TCA_ACT_KIND, kind));
+        is_known(self.request(
+            libc::RTM_NEWACTION,
+            NLM_F_CREATE,
+            &Bytes::default().words(&[0]).nest(TCA_ACT_TAB, list).0,
+        ))
+    }
+
+    /// Classifiers need a qdisc to be tried on. `None` where no scratch namespace can be made.
+    pub fn have_classifiers(kinds: &[&str]) -> Option<Vec<bool>> {
+        in_scratch_namespace(|| {
+            let mut socket = Self::open().ok()?;
+            let root = Tc::PutQdisc {
+                parent: Handle::ROOT,
+                handle: 1,
+                discipline: Discipline::new(Kind::Htb),
+                stab: None,
+                replaces: false,
+            };
+            socket.change(LOOPBACK, &root, &[]).ok()?;
+            let try_kind = |(prio, kind): (u16, &&str)| {
+                let filter = filter_message(
+                    LOOPBACK,
+                    Handle::new(1, 0),
+                    FilterSlot::at(prio),
+                    libc::ETH_P_ALL as u16,
+                    0,
+                    Some(kind),
+                );
+                is_known(socket.request(libc::RTM_NEWTFILTER, NLM_F_CREATE, &filter.0))
+            };
+            Some((1..).zip(kinds).map(try_kind).collect())
+        })?
+    }
+}
+
+/// Runs `job` in a thread with an empty network namespace of its own, which then goes away.
+pub fn in_scratch_namespace<T: Send>(job: impl FnOnce() -> T + Send) -> Option<T> {
+    std::thread::scope(|scope| {
+        scope.spawn(|| unshare(CloneFlags::CLONE_NEWNET).ok().map(|()| job())).join().ok().flatten()
+    })
+}
+
+fn get_nft_table(name: &str) -> Result<(), Failure> {
+    let request = Bytes::default().raw(&[libc::NFPROTO_INET as u8, 0, 0, 0]).attr_text(NFTA_TABLE_NAME, name);
+    Socket::with_protocol(NETLINK_NETFILTER)?.request(NFT_GET_TABLE, 0, &request.0)
+}
+
+/// Far quicker than starting `nft` to find nothing.
+pub fn has_nft_table(name: &str) -> bool {
+    get_nft_table(name).is_ok()
+}
+
+/// Whether this process has CAP_NET_ADMIN over this network namespace. Even reading netfilter
+/// takes that, and a message of no subsystem asks for nothing else.
+pub fn is_privileged() -> bool {
+    match Socket::with_protocol(NETLINK_NETFILTER) {
+        Ok(mut socket) => {
+            !socket.request(libc::NLMSG_MIN_TYPE as u16, 0, &[0; 4]).is_err_and(|failure| failure.errno == libc::EPERM)
+        }
+        Err(_) => nix::unistd::geteuid().is_root(),
+    }
+}

@@ -1,0 +1,134 @@
+//! A blocking netlink socket that requires an answer to every request.
+//!
+//! rtnetlink's asynchronous connection drops what it cannot decode and reports success when it
+//! dies, so only its socket is used.
+
+use std::{fmt, io};
+
+use rtnetlink::packet_core::{
+    Emitable, NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_CAPPED, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE,
+    NLMSG_ERROR, NetlinkBuffer,
+};
+use rtnetlink::sys::{self, SocketAddr, protocols};
+
+use super::attributes::View;
+
+const HEADER: usize = 16;
+/// The kernel fills at most 32 KiB of a dump at a time, unless one message needs more.
+const BUFFER: usize = 256 << 10;
+const DUMP_ATTEMPTS: usize = 20;
+const NLMSGERR_ATTR_MSG: u16 = 1;
+
+pub struct Socket {
+    socket: sys::Socket,
+    sequence: u32,
+    buffer: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub errno: i32,
+    /// The kernel's own words, where it has some.
+    pub reason: Option<String>,
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self { errno: error.raw_os_error().unwrap_or(libc::EIO), reason: None }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let errno = nix::errno::Errno::from_raw(self.errno);
+        write!(out, "{} ({errno:?})", self.reason.as_deref().unwrap_or(errno.desc()))
+    }
+}
+
+pub(super) fn emitted(message: &impl Emitable) -> Vec<u8> {
+    let mut bytes = vec![0; message.buffer_len()];
+    message.emit(&mut bytes);
+    bytes
+}
+
+impl Socket {
+    pub fn open() -> Result<Self, Failure> {
+        Self::with_protocol(protocols::NETLINK_ROUTE)
+    }
+
+    pub(super) fn with_protocol(protocol: isize) -> Result<Self, Failure> {
+        let mut socket = sys::Socket::new(protocol)?;
+        socket.bind_auto()?;
+        socket.connect(&SocketAddr::new(0, 0))?;
+        socket.set_cap_ack(true)?;
+        socket.set_ext_ack(true)?;
+        Ok(Self { socket, sequence: 0, buffer: Vec::with_capacity(BUFFER) })
+    }
+
+    pub(super) fn request(&mut self, kind: u16, flags: u16, payload: &[u8]) -> Result<(), Failure> {
+        self.exchange(kind, flags | NLM_F_ACK, payload, |_| ()).map(drop)
+    }
+
+    /// Starts again whenever the kernel says that the objects changed under the dump.
+    pub(super) fn dump<T>(
+        &mut self,
+        kind: u16,
+        payload: &[u8],
+        decode: impl Fn(View) -> Option<T>,
+    ) -> Result<Vec<T>, Failure> {
+        for _ in 0..DUMP_ATTEMPTS {
+            let mut items = Vec::new();
+            if self.exchange(kind, NLM_F_DUMP, payload, |message| items.extend(decode(message)))? {
+                return Ok(items);
+            }
+        }
+        Err(Failure { errno: libc::EAGAIN, reason: Some("something else keeps changing it".into()) })
+    }
+
+    /// Returns whether the replies were consistent.
+    fn exchange(&mut self, kind: u16, flags: u16, payload: &[u8], mut each: impl FnMut(View)) -> Result<bool, Failure> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let mut request = [&[0; HEADER], payload].concat();
+        let mut header = NetlinkBuffer::new(&mut request);
+        header.set_length((HEADER + payload.len()) as u32);
+        header.set_message_type(kind);
+        header.set_flags(flags | NLM_F_REQUEST);
+        header.set_sequence_number(self.sequence);
+        self.socket.send(&request, 0)?;
+
+        let mut consistent = true;
+        loop {
+            self.buffer.clear();
+            match self.socket.recv(&mut self.buffer, 0) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                received => received?,
+            };
+            let mut rest = self.buffer.as_slice();
+            while !rest.is_empty() {
+                let reply = NetlinkBuffer::new_checked(rest)
+                    .map_err(|error| Failure { errno: libc::EBADMSG, reason: Some(error.to_string()) })?;
+                rest = rest.get((reply.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+                if reply.sequence_number() != self.sequence {
+                    continue;
+                }
+                consistent &= reply.flags() & NLM_F_DUMP_INTR == 0;
+                match reply.message_type() {
+                    NLMSG_DONE | NLMSG_ERROR => return verdict(&reply).map(|()| consistent),
+                    _ => each(View(reply.payload())),
+                }
+            }
+        }
+    }
+}
+
+/// A dump can end in an error too.
+fn verdict(reply: &NetlinkBuffer<&[u8]>) -> Result<(), Failure> {
+    let payload = View(reply.payload());
+    let errno = (payload.u32(0) as i32).wrapping_neg();
+    if errno <= 0 {
+        return Ok(());
+    }
+    let echoed = if reply.flags() & NLM_F_CAPPED != 0 { HEADER } else { 0 };
+    let reason = payload.skip(4 + echoed).get(NLMSGERR_ATTR_MSG).filter(|_| reply.flags() & NLM_F_ACK_TLVS != 0);
+    Err(Failure { errno, reason: reason.map(View::text) })
+}

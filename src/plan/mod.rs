@@ -1,0 +1,108 @@
+//! Two states → ordered steps. Diff, apply, verification, rollback and recovery all use this.
+
+mod classes;
+mod filters;
+mod qdiscs;
+mod ruleset;
+mod scope;
+mod step;
+
+use std::collections::BTreeSet;
+
+pub use ruleset::RulesetChange;
+pub use scope::Scope;
+pub use step::{Cost, FilterEntry, Step, Tc};
+
+use crate::model::{Device, Handle, Ingress, State};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// What the target holds and no step can make.
+    pub lost: BTreeSet<String>,
+}
+
+/// Steps run phase by phase. Whatever a packet can be sent to exists before anything sends it
+/// there, and goes only after nothing does.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Prepare,
+    BuildIfbs,
+    Build,
+    Unredirect,
+    Firewall,
+    Redirect,
+    Prune,
+    RemoveIfbs,
+}
+
+/// The steps for one device.
+struct Steps<'a> {
+    device: &'a str,
+    /// The phase in which this device's tree grows.
+    build: Phase,
+    all: &'a mut Vec<(Phase, Step)>,
+    lost: &'a mut BTreeSet<String>,
+}
+
+impl Steps<'_> {
+    fn at(&mut self, phase: Phase, change: Tc) {
+        self.all.push((phase, Step::Tc { device: self.device.into(), change }));
+    }
+
+    fn now(&mut self, change: Tc) {
+        self.at(self.build, change);
+    }
+}
+
+/// The steps from `current` to `target`. An ifb that `target` lacks is deleted; any other device
+/// that it lacks is left alone.
+pub fn plan(current: &State, target: &State) -> Plan {
+    let (mut all, mut lost) = (Vec::new(), BTreeSet::new());
+    let absent = Device::default();
+    for (name, wanted) in &target.devices {
+        let device = current.devices.get(name).unwrap_or(&absent);
+        if wanted.ifb.is_some() && device.ifb.is_none() {
+            all.push((Phase::Prepare, Step::AddIfb { device: name.clone() }));
+        }
+        if wanted.ifb.is_some_and(|ifb| ifb.up) && !device.ifb.is_some_and(|ifb| ifb.up) {
+            all.push((Phase::Prepare, Step::RaiseIfb { device: name.clone() }));
+        }
+        for (setting, value) in
+            wanted.settings.iter().filter(|(setting, value)| device.settings.get(setting) != Some(value))
+        {
+            all.push((Phase::Prepare, Step::Set { device: name.clone(), setting: *setting, value: *value }));
+        }
+        let build = if wanted.ifb.is_some() { Phase::BuildIfbs } else { Phase::Build };
+        let mut steps = Steps { device: name, build, all: &mut all, lost: &mut lost };
+        ingress(device.ingress.as_ref(), wanted.ingress.as_ref(), &mut steps);
+        qdiscs::root(device.root.as_ref(), wanted.root.as_ref(), &mut steps);
+    }
+    all.extend(ruleset::steps(&current.firewall, &target.firewall).into_iter().map(|step| (Phase::Firewall, step)));
+    for (name, _) in
+        current.devices.iter().filter(|(name, device)| device.ifb.is_some() && !target.devices.contains_key(*name))
+    {
+        all.push((Phase::RemoveIfbs, Step::DeleteIfb { device: name.clone() }));
+    }
+    all.sort_by_key(|(phase, _)| *phase);
+    Plan { steps: all.into_iter().map(|(_, step)| step).collect(), lost }
+}
+
+fn ingress(current: Option<&Ingress>, wanted: Option<&Ingress>, steps: &mut Steps) {
+    let none = Ingress::default();
+    let phases = filters::Phases { put: Phase::Redirect, remove: Phase::Unredirect };
+    if let (None, Some(wanted)) = (current, wanted.filter(|wanted| !wanted.filters.is_empty())) {
+        steps.at(Phase::Prepare, Tc::AddIngress { clsact: wanted.clsact });
+    }
+    filters::diff(
+        Handle::INGRESS_FILTERS,
+        &current.unwrap_or(&none).filters,
+        &wanted.unwrap_or(&none).filters,
+        phases,
+        steps,
+    );
+    // Deleting the qdisc would take other software's filters with it.
+    if let (Some(current), None) = (current.filter(|current| !current.clsact && current.foreign.is_empty()), wanted) {
+        steps.at(Phase::Prune, Tc::DeleteIngress { clsact: current.clsact });
+    }
+}

@@ -1,0 +1,122 @@
+//! Changes a qdisc in place where the kernel can, and replaces it where it cannot.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::{Phase, Steps, Tc, classes, filters};
+use crate::model::names::Slot;
+use crate::model::{Handle, Kind, Qdisc};
+
+/// What is known of the whole device while one qdisc is planned.
+pub struct Handles {
+    /// Free in both states.
+    spare: u16,
+    /// The parent at which the target wants each handle.
+    wanted_at: HashMap<u16, Handle>,
+}
+
+pub fn root(current: Option<&Qdisc>, wanted: Option<&Qdisc>, steps: &mut Steps) {
+    let used: HashSet<u16> =
+        current.into_iter().chain(wanted).flat_map(Qdisc::descendants).map(|qdisc| qdisc.handle).collect();
+    // Within qosctl's own range for the device, so that a crash leaves a root that it knows.
+    let highest = current
+        .into_iter()
+        .chain(wanted)
+        .map(|root| root.handle | Slot::Spare as u16)
+        .max()
+        .unwrap_or(0)
+        .clamp(0xff, 0xfffe);
+    let parents = wanted.into_iter().flat_map(Qdisc::descendants);
+    let handles = Handles {
+        spare: (1..=highest).rev().find(|handle| !used.contains(handle)).unwrap_or(0),
+        wanted_at: parents
+            .flat_map(|qdisc| {
+                qdisc.children.iter().map(|(minor, child)| (child.handle, Handle::new(qdisc.handle, *minor)))
+            })
+            .collect(),
+    };
+    diff(Handle::ROOT, current, wanted, &handles, steps);
+}
+
+pub fn diff(parent: Handle, current: Option<&Qdisc>, wanted: Option<&Qdisc>, handles: &Handles, steps: &mut Steps) {
+    match (current, wanted) {
+        (Some(current), Some(wanted)) if can_become(current, wanted) => change(parent, current, wanted, handles, steps),
+        (_, Some(wanted)) if wanted.discipline.is_restorable() => replace(parent, current, wanted, handles, steps),
+        _ => {
+            steps
+                .lost
+                .extend(wanted.map(|wanted| format!("the {} qdisc on {}", wanted.discipline.name(), steps.device)));
+            if let Some(current) = current {
+                steps.at(Phase::Prune, Tc::DeleteQdisc { parent, handle: current.handle });
+            }
+        }
+    }
+}
+
+fn can_become(current: &Qdisc, wanted: &Qdisc) -> bool {
+    // A tbf whose child is deleted drops everything.
+    let orphans_tbf =
+        current.discipline.kind == Kind::Tbf && !current.children.is_empty() && wanted.children.is_empty();
+    current.handle == wanted.handle && current.discipline.can_become(&wanted.discipline) && !orphans_tbf
+}
+
+/// The kernel takes a request with the handle in use as a change, so the way there is by a spare.
+fn replace(parent: Handle, current: Option<&Qdisc>, wanted: &Qdisc, handles: &Handles, steps: &mut Steps) {
+    let put = |handle| Tc::PutQdisc {
+        parent,
+        handle,
+        discipline: wanted.discipline.clone(),
+        stab: wanted.stab,
+        replaces: current.is_some(),
+    };
+    if current.is_some_and(|current| current.descendants().iter().any(|qdisc| qdisc.handle == wanted.handle)) {
+        steps.now(put(handles.spare));
+    }
+    steps.now(put(wanted.handle));
+    contents(&Qdisc::new(wanted.handle, wanted.discipline.clone()), wanted, handles, steps);
+}
+
+fn change(parent: Handle, current: &Qdisc, wanted: &Qdisc, handles: &Handles, steps: &mut Steps) {
+    let change = |parent, qdisc: &Qdisc, with_options| Tc::ChangeQdisc {
+        parent,
+        handle: qdisc.handle,
+        discipline: qdisc.discipline.clone(),
+        stab: qdisc.stab,
+        with_options,
+    };
+    let with_options = !current.discipline.same_as(&wanted.discipline);
+    if with_options || current.stab != wanted.stab {
+        steps.now(change(parent, wanted, with_options));
+    }
+    contents(current, wanted, handles, steps);
+    // A change to a tbf overwrites the limit of a fifo under it.
+    if with_options && wanted.discipline.kind == Kind::Tbf {
+        for (minor, child) in
+            wanted.children.iter().filter(|(_, child)| matches!(child.discipline.kind, Kind::Pfifo | Kind::Bfifo))
+        {
+            steps.now(change(Handle::new(wanted.handle, *minor), child, true));
+        }
+    }
+}
+
+fn contents(current: &Qdisc, wanted: &Qdisc, handles: &Handles, steps: &mut Steps) {
+    let mut evicted = BTreeSet::new();
+    for (minor, child) in &current.children {
+        let parent = Handle::new(current.handle, *minor);
+        if handles.wanted_at.get(&child.handle).is_some_and(|wanted_at| *wanted_at != parent) {
+            steps.now(Tc::DeleteQdisc { parent, handle: child.handle });
+            evicted.insert(*minor);
+        }
+    }
+    let child = |minor: u16, survives: bool, steps: &mut Steps| {
+        let old = current.children.get(&minor).filter(|_| survives && !evicted.contains(&minor));
+        diff(Handle::new(wanted.handle, minor), old, wanted.children.get(&minor), handles, steps);
+    };
+    if Kind::CLASSFUL.contains(&wanted.discipline.kind) {
+        return classes::diff(current, wanted, child, steps);
+    }
+    for minor in current.children.keys().chain(wanted.children.keys()).collect::<BTreeSet<_>>() {
+        child(*minor, true, steps);
+    }
+    let phases = filters::Phases { put: steps.build, remove: Phase::Prune };
+    filters::diff(Handle::new(wanted.handle, 0), &current.filters, &wanted.filters, phases, steps);
+}

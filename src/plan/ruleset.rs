@@ -1,0 +1,129 @@
+//! The difference between two rulesets, as one batch for each program.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::Step;
+use crate::model::{Hook, Ruleset, Set, Table};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RulesetChange {
+    /// Each is created or flushed, then filled.
+    pub chains: BTreeMap<String, Vec<String>>,
+    pub removed_chains: Vec<String>,
+    pub hooks: Vec<Hook>,
+    pub removed_hooks: Vec<Hook>,
+    /// Each is created if need be, and given these elements.
+    pub sets: BTreeMap<String, Set>,
+    /// The sets that are not there yet.
+    pub new_sets: Vec<String>,
+    /// By set: the keys that go, or whose value changes in a back end that cannot overwrite one.
+    pub removed_elements: BTreeMap<String, Vec<String>>,
+    pub removed_sets: Vec<String>,
+    /// Nothing of ours is left afterwards.
+    pub empties: bool,
+    /// For people: rules, hooks and elements that are really new, and really gone.
+    pub added: usize,
+    pub removed: usize,
+}
+
+/// Sets exist before rules name them, and on a switch of back end the new one works before the
+/// old one goes.
+pub fn steps(current: &BTreeMap<Table, Ruleset>, target: &BTreeMap<Table, Ruleset>) -> Vec<Step> {
+    let empty = Ruleset::default();
+    let change =
+        |table| RulesetChange::new(table, current.get(&table).unwrap_or(&empty), target.get(&table).unwrap_or(&empty));
+    let mut batches = [Table::Iptables, Table::Ip6tables, Table::Nft].map(|table| (table, change(table))).to_vec();
+    batches.sort_by_key(|(_, change)| change.added == 0);
+
+    let ipset = change(Table::Ipset);
+    let RulesetChange { removed_elements, removed_sets, removed, .. } = ipset;
+    batches.insert(
+        0,
+        (
+            Table::Ipset,
+            RulesetChange {
+                sets: ipset.sets,
+                new_sets: ipset.new_sets,
+                added: ipset.added,
+                ..RulesetChange::default()
+            },
+        ),
+    );
+    batches.push((Table::Ipset, RulesetChange { removed_elements, removed_sets, removed, ..RulesetChange::default() }));
+    batches
+        .into_iter()
+        .filter(|(_, change)| !change.is_empty())
+        .map(|(table, change)| Step::Firewall { table, change: change.into() })
+        .collect()
+}
+
+impl RulesetChange {
+    fn new(table: Table, current: &Ruleset, wanted: &Ruleset) -> Self {
+        let mut change = Self { empties: wanted.is_empty(), ..Self::default() };
+        change.removed_hooks = current.hooks.clone();
+        for hook in &wanted.hooks {
+            match change.removed_hooks.iter().position(|old| old.same_as(hook)) {
+                Some(index) => drop(change.removed_hooks.remove(index)),
+                None => change.hooks.push(hook.clone()),
+            }
+        }
+        (change.added, change.removed) = (change.hooks.len(), change.removed_hooks.len());
+
+        for (name, rules) in &wanted.chains {
+            let old = current.chains.get(name);
+            // nftables changes a base chain's hook only by making the chain anew.
+            if old != Some(rules) || change.hooks.iter().chain(&change.removed_hooks).any(|hook| hook.chain == *name) {
+                let old = old.map_or(&[][..], Vec::as_slice);
+                change.added += missing_from(old, rules);
+                change.removed += missing_from(rules, old);
+                change.chains.insert(name.clone(), rules.clone());
+            }
+        }
+        for (name, rules) in current.chains.iter().filter(|(name, _)| !wanted.chains.contains_key(*name)) {
+            change.removed += rules.len();
+            change.removed_chains.push(name.clone());
+        }
+        change.compare_sets(table, current, wanted);
+        change
+    }
+
+    fn compare_sets(&mut self, table: Table, current: &Ruleset, wanted: &Ruleset) {
+        let none = BTreeMap::new();
+        for (name, set) in &wanted.sets {
+            let old = current.sets.get(name).map(|old| &old.elements);
+            self.new_sets.extend(old.is_none().then(|| name.clone()));
+            let old = old.unwrap_or(&none);
+            let put: BTreeMap<_, _> = set
+                .elements
+                .iter()
+                .filter(|(key, value)| old.get(*key) != Some(value))
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect();
+            let goes =
+                |key: &&String| !set.elements.contains_key(*key) || (table == Table::Nft && put.contains_key(*key));
+            let gone: Vec<String> = old.keys().filter(goes).cloned().collect();
+            self.added += put.len();
+            self.removed += gone.len();
+            if !gone.is_empty() {
+                self.removed_elements.insert(name.clone(), gone);
+            }
+            if !put.is_empty() || !current.sets.contains_key(name) {
+                self.sets.insert(name.clone(), Set { declaration: set.declaration.clone(), elements: put });
+            }
+        }
+        for (name, set) in current.sets.iter().filter(|(name, _)| !wanted.sets.contains_key(*name)) {
+            self.removed += set.elements.len();
+            self.removed_sets.push(name.clone());
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        *self == Self { empties: self.empties, ..Self::default() }
+    }
+}
+
+/// How many of `rules` are not in `list`.
+fn missing_from(list: &[String], rules: &[String]) -> usize {
+    let known: HashSet<&String> = list.iter().collect();
+    rules.iter().filter(|rule| !known.contains(rule)).count()
+}

@@ -1,0 +1,169 @@
+//! The part of a machine's state that one change may touch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::names::{self, DOWNLINK_IFB_PREFIX, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT};
+use crate::model::{Device, FilterSlot, Ingress, Ruleset, State, Table};
+
+/// Some interfaces, their chains and sets, and every ifb of ours that no other interface uses.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    /// They need not exist.
+    pub interfaces: BTreeSet<String>,
+    /// Every chain and set of ours, whichever interface it was for.
+    pub all_rules: bool,
+    /// What renamed devices were called when they were set up.
+    pub former_names: BTreeSet<String>,
+}
+
+impl Scope {
+    pub fn of<'a>(interfaces: impl IntoIterator<Item = &'a String>) -> Self {
+        Self { interfaces: interfaces.into_iter().cloned().collect(), ..Self::default() }
+    }
+
+    /// Whether qosctl made a root with this handle. A renamed device has its old name's handle.
+    pub fn owns(&self, handle: u16) -> bool {
+        self.interfaces.iter().chain(&self.former_names).any(|name| names::is_handle_of(name, handle))
+    }
+
+    /// A test of whether a chain or set is one of these interfaces'.
+    fn holds_name(&self) -> impl Fn(&str) -> bool {
+        let tags: BTreeSet<String> = self.interfaces.iter().map(|name| names::tag(name)).collect();
+        move |name| names::chain_tag(name).is_some_and(|tag| self.all_rules || tags.contains(tag))
+    }
+
+    /// The ifbs that interfaces outside the scope, or inside it, redirect to.
+    fn ifbs<'a>(&self, state: &'a State, inside: bool) -> BTreeSet<&'a str> {
+        state
+            .devices
+            .iter()
+            .filter(|(name, _)| self.interfaces.contains(*name) == inside)
+            .flat_map(|(_, device)| device.redirects())
+            .collect()
+    }
+
+    /// A snapshot of the scope's part of `state`, which `overlay` can put back.
+    pub fn part_of(&self, state: &State) -> State {
+        let (ours, theirs) = (self.ifbs(state, true), self.ifbs(state, false));
+        let holds = |name: &String, device: &Device| match device.ifb {
+            Some(_) => ours.contains(name.as_str()) || !theirs.contains(name.as_str()),
+            None => self.interfaces.contains(name),
+        };
+        let holds_name = self.holds_name();
+        let part = |ruleset: &Ruleset| Ruleset {
+            chains: copy_if(&ruleset.chains, |name| holds_name(name) || names::chain_tag(name).is_none()),
+            hooks: ruleset.hooks.clone(),
+            sets: copy_if(&ruleset.sets, &holds_name),
+        };
+        State {
+            devices: state
+                .devices
+                .iter()
+                .filter(|(name, device)| holds(name, device))
+                .map(|(name, device)| (name.clone(), device.clone()))
+                .collect(),
+            firewall: state.firewall.iter().map(|(table, ruleset)| (*table, part(ruleset))).collect(),
+        }
+    }
+
+    /// Fits a compiled state to what is there: an interface that it lacks loses all of ours and
+    /// keeps the rest, and an ingress slot that someone else made stays theirs.
+    pub fn fit(&self, compiled: &mut State, observed: &State) {
+        for (name, device) in observed.devices.iter().filter(|(name, _)| self.interfaces.contains(*name)) {
+            let wanted = compiled.devices.entry(name.clone()).or_default();
+            if wanted.root.is_none() {
+                wanted.root = device.root.clone().filter(|root| !self.owns(root.handle));
+            }
+            if let Some(slot) = device.ingress.as_ref().filter(|slot| !made_slot(name, slot, observed)) {
+                let filters = wanted.ingress.take().into_iter().flat_map(|ingress| ingress.filters.into_values());
+                let filters = filters.map(|filter| (FilterSlot::at(REDIRECT_PRIO_SHARED_SLOT), filter)).collect();
+                wanted.ingress = Some(Ingress { clsact: slot.clsact, filters, ..Ingress::default() });
+            }
+        }
+    }
+
+    /// What to plan towards: `part` inside the scope, and what is observed outside it.
+    pub fn overlay(&self, observed: &State, part: &State) -> State {
+        let theirs = self.ifbs(observed, false);
+        let exists = |name: &String| observed.devices.contains_key(name);
+        let mut devices = copy_if(&observed.devices, |name| theirs.contains(name));
+        devices.extend(
+            part.devices
+                .iter()
+                .filter(|(name, device)| device.ifb.is_some() || exists(name))
+                .map(|(name, device)| (name.clone(), device.clone())),
+        );
+
+        let empty = Ruleset::default();
+        let merged = |table| {
+            self.merge(
+                observed.firewall.get(&table).unwrap_or(&empty),
+                part.firewall.get(&table).unwrap_or(&empty),
+                table,
+            )
+        };
+        State {
+            devices,
+            firewall: Table::ALL
+                .into_iter()
+                .map(|table| (table, merged(table)))
+                .filter(|(_, ruleset)| !ruleset.is_empty())
+                .collect(),
+        }
+    }
+
+    fn merge(&self, observed: &Ruleset, part: &Ruleset, table: Table) -> Ruleset {
+        let holds_name = self.holds_name();
+        let is_theirs = |name: &str| names::chain_tag(name).is_some() && !holds_name(name);
+        let mut merged = Ruleset {
+            chains: copy_if(&observed.chains, is_theirs),
+            hooks: Vec::new(),
+            sets: copy_if(&observed.sets, is_theirs),
+        };
+        merged.chains.extend(part.chains.clone());
+        merged.sets.extend(part.sets.clone());
+
+        // The shared chains hold one jump for each interface; the others' jumps are as observed.
+        let jumps_to_theirs = |rule: &&String| rule.rsplit(' ').next().is_some_and(is_theirs);
+        let shared: BTreeSet<&String> =
+            observed.chains.keys().chain(part.chains.keys()).filter(|name| names::chain_tag(name).is_none()).collect();
+        for name in shared {
+            let (old, new) =
+                (observed.chains.get(name).into_iter().flatten(), part.chains.get(name).into_iter().flatten());
+            let mut rules: Vec<String> =
+                old.filter(jumps_to_theirs).chain(new.filter(|rule| !jumps_to_theirs(rule))).cloned().collect();
+            rules.sort();
+            if rules.is_empty() {
+                merged.chains.remove(name);
+            } else {
+                merged.chains.insert(name.clone(), rules);
+            }
+        }
+
+        let chain_of = |hook: &crate::model::Hook| {
+            if table == Table::Nft {
+                hook.chain.clone()
+            } else {
+                hook.rule.rsplit(' ').next().unwrap_or_default().into()
+            }
+        };
+        let in_part: BTreeSet<String> = part.chains.keys().cloned().collect();
+        let kept = observed.hooks.iter().filter(|hook| !in_part.contains(&chain_of(hook)));
+        let wanted = part.hooks.iter().filter(|hook| in_part.contains(&chain_of(hook)));
+        merged.hooks = kept.chain(wanted).filter(|hook| merged.chains.contains_key(&chain_of(hook))).cloned().collect();
+        merged
+    }
+}
+
+/// The redirect's priority tells; if that was deleted by hand, the ifb that it fed is the witness.
+fn made_slot(interface: &str, slot: &Ingress, observed: &State) -> bool {
+    let has_ifb = observed.devices.contains_key(&format!("{DOWNLINK_IFB_PREFIX}{}", names::tag(interface)));
+    slot.filters.contains_key(&FilterSlot::at(REDIRECT_PRIO_OWN_SLOT))
+        || (has_ifb && !slot.clsact && slot.filters.is_empty() && slot.foreign.is_empty())
+}
+
+fn copy_if<T: Clone>(map: &BTreeMap<String, T>, keep: impl Fn(&str) -> bool) -> BTreeMap<String, T> {
+    map.iter().filter(|(name, _)| keep(name)).map(|(name, value)| (name.clone(), value.clone())).collect()
+}

@@ -1,0 +1,204 @@
+//! The `classes` tree, flattened, before its rates are worked out.
+
+use std::rc::Rc;
+
+use super::reader::{Fields, Reader, integer, size, within};
+use super::yaml::Node;
+use super::{At, Burst, Class, DEFAULT_PRIO, MOST_CLASSES, Match, Scheduler, Section, matches, per_host, queue};
+use crate::diagnostic::{Code, Span};
+use crate::units::{self, Share, UnitError};
+
+const KEYS: &[&str] = &[
+    "name", "rate", "ceil", "prio", "qdisc", "match", "classes", "per_host", "separate", "burst", "cburst", "quantum",
+    "mark", "latency",
+];
+const HTB_LEVELS: usize = 8;
+const LONGEST_NAME: usize = 100;
+
+pub struct Draft {
+    pub class: Class,
+    pub rate: Written,
+    pub ceil: Written,
+}
+
+impl Draft {
+    /// Stands in for a name that was refused.
+    pub const NAMELESS: &str = "?";
+}
+
+#[derive(Clone, Copy)]
+pub enum Written {
+    Omitted,
+    Invalid,
+    Given(At<Share>),
+}
+
+impl Written {
+    pub fn read(fields: Fields, key: &str, reader: &mut Reader) -> Self {
+        match fields.get(key) {
+            None => Self::Omitted,
+            Some(node) => reader.value(node, units::parse_share).map_or(Self::Invalid, Self::Given),
+        }
+    }
+}
+
+pub fn read_all(node: &Node, section: &Section, reader: &mut Reader) -> Vec<Draft> {
+    let mut tree = Tree { section, drafts: Vec::new() };
+    tree.read_list(node, None, 1, reader);
+    tree.drafts
+}
+
+pub struct Tree<'a> {
+    pub section: &'a Section,
+    pub drafts: Vec<Draft>,
+}
+
+impl Tree<'_> {
+    /// Whether `count` more classes fit; says so if not.
+    pub fn has_room(&self, count: u128, span: Span, fix: &str, reader: &mut Reader) -> bool {
+        let fits = count.saturating_add(self.drafts.len() as u128) <= MOST_CLASSES as u128;
+        if !fits {
+            reader.problems.error(
+                Code::Limit,
+                span,
+                format!("the {} would have more than 60,000 classes", self.section.direction),
+                fix,
+            );
+        }
+        fits
+    }
+
+    pub fn check_level(&self, level: usize, span: Span, reader: &mut Reader) {
+        if level == HTB_LEVELS + 1 && self.section.scheduler == Scheduler::Htb {
+            let message = format!("this class is at level {level}, counting the link, and HTB has {HTB_LEVELS}");
+            reader.problems.error(Code::Depth, span, message, "move it up, or merge two of its ancestors");
+        }
+    }
+
+    fn read_list(&mut self, node: &Node, parent: Option<usize>, levels_above: usize, reader: &mut Reader) {
+        let items = reader.items(node);
+        if self.has_room(items.len() as u128, node.span, "merge classes that can share a rate", reader) {
+            for item in items {
+                self.read_class(item, parent, levels_above, reader);
+            }
+        }
+    }
+
+    fn read_class(&mut self, node: &Node, parent: Option<usize>, levels_above: usize, reader: &mut Reader) {
+        let Some(fields) = reader.fields(node, "a class", KEYS) else { return };
+        let name = reader.required(fields, "name", "a class", "web").and_then(|node| reader.value(node, parse_name));
+        let span = name.as_ref().map_or(node.span, |name| name.span);
+        let leaf = !fields.has("classes") && !fields.has("per_host");
+        self.forbid_what_is_ignored(fields, leaf, parent, reader);
+
+        let above = parent.map(|index| &self.drafts[index].class);
+        let inherited = above.map(|class| &class.queue).or(self.section.queue.as_ref());
+        let mark = reader
+            .optional(fields, "mark", integer(1..=u32::MAX.into()))
+            .map(|mark| At { value: mark.value as u32, span: mark.span });
+        let class = Class {
+            name: name.map_or(Draft::NAMELESS.into(), |name| name.value),
+            span,
+            parent,
+            leaf,
+            separate: parent.is_none() && reader.switch(fields, "separate"),
+            prio: read_prio(fields, reader).or(above.map(|class| class.prio)).unwrap_or(DEFAULT_PRIO),
+            burst: reader.optional(fields, "burst", parse_burst),
+            cburst: reader.optional(fields, "cburst", parse_burst),
+            quantum: reader.optional(fields, "quantum", size(1..=1 << 30)),
+            mark,
+            latency: reader
+                .optional(fields, "latency", |text| within(units::parse_time(text)?, 100..=10_000_000, units::time)),
+            queue: fields
+                .get("qdisc")
+                .and_then(|node| queue::read(node, reader))
+                .map(Rc::new)
+                .or(inherited.cloned())
+                .unwrap_or_default(),
+            matches: fields.get("match").map_or(Vec::new(), |node| self.read_matches(node, reader)),
+            takes_marked: fields.has("mark") && !fields.has("match"),
+            ..Class::default()
+        };
+        let level = if class.separate { 1 } else { levels_above + 1 };
+        self.check_level(level, span, reader);
+
+        let index = self.drafts.len();
+        self.drafts.push(Draft {
+            class,
+            rate: Written::read(fields, "rate", reader),
+            ceil: Written::read(fields, "ceil", reader),
+        });
+        match (fields.get("classes"), fields.get("per_host")) {
+            (Some(children), _) => self.read_list(children, Some(index), level, reader),
+            (None, Some(hosts)) => per_host::expand(hosts, self, index, level, reader),
+            (None, None) => {}
+        }
+    }
+
+    /// Never empty, so that a class whose entries were refused still counts as having some.
+    fn read_matches(&self, node: &Node, reader: &mut Reader) -> Vec<Match> {
+        let items = reader.items(node);
+        let refused = |span| Match { span, text: String::new(), cases: Vec::new() };
+        let read =
+            |item: &Node| matches::read(item, self.section.direction, reader).unwrap_or_else(|| refused(item.span));
+        if items.is_empty() { vec![refused(node.span)] } else { items.iter().map(read).collect() }
+    }
+
+    fn forbid_what_is_ignored(&self, fields: Fields, leaf: bool, parent: Option<usize>, reader: &mut Reader) {
+        let ignored: &[&str] = match self.section.scheduler {
+            Scheduler::Hfsc => &["prio", "burst", "cburst", "quantum"],
+            Scheduler::Qfq => &["prio", "burst", "cburst", "quantum", "latency", "ceil", "classes", "separate"],
+            _ => &["latency"],
+        };
+        let reason = format!("under `scheduler: {}`", self.section.scheduler.name());
+        reader.forbid(fields, ignored, &reason, "remove it, or choose another scheduler");
+        if self.section.scheduler == Scheduler::Qfq {
+            reader.forbid(fields, &["per_host"], &reason, "use `scheduler: htb` or `hfsc`");
+        }
+        if !leaf {
+            reader.forbid(
+                fields,
+                &["match", "mark", "quantum", "latency"],
+                "on a class with children",
+                "move it to a leaf",
+            );
+        }
+        if fields.has("classes") {
+            reader.forbid(fields, &["per_host"], "beside `classes`", "move it to one of the children");
+        }
+        if parent.is_some() {
+            reader.forbid(fields, &["separate"], "below the top level", "remove it, or move the class up");
+        }
+    }
+}
+
+fn parse_name(text: &str) -> Result<String, UnitError> {
+    if text.trim().is_empty() || text.chars().count() > LONGEST_NAME || text.contains(char::is_control) {
+        return Err(UnitError::new(
+            "this cannot be a class's name",
+            format!("write 1 to {LONGEST_NAME} printable characters on one line"),
+        ));
+    }
+    Ok(text.into())
+}
+
+fn read_prio(fields: Fields, reader: &mut Reader) -> Option<u8> {
+    let prio = reader.optional(fields, "prio", units::parse_integer)?;
+    if prio.value > 7 {
+        return reader.refuse(
+            Code::Prio,
+            prio.span,
+            format!("prio {} is above 7, the last that HTB has", prio.value),
+            "write 0 (first) to 7 (last)",
+        );
+    }
+    Some(prio.value as u8)
+}
+
+pub fn parse_burst(text: &str) -> Result<Burst, UnitError> {
+    match (units::parse_size(text), units::parse_time(text)) {
+        (Ok(bytes), _) => within(bytes, 1..=i32::MAX as u64, units::size).map(Burst::Bytes),
+        (_, Ok(micros)) => within(micros, 1..=60_000_000, units::time).map(Burst::Time),
+        (Err(error), _) => Err(UnitError::new(error.cause, "write a time such as `1ms`, or a size such as `15k`")),
+    }
+}

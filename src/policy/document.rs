@@ -1,0 +1,98 @@
+//! The top level of a policy.
+
+use std::collections::BTreeMap;
+
+use super::reader::{Fields, Reader, integer, size, word};
+use super::yaml::Node;
+use super::{At, Backend, Policy, Scheduler, link, marks, section};
+use crate::diagnostic::Code;
+use crate::model::{Direction, Setting, names};
+use crate::units::{self, UnitError};
+
+const KEYS: &[&str] =
+    &["version", "interface", "shared", "link", "mtu", "mark_mask", "firewall", "device", "uplink", "downlink"];
+const BACKENDS: &[(&str, Option<Backend>)] =
+    &[("auto", None), ("iptables", Some(Backend::Iptables)), ("nftables", Some(Backend::Nftables))];
+
+pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
+    let fields = reader.fields(root, "a policy", KEYS)?;
+    reader.optional(fields, "version", |text| match text {
+        "1" => Ok(()),
+        _ => Err(UnitError::new(
+            format!("this qosctl reads policies of version 1, not `{text}`"),
+            "write `version: 1`, or upgrade qosctl",
+        )),
+    });
+
+    let uplink = fields.entry("uplink").and_then(|entry| section::read(entry, Direction::Uplink, None, reader));
+    let downlink =
+        fields.entry("downlink").and_then(|entry| section::read(entry, Direction::Downlink, uplink.as_ref(), reader));
+    if !fields.has("downlink") {
+        reader.required(fields, "uplink", "a policy", "{rate: 20mbit}");
+    }
+    let sections: Vec<_> = uplink.into_iter().chain(downlink).collect();
+    if !sections.is_empty() && sections.iter().all(|section| section.scheduler == Scheduler::None) {
+        reader.forbid(fields, &["link"], "with no shaper", "remove it, or choose a scheduler");
+    }
+
+    let interfaces = interfaces(fields, reader);
+    let firewall = reader.optional(fields, "firewall", |text| word(text, "firewall", BACKENDS));
+    Some(Policy {
+        shared: reader.switch(fields, "shared"),
+        interfaces,
+        link: fields.get("link").and_then(|node| link::read(node, reader)),
+        mtu: reader.optional(fields, "mtu", size(68..=65_536)).map(|mtu| mtu.value as u32),
+        mark_mask: marks::mask(fields, &sections, reader),
+        firewall: firewall.and_then(|choice| Some(At { value: choice.value?, span: choice.span })),
+        device: fields.get("device").and_then(|node| device(node, reader)).unwrap_or_default(),
+        sections,
+    })
+}
+
+fn interfaces(fields: Fields, reader: &mut Reader) -> Vec<At<String>> {
+    let Some(node) = reader.required(fields, "interface", "a policy", "wan0") else { return Vec::new() };
+    let mut found: BTreeMap<String, At<String>> = BTreeMap::new();
+    for name in reader.values(node, check_interface_name) {
+        if names::is_ifb(&name.value) {
+            reader.problems.error(
+                Code::Interface,
+                name.span,
+                format!("`{}` is named like qosctl's own ifbs", name.value),
+                "name the real interface",
+            );
+        } else if let Some(first) = found.insert(name.value.clone(), name.clone()) {
+            let message = format!("the interface `{}` is listed twice", name.value);
+            reader
+                .problems
+                .error(Code::DuplicateName, name.span, message, "keep one of them")
+                .see(first.span, "first here");
+        }
+    }
+    found.into_values().collect()
+}
+
+/// The kernel's rule for a device's name.
+pub fn check_interface_name(name: &str) -> Result<String, UnitError> {
+    let is_illegal = |c: char| c == '/' || c == ':' || c.is_whitespace() || c.is_control();
+    if matches!(name, "" | "." | "..") || name.len() > 15 || name.contains(is_illegal) {
+        return Err(UnitError::new(
+            format!("`{}` cannot be an interface's name", name.escape_debug()),
+            "write it as `ip link` shows it: at most 15 bytes, with no space, colon or slash",
+        ));
+    }
+    Ok(name.into())
+}
+
+fn device(node: &Node, reader: &mut Reader) -> Option<BTreeMap<Setting, At<u64>>> {
+    let fields = reader.fields(node, "`device`", &Setting::ALL.map(Setting::name))?;
+    let read = |setting: Setting| {
+        let value = match setting {
+            Setting::BqlLimit => reader.optional(fields, setting.name(), size(1..=1 << 30)),
+            Setting::Txqueuelen => reader.optional(fields, setting.name(), integer(0..=1_000_000)),
+            Setting::TxRing => reader.optional(fields, setting.name(), integer(1..=1_000_000)),
+            _ => reader.optional(fields, setting.name(), |text| units::parse_switch(text).map(u64::from)),
+        };
+        Some((setting, value?))
+    };
+    Some(Setting::ALL.into_iter().filter_map(read).collect())
+}

@@ -1,0 +1,188 @@
+//! Where each node of a YAML text is, and whether the text is within the limits.
+//!
+//! serde_yaml keeps no positions and expands aliases without a bound on memory, so this pass
+//! goes first.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use saphyr_parser::{Event, Parser, ScalarStyle};
+
+use crate::diagnostic::{Code, Diagnostics, Span};
+
+const DEEPEST: usize = 64;
+const MOST_NODES: usize = 3_000_000;
+/// Aliases may add this many nodes, and `ALIAS_FACTOR` more for each node that is written out.
+const ALIAS_ALLOWANCE: usize = 100_000;
+const ALIAS_FACTOR: usize = 20;
+/// A long scalar counts as several nodes.
+const BYTES_PER_NODE: usize = 64;
+
+pub struct Outline {
+    pub span: Span,
+    pub shape: Shape,
+    /// A mapping's keys and values alternate.
+    pub children: Vec<Rc<Outline>>,
+    nodes: usize,
+    height: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    Null,
+    Scalar,
+    Sequence,
+    Mapping,
+}
+
+/// The parser counts characters, and spans count bytes.
+struct Offsets<'a> {
+    text: &'a str,
+    /// For each multi-byte character: its index, and the surplus bytes up to and including it.
+    surplus: Vec<(usize, usize)>,
+}
+
+impl<'a> Offsets<'a> {
+    fn new(text: &'a str) -> Self {
+        let wide = text.char_indices().enumerate().filter(|(_, (_, c))| !c.is_ascii());
+        Self { text, surplus: wide.map(|(index, (byte, c))| (index, byte + c.len_utf8() - 1 - index)).collect() }
+    }
+
+    fn span(&self, start: usize, end: usize) -> Span {
+        let byte = |index: usize| {
+            let before = self.surplus.partition_point(|(wide, _)| *wide < index);
+            (index + self.surplus[..before].last().map_or(0, |(_, surplus)| *surplus)).min(self.text.len()) as u32
+        };
+        Span { start: byte(start), end: byte(end) }
+    }
+}
+
+pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
+    let offsets = Offsets::new(text);
+    let mut anchors: HashMap<usize, Rc<Outline>> = HashMap::new();
+    let mut open: Vec<(usize, Outline)> = Vec::new();
+    let mut root = None;
+    let (mut written, mut aliased) = (0, 0);
+    let mut refuse = |code, span, message: String, fix: &str| {
+        problems.error(code, span, message, fix);
+        None
+    };
+
+    for event in Parser::new_from_str(text) {
+        let (event, place) = match event {
+            Ok(event) => event,
+            Err(error) => {
+                let span = offsets.span(error.marker().index(), error.marker().index() + 1);
+                return refuse(
+                    Code::Syntax,
+                    span,
+                    format!("this is not valid YAML: {}", error.info()),
+                    syntax_fix(text, span),
+                );
+            }
+        };
+        let span = offsets.span(place.start.index(), place.end.index());
+        let new = |shape, nodes| Outline { span, shape, children: Vec::new(), nodes, height: 1 };
+        let finished = match event {
+            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+                written += 1;
+                let shape = if matches!(event, Event::SequenceStart(..)) { Shape::Sequence } else { Shape::Mapping };
+                open.push((anchor, new(shape, 1)));
+                None
+            }
+            Event::SequenceEnd | Event::MappingEnd => open.pop().map(|(anchor, mut node)| {
+                node.span.end = span.end;
+                (anchor, Rc::new(node))
+            }),
+            Event::Scalar(value, style, anchor, _) => {
+                let nodes = 1 + value.len() / BYTES_PER_NODE;
+                written += nodes;
+                let is_null = style == ScalarStyle::Plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                Some((anchor, Rc::new(new(if is_null { Shape::Null } else { Shape::Scalar }, nodes))))
+            }
+            Event::Alias(anchor) => {
+                let Some(target) = anchors.get(&anchor) else {
+                    return refuse(
+                        Code::Syntax,
+                        span,
+                        "this alias is inside its own anchor".into(),
+                        "write the value out",
+                    );
+                };
+                aliased += target.nodes;
+                Some((0, target.clone()))
+            }
+            _ => None,
+        };
+
+        if open.len() + finished.as_ref().map_or(0, |(_, node)| node.height) > DEEPEST {
+            return refuse(
+                Code::Limit,
+                span,
+                format!("the policy nests more than {DEEPEST} levels deep"),
+                "flatten it",
+            );
+        }
+        if aliased > ALIAS_ALLOWANCE + ALIAS_FACTOR * written {
+            return refuse(
+                Code::Limit,
+                span,
+                format!("aliases expand to over {ALIAS_FACTOR} times the policy's size"),
+                "use fewer or smaller aliases",
+            );
+        }
+        if written + aliased > MOST_NODES {
+            return refuse(
+                Code::Limit,
+                span,
+                format!("the policy has more than {MOST_NODES} values"),
+                "use `per_host` or prefixes to shorten it",
+            );
+        }
+
+        let Some((anchor, node)) = finished else { continue };
+        if anchor != 0 {
+            anchors.insert(anchor, node.clone());
+        }
+        match open.last_mut() {
+            Some((_, parent)) => {
+                parent.nodes += node.nodes;
+                parent.height = parent.height.max(node.height + 1);
+                parent.children.push(node);
+            }
+            None if node.shape == Shape::Null => {}
+            None if root.is_none() => root = Some(node),
+            None => {
+                return refuse(
+                    Code::Syntax,
+                    node.span,
+                    "a second YAML document starts here".into(),
+                    "keep one policy in each file",
+                );
+            }
+        }
+    }
+    root.or_else(|| {
+        refuse(
+            Code::MissingKey,
+            Span::default(),
+            "the policy is empty".into(),
+            "start with `interface: wan0` and `uplink: {rate: 20mbit}`",
+        )
+    })
+}
+
+/// The likeliest cause of a syntax error, judged by its line.
+pub fn syntax_fix(text: &str, span: Span) -> &'static str {
+    let (before, after) = text.split_at_checked(span.start as usize).unwrap_or((text, ""));
+    let line = format!("{}{}", before.rsplit('\n').next().unwrap_or(""), after.lines().next().unwrap_or(""));
+    if line.contains('\t') {
+        "indent with spaces, not tabs"
+    } else if line.contains('\u{a0}') {
+        "replace the no-break spaces on this line with plain ones"
+    } else if line.contains("::") {
+        "put IPv6 addresses in quotes"
+    } else {
+        "check the indentation, brackets and quotes here and on the line before"
+    }
+}

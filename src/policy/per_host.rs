@@ -1,0 +1,68 @@
+//! `per_host`: one child class for each address of a network.
+
+use ipnet::IpNet;
+
+use super::class::{Draft, Tree, Written};
+use super::matches::{parse_network, show_network};
+use super::reader::{Reader, integer};
+use super::yaml::Node;
+use super::{Case, Class, Family, Match};
+use crate::diagnostic::Code;
+use crate::model::Direction;
+
+pub fn expand(node: &Node, tree: &mut Tree, parent: usize, parent_level: usize, reader: &mut Reader) {
+    let Some(fields) = reader.fields(node, "`per_host`", &["network", "prefix", "rate", "ceil"]) else { return };
+    let (rate, ceil) = (Written::read(fields, "rate", reader), Written::read(fields, "ceil", reader));
+    let prefix = reader.optional(fields, "prefix", |text| integer(1..=128)(text.trim_start_matches('/')));
+    let Some(networks) = reader.required(fields, "network", "`per_host`", "10.0.8.0/24") else { return };
+    let networks = reader.values(networks, parse_network);
+    let has_ipv6 = networks.iter().any(|network| Family::of(network.value) == Family::V6);
+    tree.check_level(parent_level + 1, node.span, reader);
+
+    for network in networks {
+        let (span, network) = (network.span, network.value.trunc());
+        // Beside an IPv6 network, `prefix` is that network's, and IPv4 hosts are single addresses.
+        let prefix = prefix.filter(|_| Family::of(network) == Family::V6 || !has_ipv6);
+        let length = prefix.map_or(network.max_prefix_len(), |prefix| prefix.value as u8);
+        let Ok(hosts) = network.subnets(length) else {
+            let fix = format!("write a `prefix` from {} to {}", network.prefix_len(), network.max_prefix_len());
+            reader.problems.error(
+                Code::BadValue,
+                prefix.map_or(span, |prefix| prefix.span),
+                format!("{network} holds no /{length}"),
+                fix,
+            );
+            continue;
+        };
+        let count = 1u128.checked_shl((length - network.prefix_len()).into()).unwrap_or(u128::MAX);
+        if !tree.has_room(
+            count,
+            span,
+            "name a smaller network, or give each host a shorter `prefix`, such as 64 for IPv6",
+            reader,
+        ) {
+            continue;
+        }
+        for host in hosts {
+            let above = &tree.drafts[parent].class;
+            let class = Class {
+                name: format!("{}/{}", above.name, show_network(host)),
+                span,
+                parent: Some(parent),
+                leaf: true,
+                per_host: true,
+                prio: above.prio,
+                queue: above.queue.clone(),
+                matches: vec![Match { span, ..host_match(host, tree.section.direction) }],
+                ..Class::default()
+            };
+            tree.drafts.push(Draft { class, rate, ceil });
+        }
+    }
+}
+
+fn host_match(host: IpNet, direction: Direction) -> Match {
+    let case = Case { family: Some(Family::of(host)), src: Some(host), ..Case::default() };
+    let (key, case) = if direction == Direction::Uplink { ("src", case) } else { ("dst", case.reversed()) };
+    Match { span: Default::default(), text: format!("{{{key}: {}}}", show_network(host)), cases: vec![case] }
+}

@@ -1,0 +1,188 @@
+//! Works out each class's rate and ceiling, and checks them against its parent's.
+
+use super::class::{Draft, Written};
+use super::{Class, Section};
+use crate::diagnostic::{Code, Diagnostics, Span};
+use crate::units::{self, UnitError};
+
+/// The kernel counts in bytes per second.
+const SLOWEST: u64 = 8;
+const MOST_TERMS_SHOWN: usize = 8;
+
+pub fn parse_link_rate(text: &str) -> Result<u64, UnitError> {
+    match units::parse_rate(text)? {
+        ..SLOWEST => Err(UnitError::new(format!("`{text}` would carry nothing"), "write the link's rate")),
+        rate => Ok(rate),
+    }
+}
+
+/// The link or a class, as its children see it. Zero rates are unknown, and raise no more errors.
+struct Parent {
+    name: String,
+    span: Span,
+    rate: u64,
+    ceil: u64,
+}
+
+pub fn resolve(mut drafts: Vec<Draft>, section: &Section, problems: &mut Diagnostics) -> Vec<Class> {
+    let mut children = vec![Vec::new(); drafts.len()];
+    let mut top = Vec::new();
+    for (index, draft) in drafts.iter_mut().enumerate() {
+        match draft.class.parent {
+            Some(parent) => children[parent].push(index),
+            None if draft.class.separate => resolve_separate(draft, section.rate, problems),
+            None => top.push(index),
+        }
+    }
+    let link = Parent {
+        name: format!("the {}", section.direction),
+        span: section.span,
+        rate: section.rate,
+        ceil: section.rate,
+    };
+    resolve_siblings(&mut drafts, &top, &link, problems);
+    for (index, siblings) in children.iter().enumerate().filter(|(_, siblings)| !siblings.is_empty()) {
+        let class = &drafts[index].class;
+        let parent = Parent { name: format!("`{}`", class.name), span: class.span, rate: class.rate, ceil: class.ceil };
+        resolve_siblings(&mut drafts, siblings, &parent, problems);
+    }
+    drafts.into_iter().map(|draft| draft.class).collect()
+}
+
+fn absolute(written: Written, whole: u64, omitted: u64, problems: &mut Diagnostics) -> u64 {
+    match written {
+        Written::Omitted => omitted,
+        Written::Invalid => 0,
+        Written::Given(share) => match share.value.of(whole) {
+            ..SLOWEST if whole > 0 => {
+                problems.error(
+                    Code::BadValue,
+                    share.span,
+                    "this rate would carry nothing",
+                    "write at least `8bit`; a class cannot be switched off",
+                );
+                0
+            }
+            rate => rate,
+        },
+    }
+}
+
+fn resolve_separate(draft: &mut Draft, link_rate: u64, problems: &mut Diagnostics) {
+    let class = &mut draft.class;
+    if matches!(draft.rate, Written::Omitted) {
+        problems.error(
+            Code::MissingKey,
+            class.span,
+            format!("`{}` is separate, so it has no rate to share", class.name),
+            "give it a `rate`",
+        );
+    }
+    class.rate = absolute(draft.rate, link_rate, 0, problems);
+    class.ceil = absolute(draft.ceil, link_rate, class.rate, problems);
+    if let Written::Given(ceil) = draft.ceil
+        && class.rate > 0
+        && class.ceil > class.rate
+    {
+        let message = format!("`{}` is separate, so it has no parent to borrow from", class.name);
+        problems.error(Code::CeilAboveParent, ceil.span, message, "remove `ceil`, or raise `rate` to it");
+    }
+    check_ceil_covers_rate(draft, problems);
+}
+
+fn resolve_siblings(drafts: &mut [Draft], siblings: &[usize], parent: &Parent, problems: &mut Diagnostics) {
+    let mut sharing = Vec::new();
+    let mut promised = Vec::new();
+    for &index in siblings {
+        let draft = &mut drafts[index];
+        draft.class.ceil = absolute(draft.ceil, parent.ceil, parent.ceil, problems);
+        draft.class.rate = absolute(draft.rate, parent.rate, 0, problems);
+        if matches!(draft.rate, Written::Omitted) { &mut sharing } else { &mut promised }.push(index);
+        if let Written::Given(ceil) = draft.ceil {
+            if parent.ceil > 0 && draft.class.ceil > parent.ceil {
+                let message = format!(
+                    "a ceil of {} is above the {} of {}",
+                    units::rate(draft.class.ceil),
+                    units::rate(parent.ceil),
+                    parent.name
+                );
+                let fix = format!("write at most `{}`, or raise the parent's", units::rate_literal(parent.ceil));
+                problems.error(Code::CeilAboveParent, ceil.span, message, fix).see(parent.span, "the parent");
+            }
+            check_ceil_covers_rate(draft, problems);
+        }
+    }
+    if parent.rate == 0 {
+        return;
+    }
+
+    let sum = promised.iter().fold(0, |sum: u64, index| sum.saturating_add(drafts[*index].class.rate));
+    let share = parent.rate.saturating_sub(sum) / sharing.len().max(1) as u64;
+    if sum > parent.rate {
+        let message = format!(
+            "the classes in {} are guaranteed {}, and it has {}",
+            parent.name,
+            units::rate(sum),
+            units::rate(parent.rate)
+        );
+        let fix = format!("lower their rates by {} in all, or raise the parent's", units::rate(sum - parent.rate));
+        let classes: Vec<&Class> = promised.iter().map(|index| &drafts[*index].class).collect();
+        let mut running = 0u64;
+        let overflows = |index: &&usize| {
+            running = running.saturating_add(drafts[**index].class.rate);
+            running > parent.rate
+        };
+        let span = match promised.iter().find(overflows).map(|index| drafts[*index].rate) {
+            Some(Written::Given(rate)) => rate.span,
+            _ => parent.span,
+        };
+        problems
+            .error(Code::RateSum, span, format!("{message}: {} = {}", terms(&classes), units::rate(sum)), fix)
+            .see(parent.span, "the parent");
+    } else if let Some(first) = sharing.first().map(|index| &drafts[*index].class)
+        && share < SLOWEST
+    {
+        let message = format!(
+            "nothing is left for `{}`: its siblings take {} of the {} of {}",
+            first.name,
+            units::rate(sum),
+            units::rate(parent.rate),
+            parent.name
+        );
+        problems.error(Code::RateSum, first.span, message, "lower their rates, or raise the parent's");
+    } else {
+        for index in sharing {
+            let class = &mut drafts[index].class;
+            class.rate = share.min(class.ceil);
+        }
+    }
+}
+
+fn check_ceil_covers_rate(draft: &Draft, problems: &mut Diagnostics) {
+    let class = &draft.class;
+    if let Written::Given(ceil) = draft.ceil
+        && class.ceil > 0
+        && class.ceil < class.rate
+    {
+        let message =
+            format!("a ceil of {} is below the class's rate of {}", units::rate(class.ceil), units::rate(class.rate));
+        problems.error(
+            Code::CeilBelowRate,
+            ceil.span,
+            message,
+            format!("write at least `{}`, or lower `rate`", units::rate_literal(class.rate)),
+        );
+    }
+}
+
+fn terms(classes: &[&Class]) -> String {
+    let mut terms: Vec<String> = classes
+        .iter()
+        .take(MOST_TERMS_SHOWN)
+        .map(|class| format!("{} {}", class.name, units::rate(class.rate)))
+        .collect();
+    if classes.len() > MOST_TERMS_SHOWN {
+        terms.push(format!("{} more", classes.len() - MOST_TERMS_SHOWN));
+    }
+    terms.join(" + ")
+}

@@ -1,0 +1,188 @@
+//! Typed access to YAML nodes. Each failure is reported once, and gives `None`.
+
+use std::ops::RangeInclusive;
+
+use super::yaml::{Entry, Node, Value};
+use super::{At, SystemNames};
+use crate::diagnostic::{Code, Diagnostics, Span, suggest};
+use crate::units::{self, UnitError};
+
+pub struct Reader<'a> {
+    pub problems: &'a mut Diagnostics,
+    pub names: &'a dyn SystemNames,
+    /// The match cases made so far, which lists multiply.
+    pub cases: usize,
+}
+
+/// A mapping whose keys have been checked.
+#[derive(Clone, Copy)]
+pub struct Fields<'a> {
+    pub span: Span,
+    pub entries: &'a [Entry],
+}
+
+impl<'a> Fields<'a> {
+    pub fn entry(&self, key: &str) -> Option<&'a Entry> {
+        self.entries.iter().find(|entry| entry.key == key)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&'a Node> {
+        self.entry(key).map(|entry| &entry.node)
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.entry(key).is_some()
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(problems: &'a mut Diagnostics, names: &'a dyn SystemNames) -> Self {
+        Self { problems, names, cases: 0 }
+    }
+
+    pub fn refuse<T>(
+        &mut self,
+        code: Code,
+        span: Span,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Option<T> {
+        self.problems.error(code, span, message, fix);
+        None
+    }
+
+    /// A mapping with any keys.
+    pub fn mapping<'n>(&mut self, node: &'n Node, what: &str) -> Option<Fields<'n>> {
+        match &node.value {
+            Value::Map(entries) => Some(Fields { span: node.span, entries }),
+            _ => self.refuse(
+                Code::BadValue,
+                node.span,
+                format!("{what} must be a mapping of keys to values"),
+                "write `key: value` lines, indented alike, or `{key: value}`",
+            ),
+        }
+    }
+
+    pub fn fields<'n>(&mut self, node: &'n Node, what: &str, known: &[&str]) -> Option<Fields<'n>> {
+        let fields = self.mapping(node, what)?;
+        for entry in fields.entries.iter().filter(|entry| !known.contains(&entry.key.as_str())) {
+            self.unknown_key(entry, what, known);
+        }
+        Some(fields)
+    }
+
+    pub fn unknown_key(&mut self, entry: &Entry, what: &str, known: &[&str]) {
+        let is_bare = matches!(entry.node.value, Value::Null);
+        let fix = if entry.key.contains('\u{a0}') {
+            "replace the no-break spaces on this line with plain ones".into()
+        } else if is_bare && entry.key.contains(':') {
+            "put a space after the colon".into()
+        } else if is_bare && entry.key.starts_with(|c: char| c.is_ascii_digit()) {
+            "a comma ends a value inside braces: write a list as `[80, 443]`, and a fraction as `1.5`".into()
+        } else {
+            suggest(&entry.key, known.iter().copied())
+        };
+        self.problems.error(
+            Code::UnknownKey,
+            entry.span,
+            format!("{what} has no key `{}`", entry.key.escape_debug()),
+            fix,
+        );
+    }
+
+    pub fn required<'n>(&mut self, fields: Fields<'n>, key: &str, what: &str, example: &str) -> Option<&'n Node> {
+        fields.get(key).or_else(|| {
+            self.refuse(
+                Code::MissingKey,
+                fields.span,
+                format!("{what} needs `{key}`"),
+                format!("add `{key}: {example}`"),
+            )
+        })
+    }
+
+    /// Refuses each of `keys` that is there, since it would do nothing.
+    pub fn forbid(&mut self, fields: Fields, keys: &[&str], reason: &str, fix: &str) {
+        for entry in keys.iter().filter_map(|key| fields.entry(key)) {
+            self.problems.error(Code::NoEffect, entry.span, format!("`{}` has no effect {reason}", entry.key), fix);
+        }
+    }
+
+    pub fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
+        match &node.value {
+            Value::Text(text) => Some(text),
+            Value::Null => {
+                self.refuse(Code::BadValue, node.span, "the value is missing", "give one, or remove the key")
+            }
+            _ => self.refuse(
+                Code::BadValue,
+                node.span,
+                "a single value belongs here, not a list or a mapping",
+                "write one value, in quotes if it holds a colon",
+            ),
+        }
+    }
+
+    pub fn value<T>(&mut self, node: &Node, parse: impl FnOnce(&str) -> Result<T, UnitError>) -> Option<At<T>> {
+        match parse(self.text(node)?) {
+            Ok(value) => Some(At { value, span: node.span }),
+            Err(error) => self.refuse(Code::BadValue, node.span, error.cause, error.fix),
+        }
+    }
+
+    pub fn optional<T>(
+        &mut self,
+        fields: Fields,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, UnitError>,
+    ) -> Option<At<T>> {
+        self.value(fields.get(key)?, parse)
+    }
+
+    pub fn switch(&mut self, fields: Fields, key: &str) -> bool {
+        self.optional(fields, key, units::parse_switch).is_some_and(|switch| switch.value)
+    }
+
+    /// A list's items; a single value stands for a list of one.
+    pub fn items<'n>(&mut self, node: &'n Node) -> &'n [Node] {
+        match &node.value {
+            Value::List(items) if !items.is_empty() => items,
+            Value::List(_) | Value::Null => {
+                self.problems.error(Code::BadValue, node.span, "the list is empty", "add an item, or remove the key");
+                &[]
+            }
+            _ => std::slice::from_ref(node),
+        }
+    }
+
+    pub fn values<T>(&mut self, node: &Node, parse: impl Fn(&str) -> Result<T, UnitError>) -> Vec<At<T>> {
+        self.items(node).iter().filter_map(|item| self.value(item, &parse)).collect()
+    }
+}
+
+pub fn within(value: u64, range: RangeInclusive<u64>, show: impl Fn(u64) -> String) -> Result<u64, UnitError> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    Err(UnitError::new(
+        format!("{} is out of range", show(value)),
+        format!("write a value from {} to {}", show(*range.start()), show(*range.end())),
+    ))
+}
+
+pub fn integer(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, UnitError> {
+    move |text| within(units::parse_integer(text)?, range.clone(), |value| value.to_string())
+}
+
+pub fn size(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, UnitError> {
+    move |text| within(units::parse_size(text)?, range.clone(), units::size)
+}
+
+/// Looks `text` up in any letter case.
+pub fn word<T: Copy>(text: &str, what: &str, choices: &[(&str, T)]) -> Result<T, UnitError> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        UnitError::new(format!("`{text}` is not a known {what}"), suggest(text, choices.iter().map(|(name, _)| *name)))
+    })
+}

@@ -1,0 +1,177 @@
+//! `uplink` and `downlink`.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::class::{self, Draft};
+use super::reader::{Fields, Reader, integer, word};
+use super::yaml::Entry;
+use super::{Class, DEFAULT_PRIO, Scheduler, Section, hidden, mirror, queue, rates};
+use crate::diagnostic::{Code, suggest};
+use crate::model::{Direction, Kind};
+
+const KEYS: &[&str] = &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror"];
+/// The name of the one class of a section that lists none.
+const ONLY_CLASS: &str = "default";
+/// What a queue with no shaper and no `rate` is tuned for.
+const UNSHAPED_RATE: u64 = 1_000_000_000;
+
+pub fn read(entry: &Entry, direction: Direction, uplink: Option<&Section>, reader: &mut Reader) -> Option<Section> {
+    let what = format!("`{direction}`");
+    let fields = Fields { span: entry.span, ..reader.fields(&entry.node, &what, KEYS)? };
+    if direction == Direction::Uplink {
+        reader.forbid(fields, &["mirror"], "in `uplink`", "move it to `downlink`");
+    }
+    let mirrored = direction == Direction::Downlink && reader.switch(fields, "mirror");
+    let original = uplink.filter(|_| mirrored);
+
+    let schedulers = Scheduler::ALL.map(|scheduler| (scheduler.name(), scheduler));
+    let named = reader.optional(fields, "scheduler", |text| word(text, "scheduler", &schedulers));
+    let scheduler =
+        named.map(|named| named.value).or(original.map(|uplink| uplink.scheduler)).unwrap_or(Scheduler::Htb);
+    if named.is_some() || !fields.has("scheduler") {
+        forbid_what_it_ignores(scheduler, fields, reader);
+    }
+    let rate = if scheduler == Scheduler::None {
+        fields.get("rate")
+    } else {
+        reader.required(fields, "rate", &what, "20mbit")
+    };
+
+    let mut section = Section {
+        direction,
+        span: entry.span,
+        rate: rate.and_then(|node| reader.value(node, rates::parse_link_rate)).map_or(0, |rate| rate.value),
+        scheduler,
+        shaper: match scheduler {
+            Scheduler::Tbf => Some(queue::read_shaper(Kind::Tbf, fields, reader)),
+            Scheduler::Cake => Some(queue::read_shaper(Kind::Cake, fields, reader)),
+            _ => None,
+        },
+        r2q: reader.optional(fields, "r2q", integer(1..=1_000_000_000)),
+        burst: reader.optional(fields, "burst", class::parse_burst),
+        queue: fields.get("qdisc").and_then(|node| queue::read(node, reader)).map(Rc::new),
+        classes: Vec::new(),
+        default: 0,
+        mirrored,
+    };
+
+    if mirrored {
+        reader.forbid(fields, &["classes", "default"], "with `mirror`", "remove it, or remove `mirror`");
+        let Some(uplink) = original else {
+            return reader.refuse(
+                Code::MissingKey,
+                fields.span,
+                "there is no valid `uplink` to mirror",
+                "add one, or remove `mirror`",
+            );
+        };
+        mirror::fill(&mut section, uplink, fields, reader);
+    } else if let Some(node) = fields.get("classes").filter(|_| scheduler.has_classes()) {
+        let drafts = class::read_all(node, &section, reader);
+        section.classes = rates::resolve(drafts, &section, reader.problems);
+    }
+    if section.classes.is_empty() {
+        section.classes.push(only_class(&section));
+    }
+    if !mirrored {
+        check_names(&section, reader);
+        section.default = choose_default(&section, fields, reader);
+        hidden::report(&section, reader.problems);
+    }
+    Some(section)
+}
+
+fn forbid_what_it_ignores(scheduler: Scheduler, fields: Fields, reader: &mut Reader) {
+    let ignored: &[&str] = match scheduler {
+        Scheduler::Htb => &["tbf", "cake"],
+        Scheduler::Qfq => &["tbf", "cake", "r2q"],
+        Scheduler::Hfsc => &["tbf", "cake", "r2q", "burst"],
+        Scheduler::Tbf => &["cake", "r2q", "classes", "default"],
+        Scheduler::Cake => &["tbf", "r2q", "burst", "classes", "default", "qdisc"],
+        Scheduler::None => &["tbf", "cake", "r2q", "burst", "classes", "default"],
+    };
+    reader.forbid(
+        fields,
+        ignored,
+        &format!("under `scheduler: {}`", scheduler.name()),
+        "remove it, or choose another scheduler",
+    );
+}
+
+fn only_class(section: &Section) -> Class {
+    let rate = if section.scheduler == Scheduler::None && section.rate == 0 { UNSHAPED_RATE } else { section.rate };
+    let queue = section.queue.clone().unwrap_or_default();
+    Class {
+        name: ONLY_CLASS.into(),
+        span: section.span,
+        leaf: true,
+        rate,
+        ceil: rate,
+        prio: DEFAULT_PRIO,
+        queue,
+        ..Class::default()
+    }
+}
+
+fn check_names(section: &Section, reader: &mut Reader) {
+    let mut seen = HashMap::new();
+    for class in section.classes.iter().filter(|class| class.name != Draft::NAMELESS) {
+        let first = *seen.entry(&class.name).or_insert(class);
+        if !std::ptr::eq(first, class) {
+            let message = format!("two classes of the {} are named `{}`", section.direction, class.name);
+            reader
+                .problems
+                .error(Code::DuplicateName, class.span, message, "rename one of them")
+                .see(first.span, "first here");
+        }
+    }
+}
+
+fn choose_default(section: &Section, fields: Fields, reader: &mut Reader) -> usize {
+    let unmatched: Vec<usize> =
+        section.leaves().filter(|(_, class)| !class.is_reachable()).map(|(index, _)| index).collect();
+    let leaf_names = || section.leaves().map(|(_, class)| class.name.as_str());
+    let chosen = match (fields.get("default"), unmatched.as_slice()) {
+        (Some(node), _) => {
+            reader.text(node).and_then(|name| match section.classes.iter().position(|class| class.name == name) {
+                Some(index) if section.classes[index].leaf => Some(index),
+                Some(_) => reader.refuse(
+                    Code::DefaultClass,
+                    node.span,
+                    format!("`{name}` has children, and only a leaf can hold packets"),
+                    suggest("", leaf_names()),
+                ),
+                None => reader.refuse(
+                    Code::UnknownClass,
+                    node.span,
+                    format!("the {} has no class `{name}`", section.direction),
+                    suggest(name, leaf_names()),
+                ),
+            })
+        }
+        (None, [only]) => Some(*only),
+        (None, []) => reader.refuse(
+            Code::DefaultClass,
+            fields.span,
+            "no class takes the packets that match nothing",
+            "add `default: NAME`, or a class with no `match`",
+        ),
+        (None, [first, second, ..]) => {
+            let [first, second] = [first, second].map(|index| &section.classes[*index].name);
+            let message = format!("`{first}` and `{second}` both have no `match`, so either could be the default");
+            reader.refuse(
+                Code::DefaultClass,
+                fields.span,
+                message,
+                format!("add `default: {first}`, or name another leaf"),
+            )
+        }
+    };
+    let Some(default) = chosen else { return section.leaves().next().map_or(0, |(index, _)| index) };
+    for class in unmatched.iter().filter(|index| **index != default).map(|index| &section.classes[*index]) {
+        let message = format!("no packet can reach `{}`", class.name);
+        reader.problems.warn(Code::UnusedClass, class.span, message, "give it a `match` or a `mark`, or remove it");
+    }
+    default
+}

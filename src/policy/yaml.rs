@@ -1,0 +1,145 @@
+//! A YAML text as a tree of nodes that know their place, with `<<` merged.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::outline::{self, Outline, Shape};
+use crate::diagnostic::{Code, Diagnostics, Span};
+
+#[derive(Debug)]
+pub struct Node {
+    pub span: Span,
+    pub value: Value,
+}
+
+/// Scalars stay text: only the key tells whether `010` or `no` is a name, a number or a switch.
+#[derive(Debug)]
+pub enum Value {
+    Null,
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub key: String,
+    pub span: Span,
+    pub node: Node,
+}
+
+pub fn parse(text: &str, problems: &mut Diagnostics) -> Option<Node> {
+    let outline = outline::scan(text, problems)?;
+    let document = serde_yaml::Deserializer::from_str(text).next()?;
+    match (Guided { outline: &outline, top: true, problems }).deserialize(document) {
+        Ok(node) => Some(node),
+        Err(error) => {
+            let start = error.location().map_or(0, |location| location.index() as u32);
+            let span = Span { start, end: start + 1 };
+            problems.error(
+                Code::Syntax,
+                span,
+                format!("this is not valid YAML: {error}"),
+                outline::syntax_fix(text, span),
+            );
+            None
+        }
+    }
+}
+
+/// Reads the node that `outline` describes.
+struct Guided<'a> {
+    outline: &'a Outline,
+    top: bool,
+    problems: &'a mut Diagnostics,
+}
+
+impl Guided<'_> {
+    fn child<'b>(&'b mut self, outline: &'b Outline) -> Guided<'b> {
+        Guided { outline, top: false, problems: self.problems }
+    }
+
+    /// Adds the merged mappings' keys that `entries` lacks; the earlier mapping wins.
+    fn merge(&mut self, source: Node, entries: &mut Vec<Entry>, seen: &mut HashMap<String, Span>) {
+        match source.value {
+            Value::List(sources) => sources.into_iter().for_each(|source| self.merge(source, entries, seen)),
+            Value::Map(merged) => {
+                entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone(), entry.span).is_none()))
+            }
+            _ => {
+                self.problems.error(
+                    Code::BadValue,
+                    source.span,
+                    "`<<` merges mappings only",
+                    "give it the alias of a mapping: `<<: *name`",
+                );
+            }
+        }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Guided<'_> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<Node, D::Error> {
+        let span = self.outline.span;
+        let value = match self.outline.shape {
+            Shape::Null => yaml.deserialize_ignored_any(IgnoredAny).map(|_| Value::Null),
+            Shape::Scalar => yaml.deserialize_str(self),
+            Shape::Sequence => yaml.deserialize_seq(self),
+            Shape::Mapping => yaml.deserialize_map(self),
+        }?;
+        Ok(Node { span, value })
+    }
+}
+
+impl<'de> Visitor<'de> for Guided<'_> {
+    type Value = Value;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a value without unquoted punctuation")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Value, E> {
+        Ok(Value::Text(text.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Value, A::Error> {
+        let mut nodes = Vec::with_capacity(self.outline.children.len());
+        for outline in &self.outline.children {
+            nodes.extend(items.next_element_seed(self.child(outline))?);
+        }
+        Ok(Value::List(nodes))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut pairs: A) -> Result<Value, A::Error> {
+        let mut entries = Vec::with_capacity(self.outline.children.len() / 2);
+        let mut seen: HashMap<String, Span> = HashMap::new();
+        let mut merges = Vec::new();
+        for [key_outline, value_outline] in self.outline.children.as_chunks().0 {
+            let Some(key) = pairs.next_key::<String>()? else { break };
+            if self.top && key.starts_with("x-") {
+                pairs.next_value::<IgnoredAny>()?;
+                continue;
+            }
+            let (span, mut node) = (key_outline.span, pairs.next_value_seed(self.child(value_outline))?);
+            if matches!(node.value, Value::Null) {
+                node.span = span;
+            }
+            if key == "<<" {
+                merges.push(node);
+            } else if let Some(first) = seen.get(&key) {
+                self.problems
+                    .error(Code::DuplicateKey, span, format!("the key `{key}` appears twice"), "keep one of them")
+                    .see(*first, "first here");
+            } else {
+                seen.insert(key.clone(), span);
+                entries.push(Entry { key, span, node });
+            }
+        }
+        merges.into_iter().for_each(|source| self.merge(source, &mut entries, &mut seen));
+        Ok(Value::Map(entries))
+    }
+}

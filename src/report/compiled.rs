@@ -1,0 +1,111 @@
+//! A compiled policy by class name.
+
+use serde_json::{Map, Value, json};
+
+use super::properties::{self, ClassView, listing};
+use super::{BOLD, DIM, branches, count, tc};
+use crate::compile::Compiled;
+use crate::model::{Label, Role, Shape, Tree};
+use crate::plan::Step;
+use crate::{firewall, units};
+
+pub fn heading(tree: &Tree) -> String {
+    let device = if tree.device == tree.interface { String::new() } else { format!(" (on {})", tree.device) };
+    format!("{BOLD}{} {}{BOLD:#}{device}", tree.interface, tree.direction)
+}
+
+pub fn tree(compiled: &Compiled) -> String {
+    let mut lines = Vec::new();
+    for tree in &compiled.trees {
+        lines.push(format!(
+            "{}: {}",
+            heading(tree),
+            listing(&properties::of_link(tree, &compiled.state).unwrap_or_default())
+        ));
+        for (label, (branch, trunk)) in tree.classes.iter().zip(branches(&tree.classes)) {
+            let Some(view) = ClassView::of(tree, label, &compiled.state) else { continue };
+            let flags = [(label.default, ", default"), (label.separate, ", separate")]
+                .into_iter()
+                .filter_map(|(is_set, word)| is_set.then_some(word));
+            let mark = label.mark.map(|mark| format!(", mark {mark:#x}")).unwrap_or_default();
+            lines.push(format!(
+                "{branch}{BOLD}{}{BOLD:#} {DIM}({}{mark}{}){DIM:#}",
+                label.name,
+                tree.classid(label),
+                flags.collect::<String>()
+            ));
+            let matches = label.matches.iter().map(|entry| format!("match {entry}"));
+            let rows =
+                [listing(&view.shape_properties(label)), listing(&view.queue_properties())].into_iter().chain(matches);
+            lines.extend(
+                rows.filter(|row| !row.is_empty())
+                    .map(|row| format!("{trunk}{}{row}", if label.leaf { "  " } else { "│ " })),
+            );
+        }
+        lines.push(String::new());
+    }
+    for (name, device) in compiled.state.devices.iter().filter(|(_, device)| !device.settings.is_empty()) {
+        let settings: Vec<_> = device
+            .settings
+            .iter()
+            .map(|(setting, value)| properties::property(setting.name(), setting.show(*value)))
+            .collect();
+        lines.push(format!("{BOLD}{name} device{BOLD:#}: {}", listing(&settings)));
+    }
+    lines.join("\n").trim_end().to_string() + "\n"
+}
+
+/// One line, such as `wan0 uplink 20 Mbit in 3 classes`.
+pub fn summary(trees: &[Tree]) -> String {
+    let one = |tree: &Tree| {
+        let rate = if tree.rate == 0 { "unshaped".into() } else { units::rate(tree.rate) };
+        format!("{} {} {rate} in {}", tree.interface, tree.direction, count(tree.classes.len(), "class"))
+    };
+    trees.iter().map(one).collect::<Vec<_>>().join(", ")
+}
+
+/// `steps` install it on a bare machine.
+pub fn json(compiled: &Compiled, steps: &[Step]) -> String {
+    let classes =
+        compiled.trees.iter().flat_map(|tree| tree.classes.iter().map(move |label| class(tree, label, compiled)));
+    let scripts = steps.iter().filter_map(|step| match step {
+        Step::Firewall { table, change } => {
+            Some((table.name().into(), firewall::script(*table, change).lines().collect()))
+        }
+        _ => None,
+    });
+    let commands: Vec<String> = steps.iter().filter(|step| step.table().is_none()).map(tc::command).collect();
+    super::json(
+        &json!({ "classes": classes.collect::<Vec<_>>(), "steps": commands, "firewall": scripts.collect::<Map<String, Value>>() }),
+    )
+}
+
+fn class(tree: &Tree, label: &Label, compiled: &Compiled) -> Value {
+    let view = ClassView::of(tree, label, &compiled.state);
+    let htb = view.as_ref().and_then(|view| if let Shape::Htb(class) = view.shape? { Some(class) } else { None });
+    let queue = view.as_ref().and_then(|view| view.queue).map(|queue| {
+        let values =
+            queue.discipline.values().filter(|(param, value)| param.role != Role::Derived && !param.is_off(*value));
+        let parameters: Map<String, Value> =
+            values.map(|(param, value)| (param.name.into(), param.unit.literal(value).into())).collect();
+        json!({ "kind": queue.discipline.name(), "parameters": parameters })
+    });
+    json!({
+        "interface": tree.interface,
+        "direction": tree.direction,
+        "name": label.name,
+        "parent": label.parent,
+        "default": label.default,
+        "device": tree.device,
+        "classid": tree.classid(label).to_string(),
+        "mark": label.mark,
+        "rate_bits_per_second": label.rate,
+        "ceil_bits_per_second": label.ceil,
+        "prio": htb.map(|class| class.prio),
+        "burst_bytes": htb.map(|class| units::bytes_in_ticks(class.burst_ticks, class.rate)),
+        "cburst_bytes": htb.map(|class| units::bytes_in_ticks(class.cburst_ticks, class.ceil)),
+        "quantum_bytes": htb.map(|class| class.quantum),
+        "qdisc": queue,
+        "match": label.matches,
+    })
+}

@@ -1,0 +1,119 @@
+//! Diagnostics in the manner of rustc.
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+use super::{BOLD, RED, YELLOW, count};
+use crate::diagnostic::{Diagnostic, Severity, Span};
+use crate::error::Error;
+use crate::source::Source;
+
+/// Of each code; one mistake in a generated policy can repeat thousands of times.
+const MOST_SHOWN: usize = 50;
+
+/// Finds lines in a text.
+pub struct Lines<'a> {
+    text: &'a str,
+    starts: Vec<usize>,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, starts: [0].into_iter().chain(text.match_indices('\n').map(|(index, _)| index + 1)).collect() }
+    }
+
+    /// The line, from 1, that a span starts on; one past the end is on the last line with text.
+    pub fn number(&self, span: Span) -> usize {
+        self.starts.partition_point(|start| *start <= self.start(span))
+    }
+
+    /// In characters, from 1.
+    pub fn column(&self, span: Span) -> usize {
+        self.text[self.starts[self.number(span) - 1]..self.start(span)].chars().count() + 1
+    }
+
+    fn start(&self, span: Span) -> usize {
+        (0..=(span.start as usize).min(self.text.trim_end().len()))
+            .rev()
+            .find(|index| self.text.is_char_boundary(*index))
+            .unwrap_or(0)
+    }
+
+    fn range(&self, line: usize) -> std::ops::Range<usize> {
+        let start = self.starts[line - 1];
+        start..start + self.text[start..].lines().next().unwrap_or_default().len()
+    }
+
+    /// The span's part on its first line, counted from `origin`.
+    fn underline(&self, span: Span, origin: usize) -> std::ops::Range<usize> {
+        let (start, line_end) = (self.start(span), self.range(self.number(span)).end);
+        let end = ((span.end as usize).min(line_end).max(start)..)
+            .find(|index| self.text.is_char_boundary(*index))
+            .unwrap_or(start);
+        start - origin..end - origin
+    }
+}
+
+pub fn text(source: &Source, diagnostics: &[Diagnostic]) -> String {
+    let lines = Lines::new(&source.text);
+    let mut seen = std::collections::BTreeMap::new();
+    let mut out = String::new();
+    for diagnostic in diagnostics {
+        if *seen.entry(diagnostic.code).and_modify(|count| *count += 1).or_insert(1) <= MOST_SHOWN {
+            out += &one(diagnostic, &source.path, &lines);
+            out += "\n\n";
+        }
+    }
+    for (code, total) in seen.into_iter().filter(|(_, total)| *total > MOST_SHOWN) {
+        out += &format!("{}: {} more of {code} not shown\n", source.path, total - MOST_SHOWN);
+    }
+    out
+}
+
+fn one(diagnostic: &Diagnostic, path: &str, lines: &Lines) -> String {
+    let places = || {
+        [diagnostic.span]
+            .into_iter()
+            .chain(diagnostic.related.as_ref().map(|(span, _)| *span))
+            .map(|span| lines.number(span))
+    };
+    let (first, last) = (places().min().unwrap_or(1), places().max().unwrap_or(1));
+    let origin = lines.range(first).start;
+    let snippet = Snippet::source(&lines.text[origin..lines.range(last).end.max(lines.start(diagnostic.span))])
+        .path(path)
+        .line_start(first)
+        .annotation(AnnotationKind::Primary.span(lines.underline(diagnostic.span, origin)))
+        .annotations(
+            diagnostic
+                .related
+                .as_ref()
+                .map(|(span, note)| AnnotationKind::Context.span(lines.underline(*span, origin)).label(note)),
+        );
+    let level = if diagnostic.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+    let title = level.primary_title(printable(&diagnostic.message)).id(diagnostic.code.to_string());
+    Renderer::styled().render(&[title.element(snippet).element(Level::HELP.message(printable(&diagnostic.fix)))])
+}
+
+/// Messages quote the policy, which must neither drive the terminal nor fill it.
+fn printable(text: &str) -> String {
+    const LONGEST: usize = 600;
+    text.chars().take(LONGEST).map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}
+
+/// Such as `2 errors, 1 warning`; empty with none.
+pub fn tally(diagnostics: &[Diagnostic]) -> String {
+    let of = |severity| diagnostics.iter().filter(|diagnostic| diagnostic.severity == severity).count();
+    let counts = [(of(Severity::Error), "error"), (of(Severity::Warning), "warning")];
+    counts
+        .into_iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, noun)| count(number, noun))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// A problem that has no place in a policy.
+pub fn placeless(severity: Severity, error: &Error) -> String {
+    let (word, colour) = if severity == Severity::Error { ("error", RED.bold()) } else { ("warning", YELLOW.bold()) };
+    let help = error.fix.as_ref().map(|fix| format!("  = {BOLD}help{BOLD:#}: {fix}\n")).unwrap_or_default();
+    format!("{colour}{word}{colour:#}: {}\n{help}", error.message)
+}

@@ -1,0 +1,211 @@
+//! Steps in the words of tc and its neighbours. qosctl itself never runs tc.
+
+use crate::firewall;
+use crate::model::{
+    Action, Curve, Discipline, FLOW_KEYS, FilterSlot, Handle, Kind, Role, Setting, Shape, Stab, Unit, Verdict,
+};
+use crate::plan::{FilterEntry, Step, Tc};
+use crate::units;
+
+/// A step as the command that would do the same.
+pub fn command(step: &Step) -> String {
+    match step {
+        Step::AddIfb { device } => format!("ip link add {device} type ifb"),
+        Step::RaiseIfb { device } => format!("ip link set {device} up"),
+        Step::DeleteIfb { device } => format!("ip link delete {device}"),
+        Step::Set { device, setting, value } => match setting {
+            Setting::Txqueuelen => format!("ip link set {device} txqueuelen {value}"),
+            Setting::TxRing => format!("ethtool -G {device} tx {value}"),
+            Setting::BqlLimit => {
+                format!("write {value} to /sys/class/net/{device}/queues/tx-*/byte_queue_limits/limit_max")
+            }
+            _ => format!("ethtool -K {device} {} {}", setting.name(), setting.show(*value)),
+        },
+        Step::Tc { device, change } => format!("tc {}", line(device, change)),
+        Step::Firewall { table, .. } => {
+            let (program, arguments) = firewall::command(*table);
+            format!("{program} {}", arguments.join(" "))
+        }
+    }
+}
+
+/// With a firewall program's input, indented below it.
+pub fn command_in_full(step: &Step) -> String {
+    match step {
+        Step::Firewall { table, change } => {
+            firewall::script(*table, change).lines().fold(command(step), |text, line| text + "\n    " + line)
+        }
+        _ => command(step),
+    }
+}
+
+/// Input for `tc -batch`. What tc cannot do stands in comments.
+pub fn batch(steps: &[Step]) -> String {
+    let line = |step: &Step| match step {
+        Step::Tc { device, change } => Some(line(device, change) + "\n"),
+        Step::Firewall { .. } => None,
+        _ => Some(format!("# {}\n", command(step))),
+    };
+    steps.iter().filter_map(line).collect()
+}
+
+fn line(device: &str, change: &Tc) -> String {
+    let place = |parent: &Handle, handle: &u16| match *parent {
+        Handle::ROOT => format!("dev {device} root handle {handle:x}:"),
+        _ => format!("dev {device} parent {parent} handle {handle:x}:"),
+    };
+    let slot_name = |clsact: &bool| if *clsact { "clsact" } else { "ingress" };
+    let verb = |replaces: &bool, word| if *replaces { word } else { "add" };
+    match change {
+        Tc::PutQdisc { parent, handle, discipline, stab, replaces } => {
+            format!(
+                "qdisc {} {}{} {}",
+                verb(replaces, "replace"),
+                place(parent, handle),
+                size_table(stab),
+                qdisc(discipline)
+            )
+        }
+        Tc::ChangeQdisc { parent, handle, discipline, stab, with_options } => {
+            let options = if *with_options { format!(" {}", qdisc(discipline)) } else { String::new() };
+            format!("qdisc change {}{}{options}", place(parent, handle), size_table(stab))
+        }
+        Tc::DeleteQdisc { parent, handle } => format!("qdisc delete {}", place(parent, handle)),
+        Tc::AddIngress { clsact } => format!("qdisc add dev {device} {}", slot_name(clsact)),
+        Tc::DeleteIngress { clsact } => format!("qdisc delete dev {device} {}", slot_name(clsact)),
+        Tc::PutClass { id, class, replaces } => {
+            format!(
+                "class {} dev {device} parent {} classid {id} {}",
+                verb(replaces, "change"),
+                Handle::new(id.major, class.parent),
+                shape(&class.shape)
+            )
+        }
+        Tc::DeleteClass { id } => format!("class delete dev {device} classid {id}"),
+        Tc::PutFilter { parent, slot, protocol, entry, replaces } => {
+            format!(
+                "filter {} dev {device} {} {}",
+                verb(replaces, "replace"),
+                filter_place(*parent, *slot, *protocol),
+                filter(entry)
+            )
+        }
+        Tc::DeleteFilter { parent, slot, protocol, mark } => {
+            let entry = mark.map(|mark| format!(" handle {mark:#x} fw")).unwrap_or_default();
+            format!("filter delete dev {device} {}{entry}", filter_place(*parent, *slot, *protocol))
+        }
+    }
+}
+
+fn size_table(stab: &Option<Stab>) -> String {
+    let Some(Stab { atm, overhead, mpu, mtu, tsize }) = *stab else { return String::new() };
+    let table = if tsize == 0 { String::new() } else { format!(" mpu {mpu} mtu {mtu} tsize {tsize}") };
+    format!(" stab linklayer {} overhead {overhead}{table}", if atm { "atm" } else { "ethernet" })
+}
+
+pub fn qdisc(discipline: &Discipline) -> String {
+    let mut words = vec![discipline.name().to_string()];
+    for (param, value) in
+        discipline.values().filter(|(param, value)| param.role != Role::Derived && !param.is_off(*value))
+    {
+        words.push(match (param.name, param.unit) {
+            // tbf's limit holds the latency; cake is raw unless it has an overhead; sfq's default
+            // limit, unlike a given one, leaves `flows` alone.
+            ("latency" | "raw", _) => continue,
+            ("overhead", _) if discipline.get("raw") == 1 => continue,
+            ("limit", _) if discipline.kind == Kind::Sfq && discipline.get("flows") > value => continue,
+            (name, Unit::Switch) if value == 1 => name.into(),
+            (_, Unit::Switch) if param.default == 0 => continue,
+            (name @ "split-gso", _) => format!("no-{name}"),
+            (name, Unit::Switch) => format!("no{name}"),
+            (name, Unit::Choice(_)) if name != "linklayer" => param.unit.literal(value),
+            (name, unit) => format!("{name} {}", unit.literal(value)),
+        });
+    }
+    words.join(" ")
+}
+
+fn shape(shape: &Shape) -> String {
+    let rate = |bytes: u64| units::rate_literal(bytes * 8);
+    match shape {
+        Shape::Htb(class) => {
+            let (burst, cburst) = (
+                units::bytes_in_ticks(class.burst_ticks, class.rate),
+                units::bytes_in_ticks(class.cburst_ticks, class.ceil),
+            );
+            format!(
+                "htb rate {} ceil {} burst {burst} cburst {cburst} prio {} quantum {}",
+                rate(class.rate),
+                rate(class.ceil),
+                class.prio,
+                class.quantum
+            )
+        }
+        Shape::Hfsc { real_time, link_share, upper_limit } => {
+            let curve = |(name, curve): (&str, &Option<Curve>)| {
+                let Curve { m1, d, m2 } = (*curve)?;
+                let first = if d == 0 {
+                    String::new()
+                } else {
+                    format!(" m1 {} d {}", rate(m1.into()), units::time_literal(d.into()))
+                };
+                Some(format!(" {name}{first} m2 {}", rate(m2.into())))
+            };
+            [("rt", real_time), ("ls", link_share), ("ul", upper_limit)]
+                .into_iter()
+                .filter_map(curve)
+                .fold("hfsc".into(), |text: String, curve| text + &curve)
+        }
+        Shape::Qfq { weight, maxpkt } => format!("qfq weight {weight} maxpkt {maxpkt}"),
+    }
+}
+
+fn filter_place(parent: Handle, slot: FilterSlot, protocol: u16) -> String {
+    let parent = if parent == Handle::INGRESS_FILTERS { "ingress".into() } else { format!("parent {parent}") };
+    let protocol = if i32::from(protocol) == libc::ETH_P_ALL { "all".into() } else { format!("{protocol:#06x}") };
+    format!("{parent} protocol {protocol} prio {}", slot.prio)
+}
+
+pub fn flow_keys(keys: u32) -> String {
+    FLOW_KEYS
+        .iter()
+        .enumerate()
+        .filter(|(bit, _)| keys >> bit & 1 == 1)
+        .map(|(_, name)| *name)
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+fn filter(entry: &FilterEntry) -> String {
+    match entry {
+        FilterEntry::Fw { mask, mark, verdict: result } => format!("handle {mark:#x}/{mask:#x} fw{}", verdict(result)),
+        FilterEntry::U32(node) => {
+            let keys =
+                node.keys.iter().map(|key| format!(" match u32 {:#x} {:#x} at {}", key.value, key.mask, key.offset));
+            let tests: String =
+                keys.chain(node.mark.map(|(value, mask)| format!(" match mark {value:#x} {mask:#x}"))).collect();
+            format!("u32{tests}{}", verdict(&node.verdict))
+        }
+        FilterEntry::Flow { keys, divisor, .. } => {
+            format!("handle 1 flow hash keys {} divisor {divisor}", flow_keys(*keys))
+        }
+    }
+}
+
+fn verdict(verdict: &Verdict) -> String {
+    let action = |action: &Action| match action {
+        Action::Ctinfo { mask } => format!(" action ctinfo cpmark {mask:#x}"),
+        Action::Connmark => " action connmark".into(),
+        Action::ClearMark { mask } => format!(" action skbedit mark 0/{mask:#x}"),
+        Action::Redirect { device } => {
+            format!(" action mirred egress redirect dev {}", device.as_deref().unwrap_or("*"))
+        }
+        Action::Opaque { kind } => format!(" action {kind}"),
+    };
+    verdict
+        .class
+        .map(|class| format!(" classid {class}"))
+        .into_iter()
+        .chain(verdict.actions.iter().map(action))
+        .collect()
+}

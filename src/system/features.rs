@@ -1,0 +1,79 @@
+//! What this kernel and its programs can do.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use nix::time::{ClockId, clock_getres};
+
+use super::System;
+use crate::compile::{AUTO_KINDS, Needs};
+use crate::firewall;
+use crate::model::{Action, Features, Filter, Kind, MarkRestore, Qdisc, State, Table};
+use crate::netlink::Socket;
+
+impl System {
+    /// Takes privilege. What is not needed is assumed, and what `observed` uses is not asked
+    /// again, so that no module is loaded for nothing.
+    pub fn features(&mut self, needs: &Needs, observed: &State) -> Features {
+        let qdiscs: Vec<&Qdisc> =
+            observed.devices.values().flat_map(|device| &device.root).flat_map(Qdisc::descendants).collect();
+        let ingress =
+            observed.devices.values().flat_map(|device| &device.ingress).flat_map(|ingress| ingress.filters.values());
+        let filters: Vec<&Filter> = qdiscs.iter().flat_map(|qdisc| qdisc.filters.values()).chain(ingress).collect();
+        let kinds_in_use: BTreeSet<Kind> = qdiscs.iter().map(|qdisc| qdisc.discipline.kind).collect();
+
+        let mut lacks = |kind: &Kind| !kinds_in_use.contains(kind) && !self.socket.has_qdisc(*kind);
+        let mut missing_qdiscs: BTreeSet<Kind> = needs.kinds.iter().copied().filter(&mut lacks).collect();
+        missing_qdiscs.extend(AUTO_KINDS.into_iter().filter(|_| needs.auto).take_while(lacks));
+
+        let restores_already =
+            filters.iter().flat_map(|filter| filter.actions()).any(|action| matches!(action, Action::Ctinfo { .. }));
+        let mark_restore = match needs.mark_restore && !restores_already {
+            false => Some(MarkRestore::Ctinfo),
+            true => self.mark_restore(),
+        };
+
+        let wanted = [("fw", needs.fw), ("u32", needs.u32), ("flow", needs.flow)];
+        let in_use = |name: &str| filters.iter().any(|filter| filter.classifier.name() == name);
+        let unknown: Vec<&str> =
+            wanted.into_iter().filter(|(name, needed)| *needed && !in_use(name)).map(|(name, _)| name).collect();
+        let answers = if unknown.is_empty() { Some(Vec::new()) } else { Socket::have_classifiers(&unknown) };
+        // With no way to ask: kernels that have the connection-mark actions have fw too.
+        let answers = answers
+            .unwrap_or_else(|| unknown.iter().map(|name| *name != "fw" || self.mark_restore().is_some()).collect());
+        let has = |name| unknown.iter().zip(&answers).all(|(asked, answer)| *asked != name || *answer);
+
+        let ip6tables = firewall::is_installed(Table::Ip6tables);
+        Features {
+            missing_qdiscs,
+            fw: has("fw"),
+            u32: has("u32"),
+            flow: has("flow"),
+            mirred: !needs.mirred
+                || filters.iter().any(|filter| filter.redirects().next().is_some())
+                || self.socket.has_action("mirred"),
+            skbedit: !needs.mark_restore || restores_already || self.socket.has_action("skbedit"),
+            mark_restore,
+            ipv6: uses_ipv6(ip6tables && self.unreadable(Table::Ip6tables).is_none()),
+            iptables: firewall::is_installed(Table::Iptables),
+            ip6tables,
+            ipset: firewall::is_installed(Table::Ipset) && self.unreadable(Table::Ipset).is_none(),
+            nft: firewall::is_installed(Table::Nft),
+            self_contained_rules: false,
+            jiffy_nanos: clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)
+                .map_or(Features::default().jiffy_nanos, |jiffy| jiffy.tv_nsec().max(1) as u64),
+        }
+    }
+
+    fn mark_restore(&mut self) -> Option<MarkRestore> {
+        let actions = [("ctinfo", MarkRestore::Ctinfo), ("connmark", MarkRestore::Connmark)];
+        actions.into_iter().find(|(name, _)| self.socket.has_action(name)).map(|(_, restore)| restore)
+    }
+}
+
+/// IPv6 that a sysctl has turned off may come back, so it gets its rules where that is possible.
+fn uses_ipv6(has_firewall: bool) -> bool {
+    let is_turned_off =
+        std::fs::read_to_string("/proc/sys/net/ipv6/conf/all/disable_ipv6").is_ok_and(|value| value.trim() == "1");
+    Path::new("/proc/net/if_inet6").exists() && (has_firewall || !is_turned_off)
+}

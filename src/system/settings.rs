@@ -1,0 +1,94 @@
+//! A device's offloads and driver queues.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::ethtool;
+use crate::error::{During, Error, Result};
+use crate::model::Setting;
+use crate::netlink::{Link, Socket};
+
+/// The kernel turns TSO's other variants off and on with these two.
+fn offload_names(setting: Setting) -> &'static [&'static str] {
+    match setting {
+        Setting::Tso => &["tx-tcp-segmentation", "tx-tcp6-segmentation"],
+        Setting::Gso => &["tx-generic-segmentation"],
+        _ => &["rx-gro"],
+    }
+}
+
+/// The device's directory in sysfs, unless /sys was mounted for another network namespace,
+/// where the same name is another device.
+pub fn sysfs(link: &Link) -> Option<PathBuf> {
+    let directory = Path::new("/sys/class/net").join(&link.name);
+    let holds =
+        |file: &str, value: String| fs::read_to_string(directory.join(file)).is_ok_and(|text| text.trim() == value);
+    let address = link.address.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":");
+    (holds("ifindex", link.index.to_string()) && holds("address", address)).then_some(directory)
+}
+
+/// One file for each transmit queue.
+fn bql_files(link: &Link) -> Vec<PathBuf> {
+    // With no hardware address, there is no driver queue, and no sure way to tell the device.
+    let queues = sysfs(link)
+        .filter(|_| link.address.iter().any(|byte| *byte != 0))
+        .and_then(|directory| fs::read_dir(directory.join("queues")).ok());
+    queues
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|queue| queue.path().join("byte_queue_limits/limit_max"))
+        .filter(|file| file.exists())
+        .collect()
+}
+
+/// `None` where the device has no such setting.
+pub fn read(link: &Link, setting: Setting) -> Option<u64> {
+    match setting {
+        Setting::Txqueuelen => Some(link.txqueuelen.into()),
+        Setting::TxRing => ethtool::tx_ring(&link.name).ok().filter(|(_, most)| *most > 0).map(|(size, _)| size.into()),
+        Setting::BqlLimit => {
+            bql_files(link).iter().filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).max()
+        }
+        _ => Some(
+            ethtool::offloads(&link.name, offload_names(setting)).ok()?.iter().any(|offload| offload.active).into(),
+        ),
+    }
+}
+
+/// Why the device cannot take `value`, if that can be known beforehand.
+pub fn obstacle(link: &Link, setting: Setting, value: u64) -> Option<Error> {
+    let (name, key) = (&link.name, setting.name());
+    let remove = format!("remove `{key}` from `device`");
+    let Some(present) = read(link, setting) else {
+        let is_hidden = setting == Setting::BqlLimit && sysfs(link).is_none();
+        let fix =
+            if is_hidden { "mount /sys for this network namespace, as `ip netns exec` does".into() } else { remove };
+        return Some(Error::new(format!("`{name}` does not support `{key}`")).fix(fix));
+    };
+    match setting {
+        _ if present == value => None,
+        Setting::TxRing => ethtool::tx_ring(name).ok().filter(|(_, most)| value > (*most).into()).map(|(_, most)| {
+            Error::new(format!("the transmit ring of `{name}` holds at most {most}"))
+                .fix(format!("write at most {most}"))
+        }),
+        _ if setting.is_switch()
+            && !ethtool::offloads(name, offload_names(setting)).ok()?.iter().any(|offload| offload.changeable) =>
+        {
+            Some(Error::new(format!("the driver of `{name}` keeps `{key}` {}", setting.show(present))).fix(remove))
+        }
+        _ => None,
+    }
+}
+
+pub fn write(link: &Link, setting: Setting, value: u64, socket: &mut Socket) -> Result<()> {
+    let action = || format!("set {} on `{}`", setting.name(), link.name);
+    match setting {
+        Setting::Txqueuelen => socket.set_txqueuelen(link.index, value as u32).during(action),
+        Setting::TxRing => ethtool::set_tx_ring(&link.name, value as u32).during(action),
+        Setting::BqlLimit => {
+            bql_files(link).iter().try_for_each(|file| fs::write(file, value.to_string())).during(action)
+        }
+        _ => ethtool::set_offloads(&link.name, offload_names(setting), value == 1).during(action),
+    }
+}
