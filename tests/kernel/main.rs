@@ -3,4 +3,9 @@
 
 mod support;
 
+mod accuracy;
+mod coexistence;
 mod lab;
+mod machines;
+mod matching;
+mod read_back;
