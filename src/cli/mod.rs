@@ -7,8 +7,10 @@ mod clear;
 mod compile;
 mod confirm;
 mod diff;
+mod generate;
 mod history;
 mod load;
+mod manual;
 mod output;
 mod rollback;
 mod status;
@@ -70,6 +72,8 @@ enum Command {
     History(history::Args),
     Clear(clear::Args),
     Status(status::Args),
+    #[command(hide = true)]
+    Generate(generate::Args),
     #[command(name = crate::apply::trial::WATCHER, hide = true)]
     WatchTrial,
 }
@@ -110,6 +114,7 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::History(args) => history::run(&args, globals),
         Command::Clear(args) => clear::run(&args, globals),
         Command::Status(args) => status::run(&args, globals),
+        Command::Generate(args) => generate::run(&args),
         Command::WatchTrial => crate::apply::trial::watch(&globals.state_dir).map(|()| Exit::Done),
     }
 }

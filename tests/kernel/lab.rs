@@ -11,18 +11,13 @@ mod everywhere {
         let site = Site::direct();
         site.silence_neighbours();
         let untouched = site.gateway.snapshot();
-        site.gateway
-            .tc("qdisc add dev wan0 root handle 1: htb default 2
+        site.gateway.tc("qdisc add dev wan0 root handle 1: htb default 2
              class add dev wan0 parent 1: classid 1:1 htb rate 2mbit burst 15k cburst 15k
              class add dev wan0 parent 1: classid 1:2 htb rate 1mbit
              qdisc add dev wan0 parent 1:1 handle 2: pfifo limit 20
              filter add dev wan0 parent 1: protocol ip u32 match ip dport 9 0xffff flowid 1:1");
         let shaped = site.gateway.tc_snapshot();
-        assert_eq!(
-            shaped.matches("dev wan0 parent 1:: ").count(),
-            5,
-            "{shaped}"
-        );
+        assert_eq!(shaped.matches("dev wan0 parent 1:: ").count(), 5, "{shaped}");
 
         let names = [("1:1", "discard"), ("1:2", "rest")];
         let mut meter = ClassMeter::new(&site.gateway, "wan0", names);
@@ -60,12 +55,7 @@ fn the_modem_site_has_its_rates_and_delay() {
 
     let server = (Family::V4.far(), 5201);
     let upload = Iperf::start(&site.lan, &site.far, server, "--time 3 --omit 2");
-    assert_within(
-        "up, bit/s",
-        upload.goodput(),
-        2.0 * MBIT * PAYLOAD_SHARE,
-        5.0,
-    );
+    assert_within("up, bit/s", upload.goodput(), 2.0 * MBIT * PAYLOAD_SHARE, 5.0);
 
     let download = TcpFlow::download(&site.lan, Family::V4.lan(), &site.far, (server.0, 80));
     sleep(0.5);

@@ -93,10 +93,7 @@ fn now() -> f64 {
 }
 
 fn last_arrival(socket: &UdpSocket) -> nix::Result<f64> {
-    let mut time = libc::timeval {
-        tv_sec: 0,
-        tv_usec: 0,
-    };
+    let mut time = libc::timeval { tv_sec: 0, tv_usec: 0 };
     // SAFETY: this request writes one `timeval`.
     Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCGSTAMP, &raw mut time) })?;
     Ok(time.tv_sec as f64 + time.tv_usec as f64 / 1e6)
@@ -113,13 +110,7 @@ fn parse(frame: &[u8], time: f64) -> Option<Frame> {
             let transport = first_fragment.then_some(usize::from(ip[0] & 0xf) * 4);
             (usize::from(word(ip, 2)), ip[9], v4(12), v4(16), transport)
         }
-        0x86dd => (
-            usize::from(word(ip, 4)) + 40,
-            ip[6],
-            v6(8),
-            v6(24),
-            Some(40),
-        ),
+        0x86dd => (usize::from(word(ip, 4)) + 40, ip[6], v6(8), v6(24), Some(40)),
         _ => return None,
     };
     let transport = transport.filter(|_| matches!(protocol, TCP | UDP));

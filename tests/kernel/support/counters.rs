@@ -34,10 +34,7 @@ impl Namespace {
     /// The classes of `uplink` or `downlink`, by name.
     pub fn classes(&self, direction: &str) -> BTreeMap<String, ClassStatus> {
         let classes = self.status().into_iter();
-        classes
-            .filter(|class| class.direction == direction)
-            .map(|class| (class.name.clone(), class))
-            .collect()
+        classes.filter(|class| class.direction == direction).map(|class| (class.name.clone(), class)).collect()
     }
 
     /// A meter for the classes that `uplink` or `downlink` has now, all on one device.
@@ -45,9 +42,7 @@ impl Namespace {
         let classes = self.classes(direction);
         let devices: BTreeSet<_> = classes.values().map(|class| &class.device).collect();
         assert_eq!(devices.len(), 1, "{direction} is on {devices:?}");
-        let names = classes
-            .values()
-            .map(|class| (&*class.classid, &*class.name));
+        let names = classes.values().map(|class| (&*class.classid, &*class.name));
         ClassMeter::new(self, devices.first().unwrap(), names)
     }
 }
@@ -63,11 +58,7 @@ pub struct ClassMeter {
 
 impl ClassMeter {
     /// `names` pairs class ids with names. Other classes go by their id.
-    pub fn new<'a>(
-        host: &Namespace,
-        device: &str,
-        names: impl IntoIterator<Item = (&'a str, &'a str)>,
-    ) -> Self {
+    pub fn new<'a>(host: &Namespace, device: &str, names: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let mut tc = host.spawn("tc -s -batch -");
         let names = names.into_iter();
         Self {
@@ -102,11 +93,7 @@ impl ClassMeter {
                 }
                 ["Sent", bytes, _, packets, _, _, drops, ..] => {
                     let number = |word: &str| word.trim_end_matches(',').parse().unwrap();
-                    let read = Counters {
-                        bytes: number(bytes),
-                        packets: number(packets),
-                        drops: number(drops),
-                    };
+                    let read = Counters { bytes: number(bytes), packets: number(packets), drops: number(drops) };
                     counters.extend(class.take().map(|name| (name, read)));
                 }
                 _ => {}

@@ -48,9 +48,7 @@ pub fn has_ipv6() -> bool {
 
 /// The number in `QOSCTL_LAB_<name>`, which `lab/vm` carries into the guest.
 pub fn lab_setting(name: &str, default: u64) -> u64 {
-    std::env::var(format!("QOSCTL_LAB_{name}")).map_or(default, |text| {
-        text.parse().expect("a lab setting is a number")
-    })
+    std::env::var(format!("QOSCTL_LAB_{name}")).map_or(default, |text| text.parse().expect("a lab setting is a number"))
 }
 
 /// Prints a measured figure, and requires it to be within `percent` of the expected one.

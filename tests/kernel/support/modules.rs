@@ -23,13 +23,7 @@ impl HiddenModules {
             let state = format!("/sys/module/{module}/initstate");
             // Earlier tests' namespaces hold it until the kernel has cleaned them up.
             wait_until(&format!("{module} unloads"), || {
-                !Path::new(&state).exists()
-                    || Command::new("rmmod")
-                        .arg(module)
-                        .output()
-                        .unwrap()
-                        .status
-                        .success()
+                !Path::new(&state).exists() || Command::new("rmmod").arg(module).output().unwrap().status.success()
             });
         }
         hidden

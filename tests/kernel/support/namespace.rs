@@ -70,11 +70,7 @@ impl Namespace {
 
     /// Takes over a namespace that `ip netns add` made.
     pub(super) fn adopt(name: String) -> Self {
-        Self {
-            handle: File::open(format!("/run/netns/{name}")).unwrap(),
-            directory: TempDir::new().unwrap(),
-            name,
-        }
+        Self { handle: File::open(format!("/run/netns/{name}")).unwrap(), directory: TempDir::new().unwrap(), name }
     }
 
     /// The name that `ip netns` and `ip link ... netns` know it by.
@@ -108,8 +104,7 @@ impl Namespace {
 
     /// `key` is a path under /proc/sys.
     pub fn sysctl(&self, key: &str, value: &str) {
-        self.enter(|| fs::write(format!("/proc/sys/{key}"), value))
-            .unwrap_or_else(|error| panic!("{key}: {error}"));
+        self.enter(|| fs::write(format!("/proc/sys/{key}"), value)).unwrap_or_else(|error| panic!("{key}: {error}"));
     }
 
     /// A command that runs as under `ip netns exec`, which would cost one more process start.

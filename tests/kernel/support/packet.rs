@@ -45,10 +45,7 @@ impl Packet {
     }
 
     pub fn tcp(from: impl Into<SocketAddr>, to: impl Into<SocketAddr>, flags: u8) -> Self {
-        Self {
-            tcp_flags: flags,
-            ..Self::new(TCP, from, to)
-        }
+        Self { tcp_flags: flags, ..Self::new(TCP, from, to) }
     }
 
     pub fn echo_request(from: IpAddr, to: IpAddr) -> Self {
@@ -62,10 +59,7 @@ impl Packet {
 
     /// Pads the TCP header with this many bytes of options, a multiple of four.
     pub fn tcp_options(self, bytes: usize) -> Self {
-        Self {
-            tcp_option_bytes: bytes,
-            ..self
-        }
+        Self { tcp_option_bytes: bytes, ..self }
     }
 
     pub fn payload(self, payload: usize) -> Self {
@@ -83,20 +77,7 @@ impl Packet {
         let segment = self.segment(&addresses);
         let header = if self.source.is_ipv4() {
             let [high, low] = (20 + segment.len() as u16).to_be_bytes();
-            let fields = [
-                0x45,
-                self.tos,
-                high,
-                low,
-                0,
-                0,
-                0,
-                0,
-                64,
-                self.protocol,
-                0,
-                0,
-            ];
+            let fields = [0x45, self.tos, high, low, 0, 0, 0, 0, 64, self.protocol, 0, 0];
             // The kernel fills in this header's checksum.
             fields.to_vec()
         } else {

@@ -27,12 +27,7 @@ impl Outcome {
 
     #[track_caller]
     pub fn expect_code(self, expected: i32) -> Self {
-        let Self {
-            command,
-            code,
-            stdout,
-            stderr,
-        } = &self;
+        let Self { command, code, stdout, stderr } = &self;
         assert_eq!(*code, expected, "exit code of {command}\n{stdout}{stderr}");
         self
     }
@@ -57,9 +52,7 @@ pub struct Background {
 
 impl Background {
     pub fn start(command: &mut Command) -> Self {
-        let words = [command.get_program()]
-            .into_iter()
-            .chain(command.get_args());
+        let words = [command.get_program()].into_iter().chain(command.get_args());
         let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
         let line = words.join(" ");
         let child = command
@@ -68,10 +61,7 @@ impl Background {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {line}: {error}"));
-        Self {
-            child,
-            command: line,
-        }
+        Self { child, command: line }
     }
 
     /// Waits for the process to end by itself.
@@ -85,9 +75,7 @@ impl Background {
         let status = self.child.wait().unwrap();
         Outcome {
             command: self.command.clone(),
-            code: status
-                .code()
-                .unwrap_or_else(|| 128 + status.signal().unwrap()),
+            code: status.code().unwrap_or_else(|| 128 + status.signal().unwrap()),
             stdout,
             stderr,
         }

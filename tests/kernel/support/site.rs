@@ -109,24 +109,14 @@ impl Site {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/gateway"));
         script.args([up, down, &round_trip_ms.to_string(), &prefix]);
         let outcome = Outcome::of(&mut script, "");
-        let [lan, gateway, modem, path, far] = ["lan", "gw", "modem", "path", "net"]
-            .map(|role| Namespace::adopt(format!("{prefix}{role}")));
+        let [lan, gateway, modem, path, far] =
+            ["lan", "gw", "modem", "path", "net"].map(|role| Namespace::adopt(format!("{prefix}{role}")));
         outcome.success();
         Self::once_connected(lan, gateway, far, vec![modem, path])
     }
 
-    fn once_connected(
-        lan: Namespace,
-        gateway: Namespace,
-        far: Namespace,
-        between: Vec<Namespace>,
-    ) -> Self {
-        let site = Self {
-            lan,
-            gateway,
-            far,
-            between,
-        };
+    fn once_connected(lan: Namespace, gateway: Namespace, far: Namespace, between: Vec<Namespace>) -> Self {
+        let site = Self { lan, gateway, far, between };
         for family in FAMILIES {
             site.wait_for_round_trip(family);
         }
@@ -154,10 +144,7 @@ impl Site {
     /// Stops ARP and neighbour discovery on `wan0`, for tests that count packets exactly.
     pub fn silence_neighbours(&self) {
         let peer = self.between.first().map(|modem| (modem, "down0"));
-        for (host, device) in [
-            (&self.gateway, "wan0"),
-            peer.unwrap_or((&self.far, "host0")),
-        ] {
+        for (host, device) in [(&self.gateway, "wan0"), peer.unwrap_or((&self.far, "host0"))] {
             for family in ["ipv4", "ipv6"] {
                 let delay = format!("net/{family}/neigh/{device}/delay_first_probe_time");
                 host.sysctl(&delay, "3600");

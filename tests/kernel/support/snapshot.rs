@@ -18,9 +18,7 @@ impl Snapshot {
     pub fn assert_same(&self, other: &Self) {
         let (ours, theirs) = (format!("{self:?}"), format!("{other:?}"));
         let only_in = |text: &str, rest: &str| {
-            let lines = text
-                .lines()
-                .filter(|&line| !rest.lines().any(|l| l == line));
+            let lines = text.lines().filter(|&line| !rest.lines().any(|l| l == line));
             lines.collect::<Vec<_>>().join("\n")
         };
         assert!(
@@ -42,19 +40,14 @@ impl fmt::Debug for Snapshot {
 impl Namespace {
     /// Costs six process starts; the parts below cost fewer.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot {
-            links: self.link_snapshot(),
-            tc: self.tc_snapshot(),
-            firewall: self.firewall_snapshot(),
-        }
+        Snapshot { links: self.link_snapshot(), tc: self.tc_snapshot(), firewall: self.firewall_snapshot() }
     }
 
     pub fn link_snapshot(&self) -> String {
         let links = self.try_run("ip -json link").json();
         let lines = links.as_array().unwrap().iter().map(|link| {
             let up = link["flags"].as_array().unwrap().contains(&"UP".into());
-            let [name, mtu, queue, alias] =
-                ["ifname", "mtu", "txqlen", "ifalias"].map(|k| &link[k]);
+            let [name, mtu, queue, alias] = ["ifname", "mtu", "txqlen", "ifalias"].map(|k| &link[k]);
             format!("link {name} up {up} mtu {mtu} txqueuelen {queue} alias {alias}")
         });
         sorted(lines)
@@ -132,10 +125,7 @@ fn tc_records(output: &str) -> Vec<String> {
     let mut records: Vec<String> = Vec::new();
     for line in output.lines() {
         let mut words = line.split_whitespace();
-        if ["qdisc ", "class ", "filter "]
-            .iter()
-            .any(|kind| line.starts_with(kind))
-        {
+        if ["qdisc ", "class ", "filter "].iter().any(|kind| line.starts_with(kind)) {
             records.push(words.next().unwrap().to_owned());
         }
         while let Some(word) = words.next() {
@@ -187,8 +177,6 @@ fn nft_rules(output: &str) -> String {
     }
     // Chains are listed in the order of their creation; only the order within one matters.
     lines.sort_by(|a, b| a.0.cmp(&b.0));
-    let lines = lines
-        .iter()
-        .map(|(place, line)| format!("{place}: {line}\n"));
+    let lines = lines.iter().map(|(place, line)| format!("{place}: {line}\n"));
     lines.collect()
 }

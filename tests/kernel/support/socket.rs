@@ -28,8 +28,7 @@ pub fn reset_on_close(stream: &TcpStream) {
 pub fn set_option(socket: &impl AsRawFd, level: i32, name: i32, value: i32) {
     let (descriptor, length) = (socket.as_raw_fd(), size_of_val(&value) as u32);
     // SAFETY: the pointer and the length describe `value`.
-    let result =
-        unsafe { libc::setsockopt(descriptor, level, name, (&raw const value).cast(), length) };
+    let result = unsafe { libc::setsockopt(descriptor, level, name, (&raw const value).cast(), length) };
     nix::errno::Errno::result(result).expect("setsockopt");
 }
 

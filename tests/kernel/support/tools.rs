@@ -12,12 +12,7 @@ pub struct Iperf {
 
 impl Iperf {
     /// `options` are the client's, such as `--time 5 --omit 1 --parallel 4 --reverse`.
-    pub fn start(
-        client: &Namespace,
-        server: &Namespace,
-        to: impl Into<SocketAddr>,
-        options: &str,
-    ) -> Self {
+    pub fn start(client: &Namespace, server: &Namespace, to: impl Into<SocketAddr>, options: &str) -> Self {
         let to = to.into();
         let (address, port) = (to.ip(), to.port());
         let serve = format!("iperf3 --server --one-off --forceflush -i 0 -B {address} -p {port}");
@@ -26,10 +21,7 @@ impl Iperf {
         let listening = lines.any(|line| line.unwrap().contains("Server listening"));
         assert!(listening, "{:?}", server.finish());
         let connect = format!("iperf3 --json --connect-timeout 20000 -c {address} -p {port}");
-        Self {
-            client: client.spawn(&format!("{connect} {options}")),
-            _server: server,
-        }
+        Self { client: client.spawn(&format!("{connect} {options}")), _server: server }
     }
 
     pub fn report(self) -> serde_json::Value {
@@ -64,10 +56,7 @@ impl Ping {
         let times = times.filter_map(|word| word.strip_prefix("time=")?.parse().ok());
         let mut milliseconds: Vec<f64> = times.collect();
         milliseconds.sort_by(f64::total_cmp);
-        RoundTrips {
-            lost: self.count - milliseconds.len(),
-            milliseconds,
-        }
+        RoundTrips { lost: self.count - milliseconds.len(), milliseconds }
     }
 }
 

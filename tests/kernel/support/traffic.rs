@@ -35,11 +35,7 @@ impl Worker {
                 sum.fetch_add(step(), Relaxed);
             }
         });
-        Self {
-            total,
-            stopping,
-            thread: Some(thread),
-        }
+        Self { total, stopping, thread: Some(thread) }
     }
 
     fn total(&self) -> u64 {
@@ -74,10 +70,7 @@ impl RawSender {
             enlarge_buffers(&socket);
             socket
         };
-        host.enter(|| Self {
-            v4: open(libc::AF_INET),
-            v6: has_ipv6().then(|| open(libc::AF_INET6)),
-        })
+        host.enter(|| Self { v4: open(libc::AF_INET), v6: has_ipv6().then(|| open(libc::AF_INET6)) })
     }
 
     pub fn send(&self, packet: &Packet) {
@@ -153,23 +146,13 @@ pub struct TcpFlow {
 
 impl TcpFlow {
     /// A client at `from` connects to a server at `to`, and sends.
-    pub fn upload(
-        client: &Namespace,
-        from: IpAddr,
-        server: &Namespace,
-        to: impl Into<SocketAddr>,
-    ) -> Self {
+    pub fn upload(client: &Namespace, from: IpAddr, server: &Namespace, to: impl Into<SocketAddr>) -> Self {
         let (client, server) = Self::connect(client, from, server, to);
         Self::between(client, server)
     }
 
     /// A client at `from` connects to a server at `to`, and receives.
-    pub fn download(
-        client: &Namespace,
-        from: IpAddr,
-        server: &Namespace,
-        to: impl Into<SocketAddr>,
-    ) -> Self {
+    pub fn download(client: &Namespace, from: IpAddr, server: &Namespace, to: impl Into<SocketAddr>) -> Self {
         let (client, server) = Self::connect(client, from, server, to);
         Self::between(server, client)
     }
