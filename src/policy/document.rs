@@ -4,13 +4,24 @@ use std::collections::BTreeMap;
 
 use super::reader::{Fields, Reader, integer, size, word};
 use super::yaml::Node;
-use super::{At, Backend, Policy, Scheduler, link, marks, section};
+use super::{At, Backend, Policy, Scheduler, expect, link, marks, section};
 use crate::diagnostic::Code;
 use crate::model::{Direction, Setting, names};
 use crate::units::{self, UnitError};
 
-const KEYS: &[&str] =
-    &["version", "interface", "shared", "link", "mtu", "mark_mask", "firewall", "device", "uplink", "downlink"];
+const KEYS: &[&str] = &[
+    "version",
+    "interface",
+    "shared",
+    "link",
+    "mtu",
+    "mark_mask",
+    "firewall",
+    "device",
+    "uplink",
+    "downlink",
+    "expect",
+];
 const BACKENDS: &[(&str, Option<Backend>)] =
     &[("auto", None), ("iptables", Some(Backend::Iptables)), ("nftables", Some(Backend::Nftables))];
 
@@ -45,6 +56,7 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
         mark_mask: marks::mask(fields, &sections, reader),
         firewall: firewall.and_then(|choice| Some(At { value: choice.value?, span: choice.span })),
         device: fields.get("device").and_then(|node| device(node, reader)).unwrap_or_default(),
+        expectations: expect::read(fields, &sections, reader),
         sections,
     })
 }

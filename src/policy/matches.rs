@@ -31,7 +31,7 @@ const KEYS: &[&str] = &[
 const UPLINK_ONLY: &[&str] = &["from", "user", "dscp", "length", "tcp"];
 const MOST_CASES: usize = 500_000;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Proto {
     Icmp,
     Number(u8),
@@ -318,11 +318,11 @@ fn narrow_ports(ports: &mut Vec<Range>, allowed: &[Range]) -> bool {
     !ports.is_empty()
 }
 
-fn name_of(number: u8, names: &[(&str, u8)]) -> String {
+pub fn name_of(number: u8, names: &[(&str, u8)]) -> String {
     names.iter().find(|(_, known)| *known == number).map_or(number.to_string(), |(name, _)| name.to_string())
 }
 
-fn show_proto(proto: Proto) -> String {
+pub fn show_proto(proto: Proto) -> String {
     match proto {
         Proto::Icmp => "icmp".into(),
         Proto::Number(number) => name_of(number, PROTOCOLS),

@@ -3,12 +3,15 @@
 mod case;
 mod class;
 mod document;
+mod expect;
 mod hidden;
 mod link;
+mod load;
 mod marks;
 mod matches;
 mod mirror;
 mod outline;
+mod packet;
 mod per_host;
 mod queue;
 mod rates;
@@ -22,11 +25,16 @@ use std::rc::Rc;
 
 pub use case::{Case, Family, Range, TcpKind};
 pub use document::check_interface_name;
+pub use expect::{Claim, Expectation};
 pub use link::{Framing, Link, PRESETS};
+pub use load::{ClassNames, Load, Offer};
+pub use matches::Proto;
+pub use packet::Packet;
 pub use vocabulary::{DSCP_NAMES, PROTOCOLS, SystemNames, TCP, UDP};
 
 use crate::diagnostic::{Diagnostics, Span};
 use crate::model::{Direction, Kind, Setting};
+use crate::units::Share;
 
 pub const MOST_BYTES: u64 = 16 << 20;
 pub const MOST_CLASSES: usize = 60_000;
@@ -61,6 +69,7 @@ pub struct Policy {
     pub device: BTreeMap<Setting, At<u64>>,
     /// The uplink, the downlink, or both in that order.
     pub sections: Vec<Section>,
+    pub expectations: Vec<Expectation>,
 }
 
 impl Policy {
@@ -158,6 +167,8 @@ pub struct Class {
     /// Bit/s.
     pub rate: u64,
     pub ceil: u64,
+    /// `rate` and `ceil` as the class's own lines give them.
+    pub written: [Option<Share>; 2],
     pub prio: u8,
     pub burst: Option<At<Burst>>,
     pub cburst: Option<At<Burst>>,

@@ -46,7 +46,8 @@ pub fn resolve(mut drafts: Vec<Draft>, section: &Section, problems: &mut Diagnos
         let parent = Parent { name: format!("`{}`", class.name), span: class.span, rate: class.rate, ceil: class.ceil };
         resolve_siblings(&mut drafts, siblings, &parent, problems);
     }
-    drafts.into_iter().map(|draft| draft.class).collect()
+    let given = |written| if let Written::Given(share) = written { Some(share.value) } else { None };
+    drafts.into_iter().map(|draft| Class { written: [draft.rate, draft.ceil].map(given), ..draft.class }).collect()
 }
 
 fn absolute(written: Written, whole: u64, omitted: u64, problems: &mut Diagnostics) -> u64 {

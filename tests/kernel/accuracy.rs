@@ -32,9 +32,7 @@ mod host_and_lab {
         site.gateway.ip("link set wan0 gso_max_segs 1");
         site.gateway.apply(&example("first-contact"));
         for family in FAMILIES {
-            let download = |port| {
-                TcpFlow::download(&site.far, family.far(), &site.gateway, (family.wan(), port))
-            };
+            let download = |port| TcpFlow::download(&site.far, family.far(), &site.gateway, (family.wan(), port));
             let _flows = [download(80), download(81)];
             sleep(2.0);
             let recording = site.record_uplink(6.0);
@@ -99,13 +97,7 @@ fn load_home_dsl(site: &Site, family: Family, scene: &str, expected: &[(&str, f6
 fn home_dsl_gives_each_saturated_class_its_rate() {
     let site = Site::direct();
     site.gateway.apply(&example("home-dsl"));
-    let rates = [
-        ("acks", 320.0),
-        ("interactive", 160.0),
-        ("other", 160.0),
-        ("ssh", 160.0),
-        ("http", 800.0),
-    ];
+    let rates = [("acks", 320.0), ("interactive", 160.0), ("other", 160.0), ("ssh", 160.0), ("http", 800.0)];
     for family in FAMILIES {
         load_home_dsl(&site, family, "all five", &rates);
     }
@@ -128,32 +120,16 @@ fn home_dsl_lends_spare_bandwidth_by_prio_up_to_ceil() {
 #[ignore]
 fn two_levels_guarantee_and_lend_within_their_parent() {
     let scenes: [(&str, &[Share]); 3] = [
-        (
-            "all four",
-            &[
-                ("c2", 5202, 2000.0),
-                ("c4", 5204, 10_000.0),
-                ("c5", 5205, 5000.0),
-                ("c6", 5206, 13_000.0),
-            ],
-        ),
-        (
-            "c3's ceil, shared two to one",
-            &[("c4", 5204, 28e3 * 2.0 / 3.0), ("c5", 5205, 28e3 / 3.0)],
-        ),
-        (
-            "c3's spare stays inside it",
-            &[("c2", 5202, 2000.0), ("c5", 5205, 28_000.0)],
-        ),
+        ("all four", &[("c2", 5202, 2000.0), ("c4", 5204, 10_000.0), ("c5", 5205, 5000.0), ("c6", 5206, 13_000.0)]),
+        ("c3's ceil, shared two to one", &[("c4", 5204, 28e3 * 2.0 / 3.0), ("c5", 5205, 28e3 / 3.0)]),
+        ("c3's spare stays inside it", &[("c2", 5202, 2000.0), ("c5", 5205, 28_000.0)]),
     ];
     let site = Site::direct();
     site.gateway.apply(&example("htb-two-levels"));
     for family in FAMILIES {
         for (scene, expected) in scenes {
-            let floods: Vec<_> = expected
-                .iter()
-                .map(|(_, port, kbit)| udp_flood(&site, family, *port, kbit * KBIT * 1.2))
-                .collect();
+            let floods: Vec<_> =
+                expected.iter().map(|(_, port, kbit)| udp_flood(&site, family, *port, kbit * KBIT * 1.2)).collect();
             sleep(0.2);
             let scene = format!("{family:?}, {scene}");
             assert_rates(&scene, &site.record_uplink(0.5), expected);

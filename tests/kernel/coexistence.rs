@@ -5,9 +5,7 @@ use crate::support::*;
 const FIREWALLS: [&str; 2] = ["iptables", "nftables"];
 
 fn policy(firewall: &str, classes: &str) -> String {
-    format!(
-        "interface: wan0\nfirewall: {firewall}\nuplink:\n  rate: 100mbit\n  classes: [{classes}]"
-    )
+    format!("interface: wan0\nfirewall: {firewall}\nuplink:\n  rate: 100mbit\n  classes: [{classes}]")
 }
 
 const DNS_AND_REST: &str = "{name: dns, match: [{dport: 53}]}, {name: rest}";
@@ -30,14 +28,10 @@ const MARKING_NEIGHBOUR: &str = "table inet neighbour {
 }";
 
 fn take_count(host: &Namespace, counter: &str) -> u64 {
-    let answer = host.try_run(&format!(
-        "nft --json reset counter inet neighbour {counter}"
-    ));
+    let answer = host.try_run(&format!("nft --json reset counter inet neighbour {counter}"));
     let answer = answer.json();
     let mut objects = answer["nftables"].as_array().unwrap().iter();
-    objects
-        .find_map(|object| object["counter"]["packets"].as_u64())
-        .unwrap()
+    objects.find_map(|object| object["counter"]["packets"].as_u64()).unwrap()
 }
 
 mod host_and_lab {
@@ -77,10 +71,7 @@ COMMIT
             assert!(during.to_lowercase().contains("qosctl"), "{during}");
             let theirs = format!("{before:?}");
             // The default root of wan0 is the one thing that has to make way.
-            for line in theirs
-                .lines()
-                .filter(|line| !line.contains("noqueue 0: dev wan0"))
-            {
+            for line in theirs.lines().filter(|line| !line.contains("noqueue 0: dev wan0")) {
                 assert!(during.lines().any(|kept| kept == line), "lost: {line}");
             }
             host.qosctl("clear").success();
@@ -123,11 +114,7 @@ COMMIT
             packets.iter().for_each(|(packet, _)| lan.send(packet));
             sleep(0.02);
             for counter in ["intact", "untouched"] {
-                assert_eq!(
-                    take_count(&site.gateway, counter),
-                    4,
-                    "{counter} after {firewall}"
-                );
+                assert_eq!(take_count(&site.gateway, counter), 4, "{counter} after {firewall}");
             }
         }
     }

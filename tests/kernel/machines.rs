@@ -50,9 +50,7 @@ fn a_missing_kind_is_refused_and_the_running_policy_stays() {
     let _hidden = HiddenModules::new(&["sch_sfq"]);
     let host = Namespace::with_wan();
     host.apply(&example("first-contact"));
-    assert_refused(&host, &["sfq", "sch_sfq"], || {
-        host.qosctl_with("apply", &example("home-dsl"))
-    });
+    assert_refused(&host, &["sfq", "sch_sfq"], || host.qosctl_with("apply", &example("home-dsl")));
 }
 
 mod without_ipv6 {
@@ -77,20 +75,13 @@ mod host_and_lab {
             let added = host.try_run(&format!("tc qdisc replace dev peer0 root {kind}"));
             added.code == 0
         };
-        let best = ["fq_codel", "sfq", "pfifo"]
-            .into_iter()
-            .find(available)
-            .unwrap();
+        let best = ["fq_codel", "sfq", "pfifo"].into_iter().find(available).unwrap();
         let warnings = host.apply(AUTO).stderr;
         println!("  auto is {best}");
 
         let qdiscs = host.tc("qdisc show dev wan0");
         assert!(qdiscs.contains(&format!("qdisc {best} ")), "{qdiscs}");
-        assert_eq!(
-            warnings.contains("fq_codel"),
-            best != "fq_codel",
-            "{warnings}"
-        );
+        assert_eq!(warnings.contains("fq_codel"), best != "fq_codel", "{warnings}");
         if best != "fq_codel" {
             let named = "interface: wan0\nuplink: {rate: 10mbit, qdisc: fq_codel}";
             assert_refused(&host, &["fq_codel"], || host.qosctl_with("apply", named));
@@ -113,33 +104,25 @@ mod host {
     #[ignore]
     fn a_missing_interface_is_refused() {
         let host = Namespace::with_wan();
-        assert_refused(&host, &["wan1"], || {
-            host.qosctl_with("--interface wan1 apply", &example("first-contact"))
-        });
+        assert_refused(&host, &["wan1"], || host.qosctl_with("--interface wan1 apply", &example("first-contact")));
     }
 
     #[test]
     #[ignore]
     fn an_unprivileged_user_is_refused() {
         let host = Namespace::with_wan();
-        assert_refused(&host, &["root"], || {
-            host.qosctl_unprivileged("apply -", &example("first-contact"))
-        });
+        assert_refused(&host, &["root"], || host.qosctl_unprivileged("apply -", &example("first-contact")));
     }
 
     #[test]
     #[ignore]
     fn a_missing_firewall_program_is_refused() {
         let host = Namespace::with_wan();
-        for (firewall, programs, missing) in [
-            ("auto", "", "iptables"),
-            ("nftables", "", "nft"),
-            ("iptables", "nft", "iptables"),
-        ] {
+        for (firewall, programs, missing) in
+            [("auto", "", "iptables"), ("nftables", "", "nft"), ("iptables", "nft", "iptables")]
+        {
             let policy = format!("firewall: {firewall}\n{}", example("first-contact"));
-            assert_refused(&host, &[missing, "install"], || {
-                apply_with_only(&host, programs, &policy)
-            });
+            assert_refused(&host, &[missing, "install"], || apply_with_only(&host, programs, &policy));
         }
     }
 

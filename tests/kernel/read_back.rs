@@ -48,33 +48,20 @@ fn assert_apply_equals_batch(name: &str, policy: &str) {
 
     let (ours, theirs) = (applied.tc_snapshot(), batched.tc_snapshot());
     assert!(ours.contains("class htb"), "{ours}");
-    assert_eq!(
-        ours.lines().count(),
-        theirs.lines().count(),
-        "{ours}\n\n{theirs}"
-    );
+    assert_eq!(ours.lines().count(), theirs.lines().count(), "{ours}\n\n{theirs}");
     let pairs = || ours.lines().zip(theirs.lines());
     for (ours, theirs) in pairs() {
-        assert!(
-            same_within_rounding(ours, theirs),
-            "{name}:\n{ours}\n{theirs}"
-        );
+        assert!(same_within_rounding(ours, theirs), "{name}:\n{ours}\n{theirs}");
     }
     let rounded = pairs().filter(|(ours, theirs)| ours != theirs).count();
-    println!(
-        "  {name}: {} objects, {rounded} differ by rounding",
-        pairs().count()
-    );
+    println!("  {name}: {} objects, {rounded} differ by rounding", pairs().count());
 }
 
 /// The word after `key` in the line that `tc` prints for a class.
 fn class_field(listing: &str, classid: &str, key: &str) -> String {
     let heading = format!("class htb {classid} ");
     let line = listing.lines().find(|line| line.starts_with(&heading));
-    let mut words = line
-        .expect(listing)
-        .split(' ')
-        .skip_while(|word| *word != key);
+    let mut words = line.expect(listing).split(' ').skip_while(|word| *word != key);
     words.nth(1).expect(listing).to_owned()
 }
 
@@ -160,10 +147,7 @@ mod host {
     #[test]
     #[ignore]
     fn apply_equals_the_compiled_firewall_rules() {
-        let by_iptables = [
-            ("iptables", "iptables-restore --noflush"),
-            ("ip6tables", "ip6tables-restore --noflush"),
-        ];
+        let by_iptables = [("iptables", "iptables-restore --noflush"), ("ip6tables", "ip6tables-restore --noflush")];
         let by_nft = [("nft", "nft -f -")];
         for (firewall, loaders) in [("iptables", &by_iptables[..]), ("nftables", &by_nft)] {
             let policy = format!("firewall: {firewall}\n{}", example("htb-two-levels"));
@@ -182,14 +166,10 @@ mod host {
     #[test]
     #[ignore]
     fn the_default_is_an_existing_leaf_among_many_classes() {
-        let classes: String = (1..=40)
-            .map(|n| format!("    - {{name: c{n}, match: [{{dport: {n}}}]}}\n"))
-            .collect();
+        let classes: String = (1..=40).map(|n| format!("    - {{name: c{n}, match: [{{dport: {n}}}]}}\n")).collect();
         let site = Site::direct();
         site.silence_neighbours();
-        site.gateway.apply(&format!(
-            "interface: wan0\nuplink:\n  rate: 1gbit\n  default: c26\n  classes:\n{classes}"
-        ));
+        site.gateway.apply(&format!("interface: wan0\nuplink:\n  rate: 1gbit\n  default: c26\n  classes:\n{classes}"));
         let mut meter = site.gateway.meter("uplink");
         let lan = RawSender::new(&site.lan);
         for (port, class) in [(10, "c10"), (16, "c16"), (40, "c40"), (41, "c26")] {

@@ -30,87 +30,32 @@ pub fn cases(family: Family) -> Vec<Case> {
     const SCTP: u8 = 132;
 
     vec![
-        case(
-            "proto-tcp",
-            "proto: tcp, dport: 1001",
-            &[tcp(1, 1001)],
-            &[udp(1, 1001)],
-        ),
-        case(
-            "proto-udp",
-            "proto: udp, dport: 1002",
-            &[udp(1, 1002)],
-            &[tcp(1, 1002)],
-        ),
-        case(
-            "proto-icmp",
-            "proto: icmp",
-            &[Packet::echo_request(lan, far)],
-            &[other(family.pick(2, 57), 0)],
-        ),
-        case(
-            "proto-list",
-            "proto: [gre, esp]",
-            &[other(47, 0), other(50, 0)],
-            &[other(48, 0)],
-        ),
-        case(
-            "proto-number",
-            "proto: 253",
-            &[other(253, 0)],
-            &[other(254, 0)],
-        ),
-        case(
-            "proto-sctp",
-            "proto: sctp, dport: 1003",
-            &[other(SCTP, 1003)],
-            &[other(SCTP, 1004), udp(1, 1003)],
-        ),
-        case(
-            "src",
-            "src: [10.0.0.3, 'fd00:a::3']",
-            &[from(family.guest())],
-            &[from(lan)],
-        ),
+        case("proto-tcp", "proto: tcp, dport: 1001", &[tcp(1, 1001)], &[udp(1, 1001)]),
+        case("proto-udp", "proto: udp, dport: 1002", &[udp(1, 1002)], &[tcp(1, 1002)]),
+        case("proto-icmp", "proto: icmp", &[Packet::echo_request(lan, far)], &[other(family.pick(2, 57), 0)]),
+        case("proto-list", "proto: [gre, esp]", &[other(47, 0), other(50, 0)], &[other(48, 0)]),
+        case("proto-number", "proto: 253", &[other(253, 0)], &[other(254, 0)]),
+        case("proto-sctp", "proto: sctp, dport: 1003", &[other(SCTP, 1003)], &[other(SCTP, 1004), udp(1, 1003)]),
+        case("src", "src: [10.0.0.3, 'fd00:a::3']", &[from(family.guest())], &[from(lan)]),
         case(
             "src-prefix",
             "src: [10.0.0.16/30, 'fd00:a::10/126']",
-            &[
-                from(at("10.0.0.16", "fd00:a::10")),
-                from(at("10.0.0.19", "fd00:a::13")),
-            ],
-            &[
-                from(at("10.0.0.15", "fd00:a::f")),
-                from(at("10.0.0.20", "fd00:a::14")),
-            ],
+            &[from(at("10.0.0.16", "fd00:a::10")), from(at("10.0.0.19", "fd00:a::13"))],
+            &[from(at("10.0.0.15", "fd00:a::f")), from(at("10.0.0.20", "fd00:a::14"))],
         ),
         case(
             "dst",
             "dst: [198.18.3.0/24, 'fd00:e::/64']",
             &[to(at("198.18.3.254", "fd00:e::ffff"))],
-            &[
-                to(at("198.18.4.0", "fd00:e:0:1::")),
-                from(at("198.18.3.1", "fd00:e::1")),
-            ],
+            &[to(at("198.18.4.0", "fd00:e:0:1::")), from(at("198.18.3.1", "fd00:e::1"))],
         ),
         case(
             "host",
             "host: [10.0.0.9, 'fd00:a::9', 198.18.5.5, 'fd00:f::5']",
-            &[
-                from(at("10.0.0.9", "fd00:a::9")),
-                to(at("198.18.5.5", "fd00:f::5")),
-            ],
-            &[
-                from(at("10.0.0.8", "fd00:a::8")),
-                to(at("198.18.5.4", "fd00:f::4")),
-            ],
+            &[from(at("10.0.0.9", "fd00:a::9")), to(at("198.18.5.5", "fd00:f::5"))],
+            &[from(at("10.0.0.8", "fd00:a::8")), to(at("198.18.5.4", "fd00:f::4"))],
         ),
-        case(
-            "sport",
-            "sport: 2000",
-            &[udp(2000, 1), tcp(2000, 1)],
-            &[udp(2001, 1), udp(1, 2000)],
-        ),
+        case("sport", "sport: 2000", &[udp(2000, 1), tcp(2000, 1)], &[udp(2001, 1), udp(1, 2000)]),
         case(
             "dport-range",
             "dport: 3000-3010",
@@ -126,12 +71,7 @@ pub fn cases(family: Family) -> Vec<Case> {
             &[udp(1, 4000), udp(1, 4029), tcp(1, 4034)],
             &[udp(1, 4001), tcp(1, 4033)],
         ),
-        case(
-            "port",
-            "port: 5000",
-            &[udp(5000, 1), udp(1, 5000), tcp(5000, 1), tcp(1, 5000)],
-            &[udp(4999, 5001)],
-        ),
+        case("port", "port: 5000", &[udp(5000, 1), udp(1, 5000), tcp(5000, 1), tcp(1, 5000)], &[udp(4999, 5001)]),
         case(
             "both-ports",
             "sport: [5100, 5102], dport: [5200, 5202]",
@@ -158,30 +98,15 @@ pub fn cases(family: Family) -> Vec<Case> {
             &[plain().tos(46 << 2), plain().tos(46 << 2 | 3)],
             &[plain().tos(47 << 2), plain().tos(46)],
         ),
-        case(
-            "dscp-number",
-            "dscp: 9",
-            &[plain().tos(9 << 2 | 1)],
-            &[plain().tos(8 << 2)],
-        ),
-        case(
-            "length",
-            "length: 300",
-            &[plain().ip_length(300)],
-            &[plain().ip_length(299), plain().ip_length(301)],
-        ),
+        case("dscp-number", "dscp: 9", &[plain().tos(9 << 2 | 1)], &[plain().tos(8 << 2)]),
+        case("length", "length: 300", &[plain().ip_length(300)], &[plain().ip_length(299), plain().ip_length(301)]),
         case(
             "length-range",
             "length: 400-500",
             &[plain().ip_length(400), plain().ip_length(500)],
             &[plain().ip_length(399), plain().ip_length(501)],
         ),
-        case(
-            "tcp-syn",
-            "tcp: syn",
-            &[segment(SYN), segment(SYN | ACK)],
-            &[segment(RST), segment(FIN | ACK)],
-        ),
+        case("tcp-syn", "tcp: syn", &[segment(SYN), segment(SYN | ACK)], &[segment(RST), segment(FIN | ACK)]),
         case(
             "tcp-ack",
             "tcp: ack",
@@ -195,12 +120,7 @@ pub fn cases(family: Family) -> Vec<Case> {
         ),
         // An earlier class wins, though a later one names the port more narrowly.
         case("earlier", "dport: 6200-6201", &[udp(1, 6201)], &[]),
-        case(
-            "later",
-            "dport: [6201, 6203]",
-            &[udp(1, 6203)],
-            &[udp(1, 6202)],
-        ),
+        case("later", "dport: [6201, 6203]", &[udp(1, 6203)], &[udp(1, 6202)]),
         // The packets of these two need a socket or a history; see the parent module.
         case("user", "user: 4242", &[], &[]),
         case("conn-bytes", "conn_bytes: 10000, dport: 6300", &[], &[]),

@@ -7,9 +7,8 @@ use cases::cases;
 use std::fmt::Write;
 
 fn policy_of_every_key(firewall: &str) -> String {
-    let mut policy = format!(
-        "interface: wan0\nfirewall: {firewall}\nuplink:\n  rate: 1gbit\n  qdisc: pfifo\n  classes:\n"
-    );
+    let mut policy =
+        format!("interface: wan0\nfirewall: {firewall}\nuplink:\n  rate: 1gbit\n  qdisc: pfifo\n  classes:\n");
     for cases::Case { class, entry, .. } in cases(Family::V4) {
         writeln!(policy, "    - {{name: {class}, match: [{{{entry}}}]}}").unwrap();
     }
@@ -36,11 +35,7 @@ impl Judge {
 /// `site` has the policy of every key applied.
 fn check_every_key(site: &Site) {
     site.silence_neighbours();
-    let mut judge = Judge {
-        meter: site.gateway.meter("uplink"),
-        probes: 0,
-        wrong: Vec::new(),
-    };
+    let mut judge = Judge { meter: site.gateway.meter("uplink"), probes: 0, wrong: Vec::new() };
     let lan = RawSender::new(&site.lan);
     for family in FAMILIES {
         for case in cases(family) {
@@ -59,12 +54,7 @@ fn check_every_key(site: &Site) {
 }
 
 fn check_local_traffic(site: &Site, family: Family, judge: &mut Judge) {
-    for (user, port, class) in [
-        (4242, 9, "user"),
-        (4243, 9, "rest"),
-        (0, 3000, "dport-range"),
-        (0, 6100, "rest"),
-    ] {
+    for (user, port, class) in [(4242, 9, "user"), (4243, 9, "rest"), (0, 3000, "dport-range"), (0, 6100, "rest")] {
         let socket = site.gateway.enter(|| {
             // Affects this thread only, and decides who owns the socket.
             nix::unistd::setfsuid(user.into());
@@ -83,11 +73,7 @@ fn check_connection_bytes(site: &Site, family: Family, judge: &mut Judge) {
     let mut carried = 0;
     for length in [1100; 9].into_iter().chain([99, 100]) {
         carried += length;
-        let class = if carried < 10_000 {
-            "rest"
-        } else {
-            "conn-bytes"
-        };
+        let class = if carried < 10_000 { "rest" } else { "conn-bytes" };
         let what = format!("{family:?}, {carried} bytes into a connection");
         judge.expect(class, &what, || lan.send(&packet(1).ip_length(length)));
     }
@@ -119,16 +105,11 @@ fn every_key_without_the_fw_classifier() {
 #[ignore]
 fn every_key_through_legacy_iptables() {
     // The bind mount lasts as long as the shell, and stands in for update-alternatives.
-    const USE_LEGACY: &str =
-        "mount --bind /usr/sbin/xtables-legacy-multi /usr/sbin/xtables-nft-multi";
+    const USE_LEGACY: &str = "mount --bind /usr/sbin/xtables-legacy-multi /usr/sbin/xtables-nft-multi";
     let site = Site::direct();
     let before = site.gateway.firewall_snapshot();
-    let policy = site
-        .gateway
-        .write("all.yaml", &policy_of_every_key("iptables"));
-    site.gateway.sh(&format!(
-        "{USE_LEGACY}; qosctl apply {policy}; qosctl diff {policy}"
-    ));
+    let policy = site.gateway.write("all.yaml", &policy_of_every_key("iptables"));
+    site.gateway.sh(&format!("{USE_LEGACY}; qosctl apply {policy}; qosctl diff {policy}"));
     for program in ["iptables-legacy-save", "ip6tables-legacy-save"] {
         assert!(site.gateway.run(program).contains("QOSCTL-"), "{program}");
     }
@@ -204,11 +185,7 @@ uplink:
         let by_tc = site.gateway.meter("uplink").read();
         for name in ["c2", "c3", "c4", "c5", "c6"] {
             let (ours, theirs) = (classes[name].counters, by_tc[name]);
-            assert_eq!(
-                (ours.bytes, ours.packets),
-                (theirs.bytes, theirs.packets),
-                "{name}"
-            );
+            assert_eq!((ours.bytes, ours.packets), (theirs.bytes, theirs.packets), "{name}");
         }
         let c4 = classes["c4"].counters;
         assert_eq!(c4, by_tc["c4"]);
