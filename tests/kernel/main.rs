@@ -1,6 +1,8 @@
 //! Tests against a real kernel. They need root, so `cargo test` ignores them and `lab/test` runs
 //! them; docs/testing.md says which run where.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod support;
 
 mod accuracy;

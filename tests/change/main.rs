@@ -1,0 +1,6 @@
+//! Diff, change and rollback, on a model of the kernel.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod generator;
