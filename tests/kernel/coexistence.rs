@@ -39,48 +39,6 @@ mod host_and_lab {
 
     #[test]
     #[ignore]
-    fn clear_leaves_other_rules_and_filters_as_they_were() {
-        let host = Namespace::with_wan();
-        for program in ["iptables-restore", "ip6tables-restore"] {
-            host.feed(
-                program,
-                "*mangle
-:FORWARD DROP [0:0]
-:VPN - [0:0]
--A PREROUTING -j CONNMARK --restore-mark --nfmask 0xff00 --ctmask 0xff00
--A POSTROUTING -o wan0 -j VPN
--A VPN -p udp --dport 51820 -j MARK --set-xmark 0x100/0xff00
-COMMIT
-*filter
--A INPUT -p tcp --dport 23 -j DROP
-COMMIT
-",
-            );
-        }
-        host.feed("nft -f -", MARKING_NEIGHBOUR);
-        host.tc("qdisc add dev wan0 clsact
-                 filter add dev wan0 ingress prio 5 u32 match ip dport 1 0xffff flowid 1:1
-                 filter add dev wan0 egress prio 6 u32 match ip dport 2 0xffff flowid 1:2
-                 qdisc add dev peer0 root handle 1: htb default 1
-                 class add dev peer0 parent 1: classid 1:1 htb rate 1mbit");
-        let before = host.snapshot();
-
-        for firewall in FIREWALLS {
-            host.apply(&policy(firewall, DNS_AND_REST));
-            let during = format!("{:?}", host.snapshot());
-            assert!(during.to_lowercase().contains("qosctl"), "{during}");
-            let theirs = format!("{before:?}");
-            // The default root of wan0 is the one thing that has to make way.
-            for line in theirs.lines().filter(|line| !line.contains("noqueue 0: dev wan0")) {
-                assert!(during.lines().any(|kept| kept == line), "lost: {line}");
-            }
-            host.qosctl("clear").success();
-            host.snapshot().assert_same(&before);
-        }
-    }
-
-    #[test]
-    #[ignore]
     fn mark_bits_outside_the_mask_survive() {
         let site = Site::direct();
         site.silence_neighbours();
@@ -149,6 +107,52 @@ COMMIT
                     assert_eq!(found, class, "{firewall}, {family:?}, mark {mark:#x}");
                 }
             }
+        }
+    }
+}
+
+mod host {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn clear_leaves_other_rules_and_filters_as_they_were() {
+        let host = Namespace::with_wan();
+        for program in ["iptables-restore", "ip6tables-restore"] {
+            host.feed(
+                program,
+                "*mangle
+:FORWARD DROP [0:0]
+:VPN - [0:0]
+-A PREROUTING -j CONNMARK --restore-mark --nfmask 0xff00 --ctmask 0xff00
+-A POSTROUTING -o wan0 -j VPN
+-A VPN -p udp --dport 51820 -j MARK --set-xmark 0x100/0xff00
+COMMIT
+*filter
+-A INPUT -p tcp --dport 23 -j DROP
+COMMIT
+",
+            );
+        }
+        host.feed("nft -f -", MARKING_NEIGHBOUR);
+        host.tc("qdisc add dev wan0 clsact
+                 filter add dev wan0 ingress prio 5 u32 match ip dport 1 0xffff flowid 1:1
+                 filter add dev wan0 egress prio 6 u32 match ip dport 2 0xffff flowid 1:2
+                 qdisc add dev peer0 root handle 1: htb default 1
+                 class add dev peer0 parent 1: classid 1:1 htb rate 1mbit");
+        let before = host.snapshot();
+
+        for firewall in FIREWALLS {
+            host.apply(&policy(firewall, DNS_AND_REST));
+            let during = format!("{:?}", host.snapshot());
+            assert!(during.to_lowercase().contains("qosctl"), "{during}");
+            let theirs = format!("{before:?}");
+            // The default root of wan0 is the one thing that has to make way.
+            for line in theirs.lines().filter(|line| !line.contains("noqueue 0: dev wan0")) {
+                assert!(during.lines().any(|kept| kept == line), "lost: {line}");
+            }
+            host.qosctl("clear").success();
+            host.snapshot().assert_same(&before);
         }
     }
 }

@@ -14,31 +14,38 @@ uplink:
     - {name: sfq, qdisc: {kind: sfq, perturb: 10, limit: 64}, match: [{dport: 4}]}
     - {name: fq-codel, qdisc: {kind: fq_codel, target: 7ms, flows: 64}, match: [{dport: 5}]}";
 
-/// The value of a size, time or rate that tc printed, in bytes, microseconds or bits a second.
+/// The value of a size or rate that tc printed, in bytes or bits a second.
 fn quantity(word: &str) -> Option<f64> {
     let word = word.split('/').next()?;
     let (number, unit) = word.split_at(word.find(|c: char| c.is_ascii_alphabetic())?);
     let scale = match unit {
-        "b" | "us" | "bit" => 1.0,
+        "b" | "bit" => 1.0,
         "Kb" => 1024.0,
         "Mb" => 1024.0 * 1024.0,
-        "ms" | "Kbit" => 1e3,
-        "s" | "Mbit" => 1e6,
+        "Kbit" => 1e3,
+        "Mbit" => 1e6,
         "Gbit" => 1e9,
         _ => return None,
     };
     Some(number.parse::<f64>().ok()? * scale)
 }
 
-/// tc truncates a burst to whole microseconds, and the shortest burst here is a millisecond.
+/// Only bursts may differ. tc truncates one to whole microseconds when it writes it and again
+/// when it reads it, and prints a size within 16 bytes of a whole Kb as that.
 fn same_within_rounding(ours: &str, theirs: &str) -> bool {
     let (ours, theirs): (Vec<_>, Vec<_>) = (ours.split(' ').collect(), theirs.split(' ').collect());
     let close = |at: usize| {
-        let rounded = ["burst", "cburst", "target", "interval"].contains(&ours[at.max(1) - 1]);
-        let values = quantity(ours[at]).zip(quantity(theirs[at]));
-        rounded && values.is_some_and(|(ours, theirs)| (ours / theirs - 1.0).abs() <= 0.002)
+        let limit = match ours[at.checked_sub(1)?] {
+            "burst" => "rate",
+            "cburst" => "ceil",
+            _ => return None,
+        };
+        let rate = quantity(ours[ours.iter().position(|word| *word == limit)? + 1])?;
+        let printing = if ours[at].contains("Kb") || theirs[at].contains("Kb") { 16.0 } else { 1.0 };
+        let difference = (quantity(ours[at])? - quantity(theirs[at])?).abs();
+        Some(difference <= rate / 8.0 * 2e-6 + printing)
     };
-    ours.len() == theirs.len() && (0..ours.len()).all(|at| ours[at] == theirs[at] || close(at))
+    ours.len() == theirs.len() && (0..ours.len()).all(|at| ours[at] == theirs[at] || close(at) == Some(true))
 }
 
 fn assert_apply_equals_batch(name: &str, policy: &str) {
@@ -102,7 +109,7 @@ uplink:
     assert_eq!(warnings(), before + 1, "plain tc does draw the warning");
 }
 
-mod host_and_lab {
+mod host {
     use super::*;
 
     #[test]
@@ -139,10 +146,6 @@ uplink:
         // qosctl reads the same rates back.
         host.qosctl_with("diff", POLICY).success();
     }
-}
-
-mod host {
-    use super::*;
 
     #[test]
     #[ignore]

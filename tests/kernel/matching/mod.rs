@@ -92,32 +92,6 @@ fn has_fw_filters(site: &Site) -> bool {
     site.gateway.run("tc filter show dev wan0").contains(" fw ")
 }
 
-#[test]
-#[ignore]
-fn every_key_without_the_fw_classifier() {
-    let _hidden = HiddenModules::new(&["cls_fw"]);
-    for firewall in ["iptables", "nftables"] {
-        assert!(!has_fw_filters(&check_every_key_with(firewall)));
-    }
-}
-
-#[test]
-#[ignore]
-fn every_key_through_legacy_iptables() {
-    // The bind mount lasts as long as the shell, and stands in for update-alternatives.
-    const USE_LEGACY: &str = "mount --bind /usr/sbin/xtables-legacy-multi /usr/sbin/xtables-nft-multi";
-    let site = Site::direct();
-    let before = site.gateway.firewall_snapshot();
-    let policy = site.gateway.write("all.yaml", &policy_of_every_key("iptables"));
-    site.gateway.sh(&format!("{USE_LEGACY}; qosctl apply {policy}; qosctl diff {policy}"));
-    for program in ["iptables-legacy-save", "ip6tables-legacy-save"] {
-        assert!(site.gateway.run(program).contains("QOSCTL-"), "{program}");
-    }
-    check_every_key(&site);
-    site.gateway.sh(&format!("{USE_LEGACY}; qosctl clear"));
-    assert_eq!(site.gateway.firewall_snapshot(), before);
-}
-
 mod host_and_lab {
     use super::*;
 
@@ -165,6 +139,27 @@ uplink:
             }
         }
     }
+}
+
+mod host {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn every_key_through_legacy_iptables() {
+        // The bind mount lasts as long as the shell, and stands in for update-alternatives.
+        const USE_LEGACY: &str = "mount --bind /usr/sbin/xtables-legacy-multi /usr/sbin/xtables-nft-multi";
+        let site = Site::direct();
+        let before = site.gateway.firewall_snapshot();
+        let policy = site.gateway.write("all.yaml", &policy_of_every_key("iptables"));
+        site.gateway.sh(&format!("{USE_LEGACY}; qosctl apply {policy}; qosctl diff {policy}"));
+        for program in ["iptables-legacy-save", "ip6tables-legacy-save"] {
+            assert!(site.gateway.run(program).contains("QOSCTL-"), "{program}");
+        }
+        check_every_key(&site);
+        site.gateway.sh(&format!("{USE_LEGACY}; qosctl clear"));
+        assert_eq!(site.gateway.firewall_snapshot(), before);
+    }
 
     #[test]
     #[ignore]
@@ -193,5 +188,18 @@ uplink:
 
         let unprivileged = site.gateway.qosctl_unprivileged("status", "").success();
         assert!(unprivileged.contains("c4"), "{unprivileged}");
+    }
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn every_key_without_the_fw_classifier() {
+        let _hidden = HiddenModules::new(&["cls_fw"]);
+        for firewall in ["iptables", "nftables"] {
+            assert!(!has_fw_filters(&check_every_key_with(firewall)));
+        }
     }
 }
