@@ -10,6 +10,7 @@ pub mod error;
 pub mod firewall;
 pub mod journal;
 pub mod model;
+pub mod monitor;
 pub mod netlink;
 pub mod plan;
 pub mod policy;

@@ -13,6 +13,7 @@ mod load;
 mod manual;
 mod output;
 mod rollback;
+mod screen;
 mod status;
 
 use std::path::PathBuf;

@@ -1,9 +1,28 @@
-use super::{Exit, Globals, change, output, parse_interface};
-use crate::error::{During, Result};
-use crate::report::status::{self, TreeStatus};
-use crate::system::System;
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
 
-/// Show each class's counters; needs no root
+use super::screen::{self, Event, Screen};
+use super::{Exit, Globals, change, output, parse_interface};
+use crate::apply::trial;
+use crate::error::{During, Error, Result};
+use crate::journal::{Generation, Journal};
+use crate::monitor::{self, Drift, Reading};
+use crate::report::status::{self, Room, Status};
+use crate::system::System;
+use crate::{report, units};
+
+const SAMPLE: Duration = Duration::from_millis(500);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// Looking for drift starts programs, which is too much for every frame.
+const DRIFT_INTERVAL: Duration = Duration::from_secs(5);
+const WATCH_SIZE: (usize, usize) = (80, 24);
+const MOST_CLASSES: usize = 40;
+
+/// Show what each class is doing, and whether the live state has drifted
+///
+/// For each class: its guaranteed rate, ceiling and present rate in bit/s, what it has sent,
+/// dropped and marked with ECN, its backlog, and the delay that the backlog implies. It needs no
+/// root, but only root can check the firewall rules for drift.
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this interface
@@ -11,40 +30,153 @@ pub struct Args {
     name: Option<String>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// Redraw until Ctrl-C; with JSON, print one object a line
+    #[arg(short, long)]
+    watch: bool,
+    /// The time over which rates are measured [default: 500ms, or 1s with --watch; JSON has rates
+    /// only with one of these options]
+    #[arg(long, value_name = "TIME", value_parser = parse_interval)]
+    interval: Option<Duration>,
+    /// List every class, not only the 40 busiest of each direction
+    #[arg(long, conflicts_with = "watch")]
+    all: bool,
+    /// Read only the counters, which is quicker
+    #[arg(long)]
+    no_drift: bool,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 enum Format {
     #[default]
     Text,
     Json,
+    Prometheus,
+}
+
+fn parse_interval(text: &str) -> std::result::Result<Duration, String> {
+    match units::parse_time(text).map_err(|error| format!("{}; {}", error.cause, error.fix))? {
+        micros @ 100_000..=3_600_000_000 => Ok(Duration::from_micros(micros)),
+        _ => Err("write a time from 100ms to 60min".into()),
+    }
+}
+
+/// What was last read of the records and the kernel.
+struct View<'a> {
+    journal: Journal,
+    only: Option<&'a str>,
+    latest: Generation,
+    readings: Vec<Reading>,
+    drift: Vec<Drift>,
+}
+
+impl View<'_> {
+    /// Each class gets its rate since the last call.
+    fn read_counters(&mut self) -> Result<()> {
+        let mut readings = monitor::read(&self.latest.deployments, self.only)?;
+        monitor::measure_rates(&mut readings, &self.readings);
+        self.readings = readings;
+        Ok(())
+    }
+
+    fn check_drift(&mut self) -> Result<()> {
+        let mut deployments = self.latest.deployments.clone();
+        deployments
+            .retain(|deployment| self.only.is_none_or(|only| deployment.interfaces.iter().any(|name| name == only)));
+        self.drift = monitor::drift(&deployments)?;
+        Ok(())
+    }
+
+    fn status(&self) -> Status<'_> {
+        Status {
+            readings: &self.readings,
+            drift: &self.drift,
+            generation: self.latest.number,
+            seconds_to_confirm: self.journal.trial().ok().flatten().map(|trial| trial::seconds_left(&trial)),
+        }
+    }
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
-    let name = args.name.as_ref().or(globals.interface.as_ref());
-    let mut warnings = Vec::new();
-    let latest = change::settled_journal(globals)?.latest(&mut warnings);
+    if args.format == Format::Prometheus && (args.watch || args.interval.is_some()) {
+        return Err(Error::new("--format prometheus prints counters once, and Prometheus works out the rates")
+            .fix("drop --watch and --interval, and run it from a timer"));
+    }
+    let (journal, mut warnings) = (change::settled_journal(globals)?, Vec::new());
+    let latest = journal.latest(&mut warnings);
     warnings.iter().for_each(output::warn);
-    let mut system = System::open()?;
-    if let Some(name) = name {
-        system.link(name)?;
+    let only = args.name.as_deref().or(globals.interface.as_deref());
+    if let Some(name) = only.filter(|name| latest.deployment(name).is_none()) {
+        System::open()?.link(name)?;
     }
 
-    let mut trees = Vec::new();
-    let deployments =
-        latest.deployments.iter().filter(|deployment| name.is_none_or(|name| deployment.interfaces.contains(name)));
-    for tree in deployments.flat_map(|deployment| &deployment.trees) {
-        let index = system.link(&tree.device).ok().map(|link| link.index);
-        let counters = index
-            .map(|index| system.socket.counters(index))
-            .transpose()
-            .during(|| format!("read the counters of `{}`", tree.device))?;
-        trees.push(TreeStatus::new(tree, &counters.unwrap_or_default()));
+    let mut view = View { journal, only, latest, readings: Vec::new(), drift: Vec::new() };
+    view.read_counters()?;
+    let started = Instant::now();
+    if !args.no_drift {
+        view.check_drift()?;
     }
+    if args.watch {
+        return watch(args, &mut view, started).map(|()| Exit::Done);
+    }
+    let sample = args.interval.or((args.format == Format::Text).then_some(SAMPLE));
+    if let Some(sample) = sample.filter(|_| !view.readings.is_empty()) {
+        std::thread::sleep(sample.saturating_sub(started.elapsed()));
+        view.read_counters()?;
+    }
+    let status = view.status();
     output::print(&match args.format {
-        Format::Text if trees.is_empty() => "qosctl shapes nothing here.\n".into(),
-        Format::Text => status::text(&trees),
-        Format::Json => status::json(&trees),
+        Format::Text => {
+            let columns = screen::size().map_or(usize::MAX, |(columns, _)| columns);
+            let classes = if args.all { usize::MAX } else { MOST_CLASSES };
+            status::text(&status, Room { columns, lines: usize::MAX, classes }).join("\n") + "\n"
+        }
+        Format::Json => report::json(&status::json(&status)),
+        Format::Prometheus => status::prometheus(&status),
     })?;
     Ok(Exit::Done)
+}
+
+fn watch(args: &Args, view: &mut View, mut last_read: Instant) -> Result<()> {
+    let screen = Screen::open(args.format == Format::Text)?;
+    let interval = args.interval.unwrap_or(WATCH_INTERVAL);
+    let (mut last_drift_check, mut numbers) = (last_read, view.journal.numbers());
+    // The first reading has no rates, but is better than a blank screen.
+    let mut is_worth_drawing = screen.is_in_place;
+    loop {
+        if is_worth_drawing {
+            match screen.draw(&page(args.format, &view.status(), screen.is_in_place)) {
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
+                drawn => drawn.during(|| "write to standard output".into())?,
+            }
+        }
+        is_worth_drawing = true;
+        match screen.wait_until(last_read + interval) {
+            Event::Quit => return Ok(()),
+            Event::Redraw => continue,
+            Event::Timeout => last_read = Instant::now(),
+        }
+        let is_new_generation = std::mem::replace(&mut numbers, view.journal.numbers()) != numbers;
+        if is_new_generation {
+            view.latest = view.journal.latest(&mut Vec::new());
+        }
+        view.read_counters()?;
+        // Half of a change is not drift.
+        let is_due = is_new_generation || (last_drift_check.elapsed() >= DRIFT_INTERVAL && !view.journal.has_pending());
+        if is_due && !args.no_drift {
+            view.check_drift()?;
+            last_drift_check = Instant::now();
+        }
+    }
+}
+
+fn page(format: Format, status: &Status, is_in_place: bool) -> Vec<String> {
+    if format == Format::Json {
+        return vec![serde_json::to_string(&status::json(status)).unwrap_or_default()];
+    }
+    let (columns, lines) = screen::size().unwrap_or(WATCH_SIZE);
+    let columns = columns.min(WATCH_SIZE.0);
+    if is_in_place {
+        return status::text(status, Room { columns, lines, classes: usize::MAX });
+    }
+    [status::text(status, Room { columns, lines: usize::MAX, classes: MOST_CLASSES }), vec![String::new()]].concat()
 }

@@ -16,4 +16,4 @@ mod stats;
 pub use link::Link;
 pub use probe::{has_nft_table, in_scratch_namespace, is_privileged};
 pub use socket::{Failure, Socket};
-pub use stats::{Counters, DeviceCounters};
+pub use stats::{Counters, Queues};

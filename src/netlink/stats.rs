@@ -1,30 +1,43 @@
-//! Counters of qdiscs and classes.
+//! Counters of qdiscs and classes. Reading them takes no privilege.
 
 use std::collections::HashMap;
 
 use super::dump::Record;
+use super::options::TCA_OPTIONS;
 use super::socket::{Failure, Socket};
-use crate::model::Handle;
+use crate::model::{Handle, Kind};
 
 const TCA_STATS2: u16 = 7;
 const TCA_STATS_BASIC: u16 = 1;
 const TCA_STATS_QUEUE: u16 = 3;
+const TCA_STATS_APP: u16 = 4;
 const TCA_STATS_PKT64: u16 = 8;
+const TCA_CAKE_STATS_TIN_STATS: u16 = 10;
+const TCA_CAKE_TIN_STATS_ECN_MARKED_PACKETS: u16 = 8;
+const TCA_HTB_INIT: u16 = 2;
+/// The place of `direct_pkts` in `struct tc_htb_glob`.
+const HTB_DIRECT_PACKETS: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counters {
     pub bytes: u64,
     pub packets: u64,
     pub drops: u64,
+    /// `None` for a kind that never marks.
+    pub ecn_marks: Option<u64>,
     pub backlog_bytes: u64,
     pub backlog_packets: u64,
 }
 
+/// One device's qdiscs.
 #[derive(Debug, Default)]
-pub struct DeviceCounters {
-    pub classes: HashMap<Handle, Counters>,
+pub struct Queues {
+    /// The root's handle.
+    pub root: u16,
+    /// What an HTB root has sent past all its classes.
+    pub direct_packets: u64,
     /// By the class that each hangs from, or `Handle::ROOT`.
-    pub qdiscs: HashMap<Handle, Counters>,
+    pub by_parent: HashMap<Handle, Counters>,
 }
 
 fn decode(record: &Record) -> Counters {
@@ -36,17 +49,54 @@ fn decode(record: &Record) -> Counters {
         backlog_packets: queue.u32(0).into(),
         backlog_bytes: queue.u32(4).into(),
         drops: queue.u32(8).into(),
+        ecn_marks: None,
     }
 }
 
+/// Each kind counts marks in a struct of its own; the numbers are offsets in it. Marks for
+/// `ce_threshold` are counted apart, and added here.
+fn ecn_marks(qdisc: &Record) -> Option<u64> {
+    let own = qdisc.attributes.at(TCA_STATS2).at(TCA_STATS_APP);
+    let (fields, offsets): (_, &[usize]) = match Kind::named(&qdisc.kind) {
+        Kind::FqCodel => (own, &[12, 28]),
+        Kind::Codel => (own, &[24, 32]),
+        Kind::Red | Kind::Choke => (own, &[12]),
+        Kind::Pie => (own, &[36]),
+        Kind::FqPie => (own, &[16]),
+        Kind::Sfq => (qdisc.attributes.at(TCA_OPTIONS), &[56, 60, 64, 68]),
+        Kind::Fq => return Some(own.u64(80)),
+        Kind::Cake => {
+            let tins = own.at(TCA_CAKE_STATS_TIN_STATS).attributes();
+            return Some(tins.map(|(_, tin)| tin.at(TCA_CAKE_TIN_STATS_ECN_MARKED_PACKETS).number()).sum());
+        }
+        _ => return None,
+    };
+    Some(offsets.iter().map(|offset| u64::from(fields.u32(*offset))).sum())
+}
+
 impl Socket {
-    /// Needs no privilege.
-    pub fn counters(&mut self, index: u32) -> Result<DeviceCounters, Failure> {
+    /// By device index. The kernel lists every device's qdiscs, whichever is asked for.
+    pub fn queue_counters(&mut self) -> Result<HashMap<u32, Queues>, Failure> {
+        let qdiscs = self.dump_tc(libc::RTM_GETQDISC, 0, Handle::NONE, |record| {
+            let direct = (record.kind == "htb")
+                .then(|| record.attributes.at(TCA_OPTIONS).at(TCA_HTB_INIT).u32(HTB_DIRECT_PACKETS));
+            let counters = Counters { ecn_marks: ecn_marks(&record), ..decode(&record) };
+            Some((record.index, record.parent, record.handle.major, direct, counters))
+        })?;
+        let mut devices: HashMap<u32, Queues> = HashMap::new();
+        for (index, parent, handle, direct, counters) in qdiscs {
+            let queues = devices.entry(index).or_default();
+            if parent == Handle::ROOT {
+                (queues.root, queues.direct_packets) = (handle, direct.unwrap_or(0).into());
+            }
+            queues.by_parent.insert(parent, counters);
+        }
+        Ok(devices)
+    }
+
+    pub fn class_counters(&mut self, index: u32) -> Result<HashMap<Handle, Counters>, Failure> {
         let classes =
             self.dump_tc(libc::RTM_GETTCLASS, index, Handle::NONE, |record| Some((record.handle, decode(&record))))?;
-        let qdiscs = self.dump_tc(libc::RTM_GETQDISC, 0, Handle::NONE, |record| {
-            (record.index == index).then(|| (record.parent, decode(&record)))
-        })?;
-        Ok(DeviceCounters { classes: classes.into_iter().collect(), qdiscs: qdiscs.into_iter().collect() })
+        Ok(classes.into_iter().collect())
     }
 }

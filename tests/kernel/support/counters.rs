@@ -27,7 +27,7 @@ pub struct ClassStatus {
 
 impl Namespace {
     pub fn status(&self) -> Vec<ClassStatus> {
-        let mut status = self.qosctl("status --format json").json();
+        let mut status = self.qosctl("status --format json --no-drift").json();
         serde_json::from_value(status["classes"].take()).unwrap()
     }
 

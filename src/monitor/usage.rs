@@ -1,0 +1,100 @@
+//! From the kernel's counters to what each class is doing.
+
+use std::collections::HashMap;
+
+use super::Reading;
+use crate::model::names::{self, Slot};
+use crate::model::{Handle, Label, Tree};
+use crate::netlink::{Counters, Queues};
+use crate::units;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub counters: Counters,
+    /// `None` until there are two readings.
+    pub bits_per_second: Option<u64>,
+    /// Microseconds that the backlog takes to leave, at the present rate or at the guarantee,
+    /// whichever is more. An inner class has the longest of its leaves'.
+    pub delay: Option<u64>,
+}
+
+fn sum(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+    a.into_iter().chain(b).reduce(u64::saturating_add)
+}
+
+impl Usage {
+    fn plus(self, other: Self) -> Self {
+        let (a, b) = (self.counters, other.counters);
+        Self {
+            counters: Counters {
+                bytes: a.bytes + b.bytes,
+                packets: a.packets + b.packets,
+                drops: a.drops + b.drops,
+                ecn_marks: sum(a.ecn_marks, b.ecn_marks),
+                backlog_bytes: a.backlog_bytes + b.backlog_bytes,
+                backlog_packets: a.backlog_packets + b.backlog_packets,
+            },
+            bits_per_second: sum(self.bits_per_second, other.bits_per_second),
+            delay: self.delay.max(other.delay),
+        }
+    }
+}
+
+/// Each class by itself; `Reading::derive` adds the leaves to their ancestors.
+pub fn of_classes(tree: &Tree, classes: &HashMap<Handle, Counters>, queues: &Queues) -> Vec<Option<Usage>> {
+    // qfq counts a packet as it arrives, even if the queue drops it later.
+    let counts_arrivals = tree.handle == names::handle(&tree.device, Slot::Qfq);
+    let own = |label: &Label| {
+        if label.minor == 0 {
+            let ecn_marks = queues.by_parent.values().map(|queue| queue.ecn_marks).fold(None, sum);
+            return Some(Counters { ecn_marks, ..*queues.by_parent.get(&Handle::ROOT)? });
+        }
+        let class = *classes.get(&tree.classid(label))?;
+        // A class does not count what its queue drops later on.
+        Some(queues.by_parent.get(&tree.classid(label)).map_or(class, |queue| Counters {
+            drops: queue.drops.max(class.drops),
+            ecn_marks: queue.ecn_marks,
+            ..if counts_arrivals { *queue } else { class }
+        }))
+    };
+    tree.classes.iter().map(|label| Some(Usage { counters: own(label)?, ..Usage::default() })).collect()
+}
+
+impl Reading {
+    pub(super) fn measure_rates(&mut self, earlier: &Self) {
+        let micros = self.taken.duration_since(earlier.taken).as_micros().max(1);
+        let before = earlier.tree.classes.iter().zip(&earlier.classes);
+        let before: HashMap<Handle, u64> =
+            before.filter_map(|(label, usage)| Some((earlier.tree.classid(label), (*usage)?.counters.bytes))).collect();
+        for (label, usage) in self.tree.classes.iter().zip(&mut self.classes) {
+            let Some(usage) = usage else { continue };
+            // A class that is new, or was made anew, counts from zero.
+            let start = before.get(&self.tree.classid(label)).filter(|bytes| **bytes <= usage.counters.bytes);
+            let sent = u128::from(usage.counters.bytes - start.unwrap_or(&0));
+            usage.bits_per_second = (sent * 8_000_000 / micros).try_into().ok();
+        }
+        self.derive();
+    }
+
+    /// Works out the leaves' delays, and the figures of the inner classes and the link.
+    pub(super) fn derive(&mut self) {
+        let mut below: HashMap<Option<&String>, Usage> = HashMap::new();
+        for (label, usage) in self.tree.classes.iter().zip(&mut self.classes).rev() {
+            let Some(usage) = usage else { continue };
+            if label.leaf {
+                let drain = usage.bits_per_second.unwrap_or(0).max(label.rate);
+                usage.delay = (drain > 0).then(|| units::time_to_send(usage.counters.backlog_bytes, drain));
+            } else if let Some(children) = below.get(&Some(&label.name)) {
+                // HTB's inner classes remember children that are gone; HFSC's count nothing.
+                let bytes = usage.counters.bytes.max(children.counters.bytes);
+                let packets = usage.counters.packets.max(children.counters.packets);
+                *usage = Usage { counters: Counters { bytes, packets, ..children.counters }, ..*children };
+            }
+            if !label.separate {
+                let total = below.entry(label.parent.as_ref()).or_default();
+                *total = total.plus(*usage);
+            }
+        }
+        self.link = below.remove(&None);
+    }
+}

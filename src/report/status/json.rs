@@ -1,0 +1,103 @@
+use serde::Serialize;
+
+use super::{Status, seconds};
+use crate::model::Direction;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    generation: u64,
+    seconds_to_confirm: Option<u64>,
+    drift: Vec<Drift<'a>>,
+    links: Vec<Link<'a>>,
+    classes: Vec<Class<'a>>,
+}
+
+#[derive(Serialize)]
+struct Drift<'a> {
+    interfaces: &'a [String],
+    policy: &'a str,
+    drifted: bool,
+    differences: &'a [String],
+    unchecked: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Link<'a> {
+    interface: &'a str,
+    direction: Direction,
+    device: &'a str,
+    recorded: bool,
+    rate_bits_per_second: u64,
+    bits_per_second: Option<u64>,
+    unshaped_packets: u64,
+    missing_classes: usize,
+}
+
+#[derive(Serialize)]
+struct Class<'a> {
+    interface: &'a str,
+    direction: Direction,
+    name: &'a str,
+    parent: Option<&'a str>,
+    leaf: bool,
+    default: bool,
+    device: &'a str,
+    classid: String,
+    rate_bits_per_second: u64,
+    ceil_bits_per_second: u64,
+    bits_per_second: Option<u64>,
+    bytes: u64,
+    packets: u64,
+    drops: u64,
+    ecn_marks: Option<u64>,
+    backlog_bytes: u64,
+    backlog_packets: u64,
+    delay_seconds: Option<f64>,
+}
+
+pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
+    let drift = status.drift.iter().map(|drift| Drift {
+        interfaces: &drift.interfaces,
+        policy: &drift.path,
+        drifted: !drift.differences.is_empty(),
+        differences: &drift.differences,
+        unchecked: drift.unchecked.as_deref(),
+    });
+    let links = status.readings.iter().map(|reading| Link {
+        interface: &reading.tree.interface,
+        direction: reading.tree.direction,
+        device: &reading.tree.device,
+        recorded: reading.is_recorded,
+        rate_bits_per_second: reading.tree.rate,
+        bits_per_second: reading.link.and_then(|usage| usage.bits_per_second),
+        unshaped_packets: reading.unshaped_packets,
+        missing_classes: reading.missing_classes(),
+    });
+    let classes = status.classes().map(|(tree, label, usage)| Class {
+        interface: &tree.interface,
+        direction: tree.direction,
+        name: &label.name,
+        parent: label.parent.as_deref(),
+        leaf: label.leaf,
+        default: label.default,
+        device: &tree.device,
+        classid: tree.classid(label).to_string(),
+        rate_bits_per_second: label.rate,
+        ceil_bits_per_second: label.ceil,
+        bits_per_second: usage.bits_per_second,
+        bytes: usage.counters.bytes,
+        packets: usage.counters.packets,
+        drops: usage.counters.drops,
+        ecn_marks: usage.counters.ecn_marks,
+        backlog_bytes: usage.counters.backlog_bytes,
+        backlog_packets: usage.counters.backlog_packets,
+        delay_seconds: usage.delay.map(seconds),
+    });
+    Document {
+        generation: status.generation,
+        seconds_to_confirm: status.seconds_to_confirm,
+        drift: drift.collect(),
+        links: links.collect(),
+        classes: classes.collect(),
+    }
+}

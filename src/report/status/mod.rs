@@ -1,0 +1,36 @@
+//! Counters by class name: as a table, as JSON and for Prometheus.
+
+mod cells;
+mod json;
+mod prometheus;
+mod table;
+mod text;
+
+pub use json::json;
+pub use prometheus::prometheus;
+pub use text::{Room, text};
+
+use crate::model::{Label, Tree};
+use crate::monitor::{Drift, Reading, Usage};
+
+pub struct Status<'a> {
+    pub readings: &'a [Reading],
+    /// Empty where it was not looked for.
+    pub drift: &'a [Drift],
+    pub generation: u64,
+    pub seconds_to_confirm: Option<u64>,
+}
+
+impl Status<'_> {
+    /// Every class that the kernel has.
+    fn classes(&self) -> impl Iterator<Item = (&Tree, &Label, &Usage)> {
+        self.readings.iter().flat_map(|reading| {
+            let classes = reading.tree.classes.iter().zip(&reading.classes);
+            classes.filter_map(|(label, usage)| Some((&reading.tree, label, usage.as_ref()?)))
+        })
+    }
+}
+
+fn seconds(micros: u64) -> f64 {
+    micros as f64 / 1e6
+}

@@ -1,0 +1,86 @@
+//! Prometheus's text format, with no timestamps, which the textfile collector refuses.
+
+use super::{Status, seconds};
+use crate::model::{Label, Tree};
+use crate::monitor::{Reading, Usage};
+
+/// A name, its help, and how to read it.
+type Metric<Read> = (&'static str, &'static str, Read);
+type OfClass = fn(&Label, &Usage) -> Option<f64>;
+type OfLink = fn(&Reading) -> f64;
+
+const CLASS_METRICS: [Metric<OfClass>; 9] = [
+    ("sent_bytes_total", "Bytes sent, as the shaper counts them.", |_, usage| Some(usage.counters.bytes as f64)),
+    ("sent_packets_total", "Packets sent.", |_, usage| Some(usage.counters.packets as f64)),
+    ("dropped_packets_total", "Packets dropped.", |_, usage| Some(usage.counters.drops as f64)),
+    ("ecn_marked_packets_total", "Packets given an ECN mark.", |_, usage| Some(usage.counters.ecn_marks? as f64)),
+    ("backlog_bytes", "Bytes waiting.", |_, usage| Some(usage.counters.backlog_bytes as f64)),
+    ("backlog_packets", "Packets waiting.", |_, usage| Some(usage.counters.backlog_packets as f64)),
+    ("delay_seconds", "Time that the backlog takes at the guaranteed rate.", |_, usage| usage.delay.map(seconds)),
+    ("rate_bytes_per_second", "The guaranteed rate.", |label, _| Some(label.rate as f64 / 8.0)),
+    ("ceil_bytes_per_second", "The ceiling.", |label, _| Some(label.ceil as f64 / 8.0)),
+];
+
+const LINK_METRICS: [Metric<OfLink>; 4] = [
+    ("rate_bytes_per_second", "The shaped rate; 0 with no shaper.", |reading| reading.tree.rate as f64 / 8.0),
+    ("unshaped_packets_total", "Packets that went past every class.", |reading| reading.unshaped_packets as f64),
+    ("missing_classes", "Classes of the policy that the kernel lacks.", |reading| reading.missing_classes() as f64),
+    ("recorded", "1 if the state directory has the link's policy.", |reading| flag(reading.is_recorded)),
+];
+
+pub fn prometheus(status: &Status) -> String {
+    let mut out = String::new();
+    let mut family = |name: &str, help: &str, samples: Vec<(&str, f64)>| {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        if !samples.is_empty() {
+            out += &format!("# HELP qosctl_{name} {help}\n# TYPE qosctl_{name} {kind}\n");
+        }
+        out.extend(samples.into_iter().map(|(labels, value)| format!("qosctl_{name}{labels} {value}\n")));
+    };
+    family("generation", "The number of the latest change.", vec![("", status.generation as f64)]);
+    let seconds_left = status.seconds_to_confirm.unwrap_or(0) as f64;
+    family(
+        "confirm_remaining_seconds",
+        "Time until an unconfirmed change is reverted, or 0.",
+        vec![("", seconds_left)],
+    );
+
+    let drift: Vec<_> =
+        status.drift.iter().map(|drift| (labels(&[("interface", &drift.interfaces.join(","))]), drift)).collect();
+    let drifted = drift.iter().map(|(labels, drift)| (labels.as_str(), flag(!drift.differences.is_empty())));
+    family("drifted", "1 if the live state differs from the applied policy.", drifted.collect());
+    let complete = drift.iter().map(|(labels, drift)| (labels.as_str(), flag(drift.unchecked.is_none())));
+    family("drift_check_complete", "1 if all of the live state could be compared.", complete.collect());
+
+    let links: Vec<_> = status.readings.iter().map(|reading| (tree_labels(&reading.tree, &[]), reading)).collect();
+    for (name, help, read) in LINK_METRICS {
+        let samples = links.iter().map(|(labels, reading)| (labels.as_str(), read(reading)));
+        family(&format!("link_{name}"), help, samples.collect());
+    }
+
+    let class_labels = |tree: &Tree, label: &Label| {
+        let parent = label.parent.as_deref().unwrap_or_default();
+        tree_labels(tree, &[("class", &label.name), ("parent", parent), ("leaf", &label.leaf.to_string())])
+    };
+    let classes: Vec<_> =
+        status.classes().map(|(tree, label, usage)| (class_labels(tree, label), label, usage)).collect();
+    for (name, help, read) in CLASS_METRICS {
+        let samples = classes.iter().filter_map(|(labels, label, usage)| Some((labels.as_str(), read(label, usage)?)));
+        family(&format!("class_{name}"), help, samples.collect());
+    }
+    out
+}
+
+fn flag(is_set: bool) -> f64 {
+    u8::from(is_set).into()
+}
+
+fn tree_labels(tree: &Tree, more: &[(&str, &str)]) -> String {
+    labels(&[&[("interface", tree.interface.as_str()), ("direction", &tree.direction.to_string())], more].concat())
+}
+
+fn labels(pairs: &[(&str, &str)]) -> String {
+    let escaped = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let pairs: Vec<String> = pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escaped(value))).collect();
+    format!("{{{}}}", pairs.join(","))
+}

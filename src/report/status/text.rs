@@ -1,0 +1,100 @@
+//! The whole page: what needs attention, then a table for each tree.
+
+use anstyle::Style;
+
+use super::table::{self, Layout};
+use super::{Status, cells};
+use crate::monitor::Reading;
+use crate::report::{BOLD, DIM, RED, YELLOW, count};
+
+/// How much may be drawn; `usize::MAX` is no limit.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub columns: usize,
+    pub lines: usize,
+    /// Of each tree.
+    pub classes: usize,
+}
+
+/// A blank line, the heading, the titles and the link.
+const LINES_ABOVE_CLASSES: usize = 4;
+
+pub fn text(status: &Status, room: Room) -> Vec<String> {
+    let paragraph = |(style, text): (Style, String)| {
+        cells::wrap(&text, room.columns).into_iter().map(move |line| format!("{style}{line}{style:#}"))
+    };
+    let mut lines: Vec<String> = remarks(status).into_iter().flat_map(paragraph).collect();
+    let spare = room.lines.saturating_sub(lines.len() + LINES_ABOVE_CLASSES * status.readings.len());
+    let layout = Layout::new(status.readings, room.columns);
+    for (reading, share) in status.readings.iter().zip(shares(status.readings, spare)) {
+        let fits = reading.classes.len() <= share;
+        let (rows, hidden) = table::rows(reading, room.classes.min(if fits { share } else { share.saturating_sub(1) }));
+        lines.extend([String::new(), format!("{BOLD}{}{BOLD:#}", cells::clip(&heading(reading), room.columns))]);
+        lines.push(layout.titles());
+        lines.extend(rows.iter().map(|row| layout.line(row)));
+        if hidden > 0 && share > 0 {
+            let note = format!("and {hidden} more, no busier; `qosctl status --all` lists them");
+            lines.push(format!("{DIM}{}{DIM:#}", cells::clip(&note, room.columns)));
+        }
+    }
+    if lines.len() > room.lines {
+        lines.truncate(room.lines.saturating_sub(1));
+        lines.push(cells::clip("and more; name one interface, or enlarge the window", room.columns));
+    }
+    lines
+}
+
+/// Shares `lines` out evenly, and what a small tree leaves goes to the larger ones.
+fn shares(readings: &[Reading], mut lines: usize) -> Vec<usize> {
+    // A lone class stands in the link's row.
+    let needs = |index: &usize| Some(readings[*index].classes.len()).filter(|classes| *classes > 1).unwrap_or(0);
+    let mut smallest_first: Vec<usize> = (0..readings.len()).collect();
+    smallest_first.sort_by_key(needs);
+    let mut shares = vec![0; readings.len()];
+    for (served, index) in smallest_first.into_iter().enumerate() {
+        shares[index] = needs(&index).min(lines / (readings.len() - served));
+        lines -= shares[index];
+    }
+    shares
+}
+
+fn heading(reading: &Reading) -> String {
+    let tree = &reading.tree;
+    let device = if tree.device == tree.interface { String::new() } else { format!(" (on {})", tree.device) };
+    let unshaped = match reading.unshaped_packets {
+        0 => String::new(),
+        packets => format!(", {} sent unshaped", count(packets as usize, "packet")),
+    };
+    format!("{} {}{device}{unshaped}", tree.interface, tree.direction)
+}
+
+fn remarks(status: &Status) -> Vec<(Style, String)> {
+    if status.readings.is_empty() {
+        return vec![(Style::new(), "qosctl shapes nothing here.".into())];
+    }
+    let mut remarks = Vec::new();
+    let drifted: Vec<_> = status.drift.iter().filter(|drift| !drift.differences.is_empty()).collect();
+    if status.readings.iter().any(|reading| reading.is_recorded) {
+        let verdict = if drifted.is_empty() && !status.drift.is_empty() { ", no drift" } else { "" };
+        remarks.push((Style::new(), format!("Generation {}{verdict}. Rates are in bit/s.", status.generation)));
+    }
+    for drift in drifted {
+        let (interfaces, path) = (drift.interfaces.join(","), &drift.path);
+        remarks.push((RED, format!("{interfaces} has drifted from {path}: {}.", drift.summary())));
+    }
+    let unchecked: std::collections::BTreeSet<&String> =
+        status.drift.iter().flat_map(|drift| &drift.unchecked).collect();
+    remarks.extend(unchecked.into_iter().map(|what| (DIM, format!("Not checked for drift: {what}."))));
+    if let Some(seconds) = status.seconds_to_confirm {
+        remarks.push((YELLOW, format!("A change is reverted in {seconds} s, unless `qosctl confirm` is run.")));
+    }
+    let mut unrecorded: Vec<&str> =
+        status.readings.iter().filter(|reading| !reading.is_recorded).map(|reading| &*reading.tree.interface).collect();
+    unrecorded.dedup();
+    if !unrecorded.is_empty() {
+        let names = unrecorded.join(", ");
+        let text = format!("There is no record of {names}, so classes go by id and drift is unknown.");
+        remarks.push((YELLOW, format!("{text} Apply the policy again, or name the right --state-dir.")));
+    }
+    remarks
+}
