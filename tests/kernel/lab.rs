@@ -45,27 +45,6 @@ mod everywhere {
 
 #[test]
 #[ignore]
-fn the_modem_site_has_its_rates_and_delay() {
-    const PAYLOAD_SHARE: f64 = 1448.0 / 1514.0;
-    let site = Site::with_modem("2mbit", "4mbit", 20);
-    for family in FAMILIES {
-        let pings = Ping::start(&site.lan, family.far(), 5, 0.05).finish();
-        assert_within("round trip, ms", pings.percentile(50), 20.0, 5.0);
-    }
-
-    let server = (Family::V4.far(), 5201);
-    let upload = Iperf::start(&site.lan, &site.far, server, "--time 3 --omit 2");
-    assert_within("up, bit/s", upload.goodput(), 2.0 * MBIT * PAYLOAD_SHARE, 5.0);
-
-    let download = TcpFlow::download(&site.lan, Family::V4.lan(), &site.far, (server.0, 80));
-    sleep(0.5);
-    let rate = site.record_downlink(1.0).rate(|_| true);
-    assert_within("down, bit/s", rate, 4.0 * MBIT, 3.0);
-    assert!(download.bytes_received() > 0);
-}
-
-#[test]
-#[ignore]
 fn a_hidden_module_is_missing_until_the_guard_drops() {
     const ADD: &str = "tc qdisc add dev wan0 root sfq";
     let host = Namespace::with_wan();
@@ -73,4 +52,29 @@ fn a_hidden_module_is_missing_until_the_guard_drops() {
     host.try_run(ADD).expect_code(2);
     drop(hidden);
     host.run(ADD);
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn the_modem_site_has_its_rates_and_delay() {
+        const PAYLOAD_SHARE: f64 = 1448.0 / 1514.0;
+        let site = Site::with_modem("2mbit", "4mbit", 20);
+        for family in FAMILIES {
+            let pings = Ping::start(&site.lan, family.far(), 5, 0.05).finish();
+            assert_within("round trip, ms", pings.percentile(50), 20.0, 5.0);
+        }
+
+        let server = (Family::V4.far(), 5201);
+        let upload = Iperf::start(&site.lan, &site.far, server, "--time 3 --omit 2");
+        assert_within("up, bit/s", upload.goodput(), 2.0 * MBIT * PAYLOAD_SHARE, 5.0);
+
+        let download = TcpFlow::download(&site.lan, Family::V4.lan(), &site.far, (server.0, 80));
+        sleep(0.5);
+        let rate = site.record_downlink(1.0).rate(|_| true);
+        assert_within("down, bit/s", rate, 4.0 * MBIT, 3.0);
+        assert!(download.bytes_received() > 0);
+    }
 }

@@ -110,6 +110,10 @@ mod host_and_lab {
     fn every_key_through_nftables() {
         check_every_key_with("nftables");
     }
+}
+
+mod host {
+    use super::*;
 
     #[test]
     #[ignore]
@@ -139,10 +143,6 @@ uplink:
             }
         }
     }
-}
-
-mod host {
-    use super::*;
 
     #[test]
     #[ignore]
