@@ -61,6 +61,8 @@ impl Session {
     /// The watcher starts before the change, which may be what cuts this process off.
     pub(super) fn start_trial(&mut self, pending: Pending, micros: u64) -> Result<Trial> {
         let Pending { instance, generation, scope, before, .. } = pending;
+        // A link that was merely swept may come back during the trial, and the revert must spare it.
+        let (scope, before) = scope.without_absent(before);
         let replaced = self.latest.deployments_of(|name| scope.interfaces.contains(name));
         let trial = Trial {
             instance,

@@ -68,6 +68,16 @@ impl Scope {
         }
     }
 
+    /// This scope and its snapshot, less the interfaces that did not exist and what they had left.
+    pub fn without_absent(mut self, snapshot: State) -> (Self, State) {
+        if self.interfaces.extract_if(.., |name| !snapshot.devices.contains_key(name)).count() == 0 {
+            return (self, snapshot);
+        }
+        let (mut part, in_use) = (self.part_of(&snapshot), self.ifbs(&snapshot, true));
+        part.devices.retain(|name, device| device.ifb.is_none() || in_use.contains(name.as_str()));
+        (self, part)
+    }
+
     /// Fits a compiled state to what is there: an interface that it lacks loses all of ours and
     /// keeps the rest, and an ingress slot that someone else made stays theirs.
     pub fn fit(&self, compiled: &mut State, observed: &State) {
