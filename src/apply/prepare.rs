@@ -62,6 +62,7 @@ impl Session {
             return Ok(None);
         }
         self.check_firewall(&wanted)?;
+        self.system.respell(&mut wanted, &observed);
         scope.fit(&mut wanted, &observed);
 
         let mut foreign = BTreeMap::new();

@@ -58,7 +58,7 @@ pub fn steps(current: &BTreeMap<Table, Ruleset>, target: &BTreeMap<Table, Rulese
 }
 
 impl RulesetChange {
-    fn new(table: Table, current: &Ruleset, wanted: &Ruleset) -> Self {
+    pub fn new(table: Table, current: &Ruleset, wanted: &Ruleset) -> Self {
         let mut change = Self { empties: wanted.is_empty(), ..Self::default() };
         change.removed_hooks = current.hooks.clone();
         for hook in &wanted.hooks {

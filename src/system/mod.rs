@@ -6,6 +6,7 @@ mod faults;
 mod features;
 pub mod names;
 pub mod settings;
+mod spelling;
 
 use std::collections::BTreeMap;
 
@@ -22,12 +23,13 @@ pub struct System {
     pub links: Vec<Link>,
     /// What was read of each table since it was last changed.
     tables: BTreeMap<Table, Result<Ruleset>>,
+    spellings: spelling::Spellings,
 }
 
 impl System {
     pub fn open() -> Result<Self> {
         let socket = Socket::open().during(|| "open a netlink socket".into())?;
-        let mut system = Self { socket, links: Vec::new(), tables: BTreeMap::new() };
+        let mut system = Self { socket, links: Vec::new(), tables: BTreeMap::new(), spellings: Default::default() };
         system.list_links()?;
         Ok(system)
     }
@@ -108,7 +110,7 @@ impl System {
         let reply = match step {
             Step::Firewall { table, change } => {
                 self.tables.remove(table);
-                return firewall::change(*table, change);
+                return firewall::change(*table, &self.spellings.as_compiled(change));
             }
             Step::Set { device, setting, value } => {
                 return settings::write(&self.link(device)?.clone(), *setting, *value, &mut self.socket);

@@ -10,4 +10,5 @@ mod coexistence;
 mod lab;
 mod machines;
 mod matching;
+mod nft_versions;
 mod read_back;
