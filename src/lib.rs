@@ -5,6 +5,7 @@
 pub mod apply;
 pub mod cli;
 pub mod compile;
+pub mod config;
 pub mod diagnostic;
 pub mod error;
 pub mod firewall;

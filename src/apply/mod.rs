@@ -1,5 +1,6 @@
 //! The transaction: lock, observe, plan, journal, run, read back, and commit or roll back.
 
+pub mod hook;
 mod prepare;
 mod rollback;
 mod session;

@@ -182,13 +182,18 @@ impl Session {
         if !present.is_empty() {
             wanted.absorb(compiled.state);
         }
+        // An absent member of a shared budget keeps its record, or its flapping would make generations.
+        let absent = group.iter().filter(|name| self.system.link(name).is_err());
+        let originals = absent
+            .filter_map(|name| Some((name.clone(), self.latest.deployment(name)?.originals.get(name)?.clone())))
+            .collect();
         Some(Deployment {
             interfaces: group,
             source: input.source.clone(),
             features: features.clone(),
             trees: compiled.trees,
             digest,
-            originals: BTreeMap::new(),
+            originals,
         })
     }
 

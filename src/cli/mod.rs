@@ -9,6 +9,7 @@ mod confirm;
 mod diff;
 mod generate;
 mod history;
+mod hook;
 mod load;
 mod manual;
 mod output;
@@ -73,6 +74,7 @@ enum Command {
     History(history::Args),
     Clear(clear::Args),
     Status(status::Args),
+    Hook(hook::Args),
     #[command(hide = true)]
     Generate(generate::Args),
     #[command(name = crate::apply::trial::WATCHER, hide = true)]
@@ -116,6 +118,7 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Clear(args) => clear::run(&args, globals),
         Command::Status(args) => status::run(&args, globals),
         Command::Generate(args) => generate::run(&args),
+        Command::Hook(args) => hook::run(&args, globals),
         Command::WatchTrial => crate::apply::trial::watch(&globals.state_dir).map(|()| Exit::Done),
     }
 }

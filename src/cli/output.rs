@@ -1,13 +1,16 @@
 //! Standard output and standard error. Colour follows the terminal and `NO_COLOR`.
 
 use std::io::{ErrorKind, IsTerminal, Write};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use crate::diagnostic::Severity;
 use crate::error::{During, Error, Result};
 use crate::report::diagnostics;
+use crate::system::syslog;
+
+static COPIES_TO_SYSLOG: AtomicBool = AtomicBool::new(false);
 
 /// A result. A reader that has gone away is no error.
 pub fn print(text: &str) -> Result<()> {
@@ -25,6 +28,14 @@ pub fn announce(text: &str) {
 
 pub fn note(text: &str) {
     let _ = anstream::stderr().write_all(text.as_bytes());
+    if COPIES_TO_SYSLOG.load(Ordering::Relaxed) && !text.starts_with('\r') {
+        syslog::write(&anstream::adapter::strip_str(text).to_string());
+    }
+}
+
+/// For commands that run with nobody watching.
+pub fn copy_notes_to_syslog() {
+    COPIES_TO_SYSLOG.store(!syslog::receives_stderr(), Ordering::Relaxed);
 }
 
 pub fn error(error: &Error) {

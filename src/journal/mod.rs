@@ -7,6 +7,7 @@ mod lock;
 mod namespace;
 mod records;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -25,6 +26,7 @@ pub const KEPT_GENERATIONS: usize = 20;
 const VERSION: u32 = 1;
 const PENDING: &str = "pending.json";
 const TRIAL: &str = "trial.json";
+const SWEPT: &str = "swept.json";
 const STAGED: &str = "next-generation.json";
 
 #[derive(Serialize, serde::Deserialize)]
@@ -106,6 +108,7 @@ impl Journal {
 
     /// Not synced: only a power loss could lose it, and that takes the half-made change too.
     pub fn set_pending(&self, pending: &Pending) -> Result<()> {
+        self.discard(SWEPT);
         self.write(PENDING, pending, false)
     }
 
@@ -124,8 +127,19 @@ impl Journal {
     }
 
     pub fn end_trial(&self) -> Result<()> {
+        self.discard(SWEPT);
         let file = self.directory.join(TRIAL);
         fs::remove_file(&file).and_then(|()| self.sync()).during(|| format!("remove {}", file.display()))
+    }
+
+    /// Recorded interfaces that are known to have nothing in the kernel. Every change forgets them.
+    pub fn swept(&self) -> BTreeSet<String> {
+        self.read(SWEPT).ok().flatten().unwrap_or_default()
+    }
+
+    /// Only saves later hooks some work, so it may fail.
+    pub fn set_swept(&self, interfaces: &BTreeSet<String>) {
+        let _ = self.write(SWEPT, interfaces, false);
     }
 
     pub fn has_pending(&self) -> bool {

@@ -7,6 +7,7 @@ mod features;
 pub mod names;
 pub mod settings;
 mod spelling;
+pub mod syslog;
 
 use std::collections::BTreeMap;
 

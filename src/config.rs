@@ -1,0 +1,78 @@
+//! The configuration directory: which of its policies is for an interface.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::error::{During, Error, Result};
+use crate::source::{Input, Source};
+
+/// Every interface event reads the directory, so a longer text is parsed only if it could matter.
+const ALWAYS_PARSED_BYTES: usize = 8192;
+
+#[derive(Default)]
+pub struct Lookup {
+    /// Cut down to the interface's own group. They may have errors, and more than one is an error.
+    pub policies: Vec<Input>,
+    /// About the files that were passed over as broken.
+    pub warnings: Vec<Error>,
+}
+
+pub fn look_up(directory: &Path, interface: &str) -> Result<Lookup> {
+    let mut found = Lookup::default();
+    let mut broken = Vec::new();
+    for path in policy_files(directory)? {
+        let source = match Source::read(&path, None) {
+            Ok(source) if source.text.len() > ALWAYS_PARSED_BYTES && !may_spell(&source.text, interface) => continue,
+            Ok(source) => source,
+            Err(error) => {
+                found.warnings.push(error);
+                continue;
+            }
+        };
+        let mut input = Input::new(source);
+        if input.groups.iter().flatten().any(|name| name == interface) {
+            input.groups.retain(|group| group.iter().any(|name| name == interface));
+            found.policies.push(input);
+        } else if !input.is_valid() {
+            broken.push(input);
+        }
+    }
+    for input in broken {
+        let is_nameless = input.groups.iter().all(Vec::is_empty);
+        if is_nameless && found.policies.is_empty() && has_word(&input.source.text, interface) {
+            // Too broken to tell, and the likeliest to be this interface's.
+            found.policies.push(input);
+        } else if is_nameless || !found.policies.is_empty() {
+            let path = &input.source.path;
+            found.warnings.push(Error::new(format!("{path} has errors")).fix("`qosctl check` shows them"));
+        }
+    }
+    Ok(found)
+}
+
+fn has_word(text: &str, word: &str) -> bool {
+    text.split(|c: char| c.is_whitespace() || ",:[]{}\"'".contains(c)).any(|candidate| candidate == word)
+}
+
+/// Quoted YAML can write a name with escapes.
+fn may_spell(text: &str, name: &str) -> bool {
+    text.contains(name) || text.contains('\\') || name.contains('\'')
+}
+
+/// Sorted, and without the hidden files that editors keep.
+fn policy_files(directory: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match std::fs::read_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.during(|| format!("read {}", directory.display()))?,
+    };
+    let mut files: Vec<PathBuf> = entries
+        .flatten()
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml"))
+        // Opening a FIFO would hang, while a dangling link is worth its error.
+        .filter(|path| path.is_file() || !path.exists())
+        .collect();
+    files.sort();
+    Ok(files)
+}
