@@ -10,6 +10,7 @@ mod diff;
 mod generate;
 mod history;
 mod hook;
+mod init;
 mod load;
 mod manual;
 mod output;
@@ -64,6 +65,7 @@ struct Globals {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Args),
     Check(check::Args),
     Compile(compile::Args),
     Diff(diff::Args),
@@ -108,6 +110,7 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command, globals: &Globals) -> Result<Exit> {
     match command {
+        Command::Init(args) => init::run(&args, globals),
         Command::Check(args) => check::run(&args, globals),
         Command::Compile(args) => compile::run(&args, globals),
         Command::Diff(args) => diff::run(&args, globals),

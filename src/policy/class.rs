@@ -8,7 +8,7 @@ use super::{At, Burst, Class, DEFAULT_PRIO, MOST_CLASSES, Match, Scheduler, Sect
 use crate::diagnostic::{Code, Span};
 use crate::units::{self, Share, UnitError};
 
-const KEYS: &[&str] = &[
+pub const KEYS: &[&str] = &[
     "name", "rate", "ceil", "prio", "qdisc", "match", "classes", "per_host", "separate", "burst", "cburst", "quantum",
     "mark", "latency",
 ];

@@ -9,7 +9,7 @@ use crate::diagnostic::Code;
 use crate::model::{Direction, Setting, names};
 use crate::units::{self, UnitError};
 
-const KEYS: &[&str] = &[
+pub const KEYS: &[&str] = &[
     "version",
     "interface",
     "shared",
@@ -22,7 +22,7 @@ const KEYS: &[&str] = &[
     "downlink",
     "expect",
 ];
-const BACKENDS: &[(&str, Option<Backend>)] =
+pub const BACKENDS: &[(&str, Option<Backend>)] =
     &[("auto", None), ("iptables", Some(Backend::Iptables)), ("nftables", Some(Backend::Nftables))];
 
 pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {

@@ -8,8 +8,8 @@ use crate::diagnostic::{Code, Span};
 use crate::model::Direction;
 use crate::units::{self, UnitError};
 
-const KEYS: &[&str] = &["direction", "packet", "load", "class", "at_least", "at_most"];
-const DIRECTIONS: &[(&str, Direction)] = &[("uplink", Direction::Uplink), ("downlink", Direction::Downlink)];
+pub const KEYS: &[&str] = &["direction", "packet", "load", "class", "at_least", "at_most"];
+pub const DIRECTIONS: &[(&str, Direction)] = &[("uplink", Direction::Uplink), ("downlink", Direction::Downlink)];
 const WHAT: &str = "an `expect` entry";
 
 #[derive(Clone, Debug)]

@@ -5,6 +5,8 @@ use super::yaml::{Node, Value};
 use crate::model::atm_cells;
 use crate::units::{self, UnitError};
 
+pub const KEYS: &[&str] = &["preset", "framing", "overhead", "mpu", "vlan"];
+pub const FRAMINGS: &[(&str, Framing)] = &[("none", Framing::None), ("atm", Framing::Atm), ("ptm", Framing::Ptm)];
 const VLAN_TAG: i32 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -64,15 +66,14 @@ pub fn read(node: &Node, reader: &mut Reader) -> Option<Link> {
     if !matches!(node.value, Value::Map(_)) {
         return reader.value(node, named).map(|link| link.value);
     }
-    let fields = reader.fields(node, "`link`", &["preset", "framing", "overhead", "mpu", "vlan"])?;
+    let fields = reader.fields(node, "`link`", KEYS)?;
     let base = reader.optional(fields, "preset", named).map_or(Link::default(), |link| link.value);
-    let framings = [("none", Framing::None), ("atm", Framing::Atm), ("ptm", Framing::Ptm)];
     let tags = reader
         .optional(fields, "vlan", |text| units::parse_switch(text).map(u64::from).or_else(|_| integer(0..=2)(text)));
     let overhead = reader.optional(fields, "overhead", parse_overhead).map_or(base.overhead, |overhead| overhead.value);
     Some(Link {
         framing: reader
-            .optional(fields, "framing", |text| word(text, "framing", &framings))
+            .optional(fields, "framing", |text| word(text, "framing", FRAMINGS))
             .map_or(base.framing, |framing| framing.value),
         overhead: overhead + VLAN_TAG * tags.map_or(0, |tags| tags.value as i32),
         mpu: reader.optional(fields, "mpu", size(0..=256)).map_or(base.mpu, |mpu| mpu.value as u32),

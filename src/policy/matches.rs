@@ -12,7 +12,7 @@ use crate::diagnostic::Code;
 use crate::model::Direction;
 use crate::units::UnitError;
 
-const KEYS: &[&str] = &[
+pub const KEYS: &[&str] = &[
     "proto",
     "src",
     "dst",
@@ -28,6 +28,7 @@ const KEYS: &[&str] = &[
     "tcp",
     "conn_bytes",
 ];
+pub const TCP_KINDS: &[(&str, TcpKind)] = &[("syn", TcpKind::Syn), ("ack", TcpKind::Ack)];
 const UPLINK_ONLY: &[&str] = &["from", "user", "dscp", "length", "tcp"];
 const MOST_CASES: usize = 500_000;
 
@@ -363,7 +364,7 @@ pub fn parse_family(text: &str) -> Result<Family, UnitError> {
 }
 
 pub fn parse_tcp(text: &str) -> Result<TcpKind, UnitError> {
-    word(text, "kind of TCP packet", &[("syn", TcpKind::Syn), ("ack", TcpKind::Ack)])
+    word(text, "kind of TCP packet", TCP_KINDS)
 }
 
 pub fn parse_range(text: &str) -> Result<Range, UnitError> {

@@ -16,7 +16,9 @@ mod per_host;
 mod queue;
 mod rates;
 mod reader;
+mod schema;
 mod section;
+pub mod starter;
 mod vocabulary;
 mod yaml;
 
@@ -30,6 +32,7 @@ pub use link::{Framing, Link, PRESETS};
 pub use load::{ClassNames, Load, Offer};
 pub use matches::Proto;
 pub use packet::Packet;
+pub use schema::schema;
 pub use vocabulary::{DSCP_NAMES, PROTOCOLS, SystemNames, TCP, UDP};
 
 use crate::diagnostic::{Diagnostics, Span};

@@ -10,8 +10,10 @@ use super::{Case, Class, Family, Match};
 use crate::diagnostic::Code;
 use crate::model::Direction;
 
+pub const KEYS: &[&str] = &["network", "prefix", "rate", "ceil"];
+
 pub fn expand(node: &Node, tree: &mut Tree, parent: usize, parent_level: usize, reader: &mut Reader) {
-    let Some(fields) = reader.fields(node, "`per_host`", &["network", "prefix", "rate", "ceil"]) else { return };
+    let Some(fields) = reader.fields(node, "`per_host`", KEYS) else { return };
     let (rate, ceil) = (Written::read(fields, "rate", reader), Written::read(fields, "ceil", reader));
     let prefix = reader.optional(fields, "prefix", |text| integer(1..=128)(text.trim_start_matches('/')));
     let Some(networks) = reader.required(fields, "network", "`per_host`", "10.0.8.0/24") else { return };

@@ -9,7 +9,7 @@ use crate::model::{FLOW_KEYS, Kind, Param, Role, Unit};
 use crate::units::{self, UnitError};
 
 /// tc's other names for parameters.
-const SYNONYMS: &[(&str, &str)] = &[
+pub const SYNONYMS: &[(&str, &str)] = &[
     ("buffer", "burst"),
     ("maxburst", "burst"),
     ("minburst", "mtu"),
@@ -122,7 +122,7 @@ fn read_entry(entry: &Entry, kind: Kind, queue: &mut Queue, reader: &mut Reader)
     }
 }
 
-fn words(param: &Param) -> &'static [&'static str] {
+pub fn words(param: &Param) -> &'static [&'static str] {
     if let Unit::Choice(words) = param.unit { words } else { &[] }
 }
 

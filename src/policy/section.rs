@@ -10,7 +10,8 @@ use super::{Class, DEFAULT_PRIO, Scheduler, Section, hidden, mirror, queue, rate
 use crate::diagnostic::{Code, suggest};
 use crate::model::{Direction, Kind};
 
-const KEYS: &[&str] = &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror"];
+pub const KEYS: &[&str] =
+    &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror"];
 /// The name of the one class of a section that lists none.
 const ONLY_CLASS: &str = "default";
 /// What a queue with no shaper and no `rate` is tuned for.

@@ -1,0 +1,37 @@
+use super::{Exit, Globals, output};
+use crate::error::{Error, Result};
+use crate::policy::starter::{self, Starter};
+use crate::units::UnitError;
+
+/// Print a first policy for a link
+///
+/// Name the interface with --interface. The policy shapes to 95% of the rates given, which moves
+/// the queue from the modem to this machine, and shares each direction fairly among flows.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("rates").required(true).multiple(true))]
+pub struct Args {
+    /// The line's upload rate, such as 20mbit
+    #[arg(long, group = "rates", value_name = "RATE", value_parser = parse_rate)]
+    up: Option<u64>,
+    /// The line's download rate; without it, downloads are not shaped
+    #[arg(long, group = "rates", value_name = "RATE", value_parser = parse_rate)]
+    down: Option<u64>,
+    /// The kind of line, so that its framing is counted
+    #[arg(long, value_name = "PRESET", value_parser = crate::policy::PRESETS.iter().map(|(name, _)| *name).collect::<Vec<_>>())]
+    link: Option<String>,
+}
+
+fn parse_rate(text: &str) -> std::result::Result<u64, String> {
+    starter::parse_line_rate(text).map_err(|UnitError { cause, fix }| format!("{cause}; {fix}"))
+}
+
+pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
+    let interface = globals.interface.as_deref().ok_or_else(|| {
+        Error::new("`init` needs the interface that faces the line").fix("add `--interface wan0`, with its real name")
+    })?;
+    if crate::model::names::is_ifb(interface) {
+        return Err(Error::new(format!("`{interface}` is named like qosctl's own ifbs")).fix("name the real interface"));
+    }
+    output::print(&Starter { interface, up: args.up, down: args.down, link: args.link.as_deref() }.text())?;
+    Ok(Exit::Done)
+}

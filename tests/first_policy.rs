@@ -1,0 +1,152 @@
+//! What helps to write a policy: `qosctl init`, and the JSON Schema as python3-jsonschema reads it.
+
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+fn run(program: &str, arguments: &[&str], input: &str) -> Output {
+    let mut command = Command::new(program);
+    let command = command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    child.wait_with_output().unwrap()
+}
+
+fn qosctl(arguments: &[&str], input: &str) -> Output {
+    run(env!("CARGO_BIN_EXE_qosctl"), arguments, input)
+}
+
+#[track_caller]
+fn success(output: Output) -> String {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn init(options: &str) -> String {
+    success(qosctl(&format!("init --interface wan0 {options}").split(' ').collect::<Vec<_>>(), ""))
+}
+
+fn with_suggestions(policy: &str) -> String {
+    policy.replace("# classes", "classes").replace("#   - ", "  - ").replace("# mirror", "mirror")
+}
+
+#[test]
+fn init_passes_a_strict_check_at_any_rate() {
+    let rates = ["8kbit", "64kbit", "768kbit", "1.5mbit", "20mbit", "940mbit", "10gbit", "100gbit"];
+    for (up, down) in rates.iter().zip(rates.iter().cycle().skip(2)) {
+        for link in ["", " --link docsis", " --link pppoe-llcsnap", " --link pppoe-ptm"] {
+            let policy = init(&format!("--up {up} --down {down}{link}"));
+            success(qosctl(&["check", "--strict", "-"], &policy));
+        }
+    }
+    for options in ["--up 20mbit", "--down 100mbit", "--up 20mbit --down 100mbit"] {
+        success(qosctl(&["check", "--strict", "-"], &with_suggestions(&init(options))));
+    }
+}
+
+#[test]
+fn init_stays_just_below_the_line() {
+    let policy: Value = serde_yaml::from_str(&init("--up 20mbit --down 104.9mbit --link docsis")).unwrap();
+    let values = [&policy["uplink"]["rate"], &policy["downlink"]["rate"], &policy["link"]];
+    assert_eq!(values, ["19mbit", "99600kbit", "docsis"]);
+}
+
+#[test]
+fn init_keeps_any_interface_name_as_text() {
+    for name in ["no", "null", "~", "1e3", "#1", "*a", "[a,b]", "a\"b\\", "'", "{{x}}", "-", "ü0", "\u{feff}\u{fffe}"]
+    {
+        let policy = success(qosctl(&["init", &format!("--interface={name}"), "--up", "1mbit"], ""));
+        assert_eq!(serde_yaml::from_str::<Value>(&policy).unwrap()["interface"], name);
+        success(qosctl(&["check", "--strict", "-"], &policy));
+    }
+}
+
+#[test]
+fn init_refuses_what_it_cannot_use() {
+    for (options, said) in [
+        ("--up 20mbit", "--interface"),
+        ("--interface wan0", "--up"),
+        ("--interface wan0 --up 20mbps", "bytes"),
+        ("--interface wan0 --up 1bit", "too slow"),
+        ("--interface wan0 --up 20mbit --link cable", "docsis"),
+        ("--interface qos-wan0 --up 20mbit", "ifb"),
+    ] {
+        let output = qosctl(&format!("init {options}").split(' ').collect::<Vec<_>>(), "");
+        assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0), "{options}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(said), "{output:?}");
+    }
+}
+
+/// For each policy, the schema's first complaint.
+fn complaints(policies: &[String]) -> Vec<Option<String>> {
+    const VALIDATE: &str = "
+import json, jsonschema, sys, yaml
+schema, policies = json.load(sys.stdin)
+jsonschema.Draft7Validator.check_schema(schema)
+errors = (jsonschema.Draft7Validator(schema).iter_errors(yaml.safe_load(text)) for text in policies)
+print(json.dumps([next((error.message for error in found), None) for found in errors]))";
+    let schema: Value = serde_json::from_str(&success(qosctl(&["generate", "schema"], ""))).unwrap();
+    let input = serde_json::json!([schema, policies]).to_string();
+    serde_json::from_str(&success(run("/usr/bin/python3", &["-c", VALIDATE], &input))).unwrap()
+}
+
+#[test]
+fn the_schema_accepts_what_check_does() {
+    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
+    let examples = examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    let mut policies: Vec<String> = examples.map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    assert!(policies.len() >= 5);
+    policies.push(with_suggestions(&init("--up 20mbit --down 100mbit")));
+    policies.extend(
+        [
+            "{interface: [wan0, 7], shared: yes, link: {preset: DOCSIS, vlan: 1}, downlink: {rate: 1.5 Mbit/s}}",
+            "{interface: wan0, uplink: {rate: 1mbit, scheduler: cake, cake: {diffserv4: on, ack_filter: aggressive}}}",
+            "{interface: wan0, uplink: {rate: 1mbit, scheduler: tbf, tbf: {latency: 30ms, buffer: 10k}}}",
+            "{interface: wan0, uplink: {rate: 1mbit, qdisc: {kind: sfq, hash_keys: [src, dst]}}}",
+            "x-web: &web {name: 80, match: {proto: 6, dport: [80, https], dscp: AF11}}
+interface: wan0
+uplink:
+  rate: 10mbit
+  classes: [{<<: *web, rate: 10%}, {name: guests, per_host: {network: 10.0.8.0/30, ceil: 1mbit}}, {name: other}]
+expect:
+  - {packet: {proto: tcp, dport: 22}, class: other, direction: uplink}
+  - {load: {other: max}, class: other, at_least: 1mbit}
+  - {load: max, class: other, at_most: 100%}",
+        ]
+        .map(String::from),
+    );
+    for (policy, complaint) in policies.iter().zip(complaints(&policies)) {
+        success(qosctl(&["check", "-"], policy));
+        assert_eq!(complaint, None, "{policy}");
+    }
+}
+
+#[test]
+fn the_schema_refuses_common_mistakes() {
+    let uplinks = [
+        "{rate: 20mbps}",
+        "{rate: 20}",
+        "{rate: 50%}",
+        "{rate: 1mbit, sheduler: htb}",
+        "{rate: 1mbit, scheduler: cbq}",
+        "{rate: 1mbit, qdisc: fqcodel}",
+        "{rate: 1mbit, qdisc: {limit: 10}}",
+        "{rate: 1mbit, qdisc: {kind: pfifo, target: 5ms}}",
+        "{rate: 1mbit, qdisc: {kind: auto, limit: 10}}",
+        "{rate: 1mbit, classes: []}",
+        "{rate: 1mbit, classes: [{rate: 10%}]}",
+        "{rate: 1mbit, classes: [{name: a, prio: 8}]}",
+        "{rate: 1mbit, classes: [{name: a, classes: [{name: b, match: [{dprot: 22}]}]}, {name: c}]}",
+        "{rate: 1mbit, classes: [{name: a, match: [{proto: [tcp, upd]}]}, {name: b}]}",
+        "{rate: 1mbit}, link: dsl",
+        "{rate: 1mbit}, device: {tso: maybe}",
+        "{rate: 1mbit}, expect: [{packet: {prot: tcp}, class: default}]",
+    ];
+    let mut policies = uplinks.map(|uplink| format!("{{interface: wan0, uplink: {uplink}}}")).to_vec();
+    policies.extend(["{interface: wan0}", "{uplink: {rate: 1mbit}}"].map(String::from));
+    for (policy, complaint) in policies.iter().zip(complaints(&policies)) {
+        assert_eq!(qosctl(&["check", "-"], policy).status.code(), Some(2), "{policy}");
+        assert!(complaint.is_some(), "the schema accepts {policy}");
+    }
+}
