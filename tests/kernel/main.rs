@@ -12,4 +12,5 @@ mod lab;
 mod machines;
 mod matching;
 mod nft_versions;
+mod package;
 mod read_back;
