@@ -7,6 +7,7 @@ mod support;
 
 mod accuracy;
 mod coexistence;
+mod fleet;
 mod hooks;
 mod lab;
 mod machines;
