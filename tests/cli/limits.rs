@@ -1,0 +1,79 @@
+//! Policies that are too large, and policies that are damaged.
+
+use crate::{classes, files, qosctl, uplink};
+
+#[track_caller]
+fn assert_refused(policy: impl AsRef<[u8]>, words: &str) {
+    let run = qosctl("check -", policy);
+    assert!(run.code == 2 && run.stderr.contains(words), "{}", run.stderr);
+}
+
+#[test]
+fn a_file_over_16_mib() {
+    assert_refused(uplink("") + &"#".repeat(16 << 20), "16 MiB");
+}
+
+#[test]
+fn over_60_000_classes() {
+    assert_refused(classes(&["name: a, per_host: {network: 10.0.0.0/16}"]), "60,000 classes");
+    assert_refused(uplink(&format!("classes: [{}]", "{},".repeat(60_001))), "60,000 classes");
+}
+
+#[test]
+fn deep_nesting() {
+    assert_refused(format!("x-deep:\n{}1\n{}", "- ".repeat(10_000), uplink("")), "levels deep");
+}
+
+#[test]
+fn aliases_that_multiply() {
+    let levels: String =
+        (1..30).map(|level| format!("x-{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9))).collect();
+    assert_refused(format!("x-0: &a0 [x]\n{levels}{}", uplink("")), "aliases expand");
+}
+
+#[test]
+fn lists_that_multiply() {
+    let hosts: String = (0..1000).map(|host| format!("10.0.{}.{},", host / 250, host % 250)).collect();
+    assert_refused(classes(&[&format!("name: a, match: [{{src: [{hosts}], dst: [{hosts}]}}]")]), "combinations");
+}
+
+#[test]
+fn damaged_examples_never_crash() {
+    const SCRAPS: [&str; 20] = [
+        "",
+        "0",
+        "-1",
+        "99999999999999999999",
+        "100000gbit",
+        "8bit",
+        "0%",
+        "1e9",
+        "~",
+        "[]",
+        "{}",
+        "[[a]]",
+        "é\u{a0}",
+        "\t",
+        "'",
+        "*a",
+        "\n",
+        ":",
+        "\r",
+        "true",
+    ];
+    let examples: Vec<String> =
+        files("examples", "yaml").iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..600 {
+        let example = random.choice(&examples).unwrap();
+        let lines = example.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#'));
+        let mut words: Vec<&str> = lines.flat_map(|line| line.split_inclusive([' ', ',', '}', ']'])).collect();
+        for _ in 0..random.usize(1..3) {
+            let place = random.usize(..words.len());
+            let (word, scrap) = (words[place], *random.choice(&SCRAPS).unwrap());
+            words.splice(place..=place, [scrap, &word[word.trim_end_matches([' ', ',', '}', ']', '\n']).len()..]]);
+        }
+        let run = qosctl("check -", words.concat());
+        assert!(run.code == 0 || run.stderr.contains("= help:"), "{}\n{}", words.concat(), run.stderr);
+    }
+}
