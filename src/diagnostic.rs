@@ -131,7 +131,7 @@ pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
         .iter()
         .map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate))
         .filter(|(distance, candidate)| {
-            *distance <= (word.len() / 3).max(1) || (candidate.len() > 3 && word.starts_with(**candidate))
+            *distance <= (word.chars().count() / 3).max(1) || (candidate.len() > 3 && word.starts_with(**candidate))
         })
         .min();
     match nearest {

@@ -44,8 +44,8 @@ pub fn check_latencies(context: &Context, problems: &mut Diagnostics) {
                 units::rate(left)
             );
             let fix = format!(
-                "write at least {}, or relax another class's latency",
-                units::time(units::time_to_send(context.wire.frame(), left))
+                "write at least `{}`, or relax another class's latency",
+                units::time_literal(units::time_to_send(context.wire.frame(), left).next_multiple_of(1000))
             );
             problems.error(Code::RateSum, latency.span, message, fix);
         } else if !top.separate {

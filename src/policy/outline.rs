@@ -178,8 +178,10 @@ pub fn syntax_fix(text: &str, span: Span) -> &'static str {
     let line = format!("{}{}", before.rsplit('\n').next().unwrap_or(""), after.lines().next().unwrap_or(""));
     if line.contains('\t') {
         "indent with spaces, not tabs"
-    } else if line.contains('\u{a0}') {
-        "replace the no-break spaces on this line with plain ones"
+    } else if line.starts_with("```") || text.starts_with("```") {
+        "remove the Markdown fence around the policy"
+    } else if text.contains(":\u{a0}") || line.contains('\u{a0}') {
+        "replace the no-break spaces in the file with plain ones"
     } else if line.contains("::") {
         "put IPv6 addresses in quotes"
     } else {

@@ -141,7 +141,7 @@ fn choose_default(section: &Section, fields: Fields, reader: &mut Reader) -> usi
                     Code::DefaultClass,
                     node.span,
                     format!("`{name}` has children, and only a leaf can hold packets"),
-                    suggest("", leaf_names()),
+                    "name a class that has none",
                 ),
                 None => reader.refuse(
                     Code::UnknownClass,

@@ -6,6 +6,7 @@ mod common;
 mod support;
 
 mod accuracy;
+mod articles;
 mod coexistence;
 mod fleet;
 mod hooks;

@@ -1,0 +1,20 @@
+# A small ISP or campus: a guarantee and a ceiling for each of 1,024 IPv4 addresses and 256 IPv6
+# networks, both ways and behind NAT. Addresses are looked up by hash, which under iptables needs ipset.
+interface: wan0
+# 1,281 classes need more marks than the usual 0xff000000 holds.
+mark_mask: 0xffff0000
+uplink:
+  rate: 1gbit
+  classes:
+    # Earlier classes win, so exceptions go first.
+    - {name: library, rate: 50mbit, ceil: 200mbit, match: [{src: 100.64.0.10}]}
+    - name: homes
+      rate: 900mbit
+      per_host:
+        network: [100.64.0.0/22, "2001:db8:1::/48"]
+        prefix: 56
+        ceil: 20mbit
+    - name: other
+downlink:
+  rate: 5gbit
+  mirror: true
