@@ -40,10 +40,10 @@ pub fn drift(deployments: &[Deployment]) -> Result<Vec<Drift>> {
         let reasons = Table::ALL.map(|table| (table, "the firewall rules, which only root can read".to_string()));
         (system.observe_devices(&scope)?, reasons.to_vec())
     };
-    Ok(deployments.iter().map(|deployment| compare(deployment, &system, &observed, &blind_spots)).collect())
+    Ok(deployments.iter().map(|deployment| compare(deployment, &mut system, &observed, &blind_spots)).collect())
 }
 
-fn compare(deployment: &Deployment, system: &System, observed: &State, blind_spots: &[(Table, String)]) -> Drift {
+fn compare(deployment: &Deployment, system: &mut System, observed: &State, blind_spots: &[(Table, String)]) -> Drift {
     let interfaces = &deployment.interfaces;
     let absent = interfaces.iter().filter(|name| system.link(name).is_err());
     let mut drift = Drift {
@@ -72,6 +72,7 @@ fn compare(deployment: &Deployment, system: &System, observed: &State, blind_spo
         }
     }
 
+    system.respell(&mut wanted, observed);
     let scope = Scope::of(interfaces);
     scope.fit(&mut wanted, observed);
     let mut plan = plan::plan(observed, &scope.overlay(observed, &wanted));

@@ -40,6 +40,8 @@ uplink: {{rate: 10mbit, qdisc: pfifo, classes: [{classes}{{name: other}}]}}
         qosctl("apply -", &policy("wan0", "22")).success();
         qosctl("apply -", &policy("peer0", "22")).success();
         qosctl("diff -", &policy("wan0", "22")).success();
+        let status = qosctl("status", "").success();
+        assert!(!status.contains("has drifted"), "{status}");
         assert!(host.run(&format!("{nft} --numeric list ruleset")).contains("dport ssh"));
         let loaded = fs::read_to_string(format!("{nft}.loaded")).unwrap();
         assert!(loaded.contains("dport 22") && !loaded.contains("dport ssh"), "{loaded}");
