@@ -8,6 +8,7 @@ mod support;
 mod accuracy;
 mod articles;
 mod coexistence;
+mod first_policy;
 mod fleet;
 mod hooks;
 mod lab;
