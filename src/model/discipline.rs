@@ -170,7 +170,10 @@ impl Discipline {
     }
 
     pub fn bucket_bytes(&self, ticks: u32, bytes_per_second: u64) -> u64 {
-        let wire = units::bytes_in_ticks(ticks, bytes_per_second);
+        // Where a tick is several bytes, the nearest size may take one tick more.
+        let nearest = units::bytes_in_ticks(ticks, bytes_per_second);
+        let takes_as_long = |bytes: &u64| units::ticks_to_send(*bytes, bytes_per_second) == ticks;
+        let wire = [nearest, nearest.saturating_sub(1)].into_iter().find(takes_as_long).unwrap_or(nearest);
         if self.get("linklayer") == 0 { wire } else { wire / 53 * 48 }.saturating_sub(self.get("overhead"))
     }
 
