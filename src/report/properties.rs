@@ -97,6 +97,8 @@ pub fn of_link(tree: &Tree, state: &State) -> Option<Vec<Property>> {
             .filter(|property| property.name != "ceil"),
     );
     if let Some(stab) = root.stab {
+        // tbf has an `mpu` of its own, which a scheduler never sets.
+        all.retain(|property| property.name != "mpu");
         all.extend(stab.atm.then(|| property("framing", "atm")));
         all.push(property("stab overhead", stab.overhead));
         all.extend((stab.mpu > 0).then(|| property("mpu", stab.mpu)));
