@@ -3,4 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod gateway;
 mod generator;
+mod model;
+mod properties;

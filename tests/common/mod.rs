@@ -4,3 +4,14 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod random;
+
+/// Prints the case that was being tried, if it is dropped by a failing check.
+pub struct Witness(pub String);
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("{}", self.0);
+        }
+    }
+}

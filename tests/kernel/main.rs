@@ -7,6 +7,7 @@ mod support;
 
 mod accuracy;
 mod articles;
+mod change;
 mod coexistence;
 mod first_policy;
 mod fleet;

@@ -111,6 +111,19 @@ impl Namespace {
         }
         text + &nft_rules(&self.run("nft --stateless list ruleset"))
     }
+
+    /// What one of `iptables`, `ip6tables`, `ipset` and `nft` lists, for one process start.
+    pub fn program_snapshot(&self, program: &str) -> String {
+        match program {
+            "nft" => nft_rules(&self.run("nft --stateless list ruleset inet")),
+            "ipset" => {
+                // The rest of a set's declaration holds a random seed.
+                let without_seed = |line: &str| line.split(" hashsize ").next().unwrap().to_owned();
+                sorted(self.run("ipset save").lines().map(without_seed))
+            }
+            _ => saved_rules(program, &self.run(&format!("{program}-save -t mangle"))),
+        }
+    }
 }
 
 fn sorted(lines: impl Iterator<Item = String>) -> String {
@@ -121,7 +134,7 @@ fn sorted(lines: impl Iterator<Item = String>) -> String {
 
 /// Joins each object's lines, and drops the fields that count or merely number things.
 fn tc_records(output: &str) -> Vec<String> {
-    const VOLATILE: [&str; 5] = ["refcnt", "direct_packets_stat", "index", "ref", "bind"];
+    const VOLATILE: [&str; 7] = ["refcnt", "direct_packets_stat", "index", "ref", "bind", "fh", "ht"];
     let mut records: Vec<String> = Vec::new();
     for line in output.lines() {
         let mut words = line.split_whitespace();

@@ -1,0 +1,169 @@
+//! A kernel in memory, with the refusals and the silent surprises of a real one.
+//!
+//! After every step it checks that traffic is still shaped and delivered. It shares only the types
+//! with the product, so a planner that misjudges the kernel fails here.
+
+mod firewall;
+mod tc;
+mod traffic;
+
+use std::collections::BTreeSet;
+
+use qosctl::apply::Kernel;
+use qosctl::error::{Error, Result};
+use qosctl::model::{Action, Classifier, Device, Filter, Handle, Ifb, Qdisc, Role, Setting, Shape, State, Table};
+use qosctl::plan::{Scope, Step};
+
+type Reply = std::result::Result<(), &'static str>;
+
+fn refuse_if(condition: bool, reason: &'static str) -> Reply {
+    if condition { Err(reason) } else { Ok(()) }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Refused,
+    /// The step takes effect and reports failure.
+    HalfDone,
+    /// The step reports success and does nothing.
+    Ignored,
+    /// This step and all later ones are refused.
+    Stuck,
+}
+
+#[derive(Clone, Default)]
+pub struct Model {
+    state: State,
+    /// A fault, and the number of steps that pass before it.
+    pub fault: Option<(Fault, usize)>,
+    /// By device, the classes whose counters were lost, and those whose queue was.
+    pub deleted: BTreeSet<(String, Handle)>,
+    pub emptied: BTreeSet<(String, Handle)>,
+    /// Each moment at which traffic was unshaped or dropped.
+    pub lapses: Vec<String>,
+    /// The devices whose new scheduler does not take all traffic yet.
+    rebuilding: BTreeSet<String>,
+}
+
+impl Model {
+    pub fn with_interfaces(names: &[&str]) -> Self {
+        let device = Device { settings: [(Setting::Txqueuelen, 1000)].into(), ..Device::default() };
+        let devices = names.iter().map(|name| (name.to_string(), device.clone())).collect();
+        Self { state: State { devices, ..State::default() }, ..Self::default() }
+    }
+
+    /// What a dump shows, less what two equal set-ups may differ in.
+    pub fn snapshot(&self) -> State {
+        let mut state = self.dump();
+        state.devices.values_mut().flat_map(|device| &mut device.root).for_each(forget_self_tuned);
+        for ruleset in state.firewall.values_mut() {
+            ruleset.hooks.sort_by(|a, b| a.chain.cmp(&b.chain));
+        }
+        state
+    }
+
+    fn dump(&self) -> State {
+        let mut state = self.state.clone();
+        state.devices.values_mut().flat_map(|device| &mut device.root).for_each(forget_undumped);
+        state.firewall.retain(|_, ruleset| !ruleset.is_empty());
+        state
+    }
+
+    fn device(&mut self, name: &str) -> std::result::Result<&mut Device, &'static str> {
+        self.state.devices.get_mut(name).ok_or("no such device")
+    }
+
+    fn perform(&mut self, step: &Step) -> Reply {
+        match step {
+            Step::AddIfb { device } => {
+                refuse_if(self.state.devices.contains_key(device), "the device exists")?;
+                self.state.devices.insert(device.clone(), Device { ifb: Some(Ifb { up: false }), ..Device::default() });
+            }
+            Step::RaiseIfb { device } => self.device(device)?.ifb = Some(Ifb { up: true }),
+            Step::DeleteIfb { device } => {
+                let gone = self.state.devices.remove(device).ok_or("no such device")?;
+                gone.root.iter().for_each(|root| self.note_destroyed(device, root));
+                self.orphan_redirects(device);
+            }
+            Step::Set { device, setting, value } => drop(self.device(device)?.settings.insert(*setting, *value)),
+            Step::Tc { device, change } => self.tc(device, change)?,
+            Step::Firewall { table, change } => firewall::change(&mut self.state.firewall, *table, change)?,
+        }
+        Ok(())
+    }
+
+    fn note_destroyed(&mut self, device: &str, qdisc: &Qdisc) {
+        for qdisc in qdisc.descendants() {
+            let classes = || qdisc.classes.keys().map(|minor| (device.to_owned(), Handle::new(qdisc.handle, *minor)));
+            self.deleted.extend(classes());
+            self.emptied.extend(classes());
+        }
+    }
+
+    /// A redirect holds the device itself, so another of the same name does not revive it.
+    fn orphan_redirects(&mut self, ifb: &str) {
+        let filters = self.state.devices.values_mut().flat_map(|device| {
+            let root = device.root.iter_mut().flat_map(|root| root.filters.values_mut());
+            root.chain(device.ingress.iter_mut().flat_map(|ingress| ingress.filters.values_mut()))
+        });
+        for filter in filters {
+            let Filter { classifier: Classifier::U32 { nodes }, .. } = filter else { continue };
+            for action in nodes.iter_mut().flat_map(|node| &mut node.verdict.actions) {
+                if *action == (Action::Redirect { device: Some(ifb.into()) }) {
+                    *action = Action::Redirect { device: None };
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for Model {
+    fn observe(&mut self, _: &Scope) -> Result<State> {
+        Ok(self.dump())
+    }
+
+    fn blind_spots(&self) -> Vec<(Table, Error)> {
+        Vec::new()
+    }
+
+    fn run(&mut self, step: &Step) -> Result<()> {
+        let due = self.fault.filter(|(_, after)| *after == 0).map(|(fault, _)| fault);
+        if due != Some(Fault::Stuck) {
+            self.fault = self.fault.and_then(|(fault, after)| Some((fault, after.checked_sub(1)?)));
+        }
+        let mut perform = || self.perform(step).map(|()| self.watch_traffic(step));
+        let reply = match due {
+            None => perform(),
+            Some(Fault::Refused | Fault::Stuck) => Err("injected"),
+            Some(Fault::HalfDone) => perform().and(Err("injected")),
+            Some(Fault::Ignored) => Ok(()),
+        };
+        reply.map_err(Error::new)
+    }
+}
+
+fn forget_undumped(qdisc: &mut Qdisc) {
+    for param in qdisc.discipline.kind.params().iter().filter(|param| param.role == Role::Input) {
+        qdisc.discipline.set(param.name, param.default);
+    }
+    for minor in qdisc.inner_classes() {
+        if let Some(Shape::Htb(class)) = qdisc.classes.get_mut(&minor).map(|class| &mut class.shape) {
+            (class.prio, class.quantum) = (0, 0);
+        }
+    }
+    qdisc.children.values_mut().for_each(forget_undumped);
+}
+
+fn forget_self_tuned(qdisc: &mut Qdisc) {
+    for (switch, value) in [("adaptive", "probability"), ("autorate-ingress", "bandwidth")] {
+        if qdisc.discipline.get(switch) == 1 {
+            qdisc.discipline.set(value, 0);
+        }
+    }
+    for class in qdisc.classes.values_mut() {
+        if let Shape::Qfq { maxpkt, .. } = &mut class.shape {
+            *maxpkt = 0;
+        }
+    }
+    qdisc.children.values_mut().for_each(forget_self_tuned);
+}

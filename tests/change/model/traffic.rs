@@ -1,0 +1,73 @@
+//! What would become of packets in the model's present state.
+
+use qosctl::model::names::DEFAULT_MINOR;
+use qosctl::model::{Classifier, Device, Filter, Handle, Kind, Qdisc};
+use qosctl::plan::{Step, Tc};
+
+use super::Model;
+
+impl Model {
+    pub(super) fn watch_traffic(&mut self, step: &Step) {
+        let devices = &self.state.devices;
+        let mut lapses = Vec::new();
+        for (name, device) in devices {
+            let schedulers = || device.root.iter().flat_map(|root| root.children.values().chain([root]));
+            if schedulers().all(takes_unmatched) {
+                self.rebuilding.remove(name);
+            } else if !self.rebuilding.contains(name) {
+                lapses.push(format!("unmatched packets on {name} have no class"));
+            } else if step.device() == Some(name) && delays_default(step, device) {
+                lapses.push(format!("the new tree on {name} does not start with its default class"));
+            }
+            if !schedulers().all(filters_name_leaves) {
+                lapses.push(format!("a filter on {name} names no leaf"));
+            }
+            for target in filters(device).flat_map(Filter::redirects) {
+                let ifb = target.and_then(|target| devices.get(target));
+                if !ifb.is_some_and(|ifb| ifb.ifb.is_some_and(|ifb| ifb.up) && ifb.root.is_some()) {
+                    lapses.push(format!("{name} redirects to {target:?}, which is gone, down or bare"));
+                }
+            }
+        }
+        self.lapses.extend(lapses.into_iter().map(|lapse| format!("{lapse} after {step:?}")));
+    }
+}
+
+fn filters(device: &Device) -> impl Iterator<Item = &Filter> {
+    let root = device.root.iter().flat_map(|root| root.filters.values());
+    root.chain(device.ingress.iter().flat_map(|ingress| ingress.filters.values()))
+}
+
+fn is_leaf(qdisc: &Qdisc, minor: u16) -> bool {
+    qdisc.classes.contains_key(&minor) && qdisc.classes.values().all(|class| class.parent != minor)
+}
+
+/// Otherwise HTB sends them unshaped, and HFSC and QFQ drop them.
+fn takes_unmatched(qdisc: &Qdisc) -> bool {
+    let catch_all = qdisc.filters.values().find(|filter| matches!(filter.classifier, Classifier::U32 { .. }));
+    !Kind::CLASSFUL.contains(&qdisc.discipline.kind)
+        || qdisc.default_minor().is_some_and(|minor| is_leaf(qdisc, minor))
+        || catch_all.is_some_and(|filter| {
+            filter.redirects().next().is_some()
+                || filter.verdicts()[0].class.is_some_and(|class| is_leaf(qdisc, class.minor))
+        })
+}
+
+fn filters_name_leaves(qdisc: &Qdisc) -> bool {
+    let mut named = qdisc.filters.values().flat_map(Filter::verdicts).filter_map(|verdict| verdict.class);
+    named.all(|class| class.major == qdisc.handle && is_leaf(qdisc, class.minor))
+}
+
+/// No request makes a scheduler together with a class, so a new one has a gap. It must be as short
+/// as it can be: nothing but the default class's ancestors come first.
+fn delays_default(step: &Step, device: &Device) -> bool {
+    let Some(root) = device.root.as_ref().filter(|root| root.default_minor() == Some(DEFAULT_MINOR)) else {
+        return false;
+    };
+    let is_one_line = root.inner_classes().len() == root.classes.len();
+    match step {
+        Step::Tc { change: Tc::PutQdisc { parent, .. }, .. } => *parent != Handle::ROOT,
+        Step::Tc { change: Tc::PutClass { .. }, .. } => !is_one_line,
+        _ => false,
+    }
+}

@@ -1,0 +1,159 @@
+//! For random policies A and B: A then B is B alone, a second plan is empty, and rollback gives A.
+//!
+//! The lab starts processes slowly, so this calls the library as the command line does, and lists a
+//! firewall table only after a step has written to it.
+
+use std::collections::BTreeMap;
+
+use qosctl::apply::{Commit, Outcome, Prepared, Request, Session};
+use qosctl::journal::Action;
+use qosctl::model::{Table, Tree};
+use qosctl::source::Input;
+
+use crate::common::Witness;
+use crate::common::random::{Generator, Variety, input};
+use crate::support::{Namespace, Snapshot, lab_setting};
+
+const PAIRS_A_SEED: u64 = 10;
+
+/// A session, on a thread inside its namespace.
+struct Machine<'a> {
+    host: &'a Namespace,
+    session: Session,
+    listings: BTreeMap<Table, String>,
+}
+
+impl<'a> Machine<'a> {
+    fn open(host: &'a Namespace) -> Self {
+        Self { host, session: Session::open(&host.path("state"), || ()).unwrap(), listings: BTreeMap::new() }
+    }
+
+    fn prepare(&mut self, mut input: Input) -> Prepared {
+        let request = Request { inputs: std::slice::from_mut(&mut input), ..Request::default() };
+        self.session.prepare(request).unwrap().unwrap_or_else(|| panic!("{:?}", input.problems))
+    }
+
+    fn commit(&mut self, prepared: &Prepared, action: Action) {
+        let outcome = self.session.commit(prepared, &Commit { action, ..Commit::default() }).unwrap();
+        assert!(matches!(outcome, Outcome::Done), "{action:?}: {outcome:?}");
+        let mut written: Vec<Table> = prepared.plan.steps.iter().filter_map(|step| step.table()).collect();
+        written.dedup();
+        for table in written {
+            self.listings.insert(table, self.host.program_snapshot(table.name()));
+        }
+    }
+
+    fn apply(&mut self, input: Input) -> Vec<Tree> {
+        let prepared = self.prepare(input);
+        self.commit(&prepared, Action::Apply);
+        prepared.new_trees
+    }
+
+    fn roll_back_to(&mut self, generation: u64) {
+        let mut goal = self.session.destination(Some(generation)).unwrap();
+        let request = Request { inputs: &mut goal.inputs, remove: goal.remove, ..Request::default() };
+        let prepared = self.session.prepare(request).unwrap().unwrap();
+        self.commit(&prepared, Action::Rollback { to: generation });
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let links = self.session.system.links.iter().map(|link| (&link.name, (link.up, link.txqueuelen)));
+        Snapshot {
+            links: format!("{:?}", BTreeMap::from_iter(links)),
+            tc: self.host.tc_snapshot().lines().map(without_self_tuned).collect(),
+            firewall: self.listings.values().cloned().collect(),
+        }
+    }
+}
+
+/// Drops the values that the kernel sets by itself: HTB copies `direct_qlen` from the device.
+fn without_self_tuned(line: &str) -> String {
+    let mut words: Vec<&str> = line.split(' ').collect();
+    for (sign, key) in [("htb", "direct_qlen"), ("adaptive", "probability"), ("autorate-ingress", "bandwidth")] {
+        if let Some(at) = words.iter().position(|word| *word == key).filter(|_| words.contains(&sign)) {
+            words.drain(at..at + 2);
+        }
+    }
+    words.join(" ") + "\n"
+}
+
+/// The policy on a new machine, with the given class ids and marks.
+fn alone(policy: &str, ids: Vec<Tree>) -> Snapshot {
+    let host = Namespace::with_wan();
+    host.enter(|| {
+        let mut machine = Machine::open(&host);
+        machine.apply(Input { earlier: Some(ids), ..input(policy) });
+        machine.snapshot()
+    })
+}
+
+fn walk(seed: u64, pairs: u64, variety: Variety) {
+    let host = Namespace::with_wan();
+    host.enter(|| {
+        let (mut generator, mut machine) = (Generator::new(seed, variety), Machine::open(&host));
+        let mut a = generator.policy();
+        let mut witness = Witness(format!("seed {seed}, A:\n{}", a.yaml()));
+        machine.apply(input(&a.yaml()));
+        let mut with_a = machine.snapshot();
+        for pair in 1..=pairs {
+            let (b, generation) = (generator.successor(&a), machine.session.latest.number);
+            witness.0 = format!("seed {seed}, pair {pair}, A:\n{}B:\n{}", a.yaml(), b.yaml());
+
+            let ids = machine.apply(input(&b.yaml()));
+            let with_b = machine.snapshot();
+            with_b.assert_same(&alone(&b.yaml(), ids));
+            let again = machine.prepare(input(&b.yaml()));
+            assert_eq!(again.plan.steps, [], "a second plan");
+            assert!(!machine.session.is_news(&again), "a second apply would add to the history");
+
+            machine.roll_back_to(generation);
+            machine.snapshot().assert_same(&with_a);
+            if pair % 2 == 0 && pair < pairs {
+                machine.apply(input(&b.yaml()));
+                (a, with_a) = (b, with_b);
+            }
+        }
+    });
+}
+
+/// Goes on after a failure, so that one long run finds all that it can.
+fn check(first_seed: u64, pairs: u64, variety: Variety) {
+    let fails = |(seed, done): &(u64, u64)| {
+        let count = PAIRS_A_SEED.min(pairs - done);
+        let failed = std::panic::catch_unwind(|| walk(*seed, count, variety)).is_err();
+        println!("  seed {seed}, {count} pairs: {}", if failed { "broken" } else { "hold" });
+        failed
+    };
+    let failed: Vec<_> = (first_seed..).zip((0..pairs).step_by(PAIRS_A_SEED as usize)).filter(fails).collect();
+    assert_eq!(failed, []);
+}
+
+mod host {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn a_sample_holds() {
+        check(1, lab_setting("PAIRS", 40), Variety::small_kernel());
+    }
+}
+
+mod both_labs {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn a_sample_holds() {
+        check(1, 5, Variety::everything());
+    }
+
+    mod long {
+        use super::*;
+
+        #[test]
+        #[ignore]
+        fn hundreds_hold() {
+            check(lab_setting("SEED", 100), lab_setting("PAIRS", 200), Variety::everything());
+        }
+    }
+}
