@@ -83,7 +83,7 @@ impl Kind {
     pub fn buckets_param(self) -> Option<&'static str> {
         match self {
             Self::Sfq => Some("divisor"),
-            Self::FqCodel | Self::FqPie => Some("flows"),
+            Self::FqCodel => Some("flows"),
             _ => None,
         }
     }
