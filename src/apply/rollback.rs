@@ -45,16 +45,18 @@ impl Session {
         let deployments = target.deployments_of(|name| !is_taken_over(name));
         let stays = |name: &String| deployments.iter().any(|deployment| deployment.interfaces.contains(name));
 
+        // A clear forgets what an interface had, so the generations before it are asked too.
+        let goes = |name: &&String| !stays(name) && (to.is_some() || latest.deployment(name).is_some());
         let later = self
             .journal
             .numbers()
             .into_iter()
-            .filter(|number| *number > target.number && to.is_some())
+            .filter(|number| *number > target.number)
             .filter_map(|number| self.journal.generation(number).ok());
         let mut originals: BTreeMap<String, Option<Qdisc>> = BTreeMap::new();
         for deployment in later.flat_map(|generation| generation.deployments).chain(latest.deployments.iter().cloned())
         {
-            for name in deployment.interfaces.iter().filter(|name| !stays(name)) {
+            for name in deployment.interfaces.iter().filter(goes) {
                 originals.entry(name.clone()).or_insert_with(|| deployment.originals.get(name)?.root.clone());
             }
         }
