@@ -70,7 +70,7 @@ impl Session {
             let target = wanted.devices.entry(name.clone()).or_default();
             target.root = request.bring_back.get(name).cloned().or(target.root.take());
             let displaced = device.root.as_ref().filter(|root| {
-                !scope.owns(root.handle) && target.root.as_ref().is_some_and(|new| new.handle != root.handle)
+                !scope.owns(root.handle) && target.root.as_ref().is_some_and(|new| plan::changes_tree(root, new))
             });
             foreign.extend(displaced.map(|root| (name.clone(), root.clone())));
             self.warn_of_surprises(name, device, target, &scope);

@@ -13,7 +13,7 @@ pub use ruleset::RulesetChange;
 pub use scope::Scope;
 pub use step::{Cost, FilterEntry, Step, Tc};
 
-use crate::model::{Device, Handle, Ingress, State};
+use crate::model::{Device, Handle, Ingress, Qdisc, State};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -86,6 +86,14 @@ pub fn plan(current: &State, target: &State) -> Plan {
     }
     all.sort_by_key(|(phase, _)| *phase);
     Plan { steps: all.into_iter().map(|(_, step)| step).collect(), lost }
+}
+
+/// Whether it takes any step to get from one root to the other.
+pub fn changes_tree(current: &Qdisc, wanted: &Qdisc) -> bool {
+    let mut all = Vec::new();
+    let mut steps = Steps { device: "", build: Phase::Build, all: &mut all, lost: &mut BTreeSet::new() };
+    qdiscs::root(Some(current), Some(wanted), &mut steps);
+    !all.is_empty()
 }
 
 fn ingress(current: Option<&Ingress>, wanted: Option<&Ingress>, steps: &mut Steps) {
