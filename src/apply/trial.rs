@@ -131,8 +131,11 @@ impl Session {
             let mut deployments = self.latest.deployments_of(|name| !trial.scope.interfaces.contains(name));
             deployments.extend(trial.replaced);
             deployments.sort_by(|a, b| a.interfaces.cmp(&b.interfaces));
-            let generation =
-                Generation { previous: trial.previous, ..self.next_generation(Action::Revert, deployments) };
+            // If other interfaces have changed meanwhile, the next rollback undoes that first.
+            let overtaken = trial.generation.filter(|number| *number != self.latest.number);
+            let overtaken = overtaken.and_then(|number| self.journal.generation(number).ok());
+            let previous = overtaken.map_or(trial.previous, |generation| generation.previous);
+            let generation = Generation { previous, ..self.next_generation(Action::Revert, deployments) };
             match self.journal.stage(&generation) {
                 Ok(()) => self.record(generation),
                 Err(error) => self.warnings.push(error),
