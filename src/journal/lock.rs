@@ -9,6 +9,8 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use super::namespace;
 use crate::error::{During, Result};
 
+pub const DIRECTORY: &str = "/run/qosctl";
+
 /// Without it, two runs would each plan from a state that the other is changing.
 pub struct Lock(File);
 
@@ -17,8 +19,8 @@ impl Lock {
     pub fn take(on_wait: impl FnOnce()) -> Result<Self> {
         let inode = namespace::identity(namespace::OWN).map_or(0, |(_, inode)| inode);
         let in_run = || {
-            std::fs::create_dir_all("/run/qosctl")?;
-            OpenOptions::new().create(true).append(true).mode(0o600).open(format!("/run/qosctl/{inode}.lock"))
+            std::fs::create_dir_all(DIRECTORY)?;
+            OpenOptions::new().create(true).append(true).mode(0o600).open(format!("{DIRECTORY}/{inode}.lock"))
         };
         // Any user could hold a lock on the namespace itself, so that is only for where /run is closed.
         let file =

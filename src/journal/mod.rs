@@ -20,6 +20,7 @@ pub use lock::Lock;
 pub use records::{Action, Deployment, Generation, Original, Pending, Trial};
 
 use crate::error::{During, Error, Result};
+use crate::model::names;
 
 pub const KEPT_GENERATIONS: usize = 20;
 /// Raise it with any change that an older release would misread, and migrate in `read`.
@@ -103,7 +104,7 @@ impl Journal {
     }
 
     pub fn pending(&self) -> Result<Option<Pending>> {
-        self.read(PENDING)
+        if self.is_void(PENDING) { Ok(None) } else { self.read(PENDING) }
     }
 
     /// Not synced: only a power loss could lose it, and that takes the half-made change too.
@@ -113,12 +114,12 @@ impl Journal {
     }
 
     pub fn end_pending(&self) {
-        self.discard(PENDING);
+        let _ = self.end(PENDING);
         self.discard(STAGED);
     }
 
     pub fn trial(&self) -> Result<Option<Trial>> {
-        self.read(TRIAL)
+        if self.is_void(TRIAL) { Ok(None) } else { self.read(TRIAL) }
     }
 
     pub fn set_trial(&self, trial: &Trial) -> Result<()> {
@@ -128,8 +129,7 @@ impl Journal {
 
     pub fn end_trial(&self) -> Result<()> {
         self.discard(SWEPT);
-        let file = self.directory.join(TRIAL);
-        fs::remove_file(&file).and_then(|()| self.sync()).during(|| format!("remove {}", file.display()))
+        self.end(TRIAL).and_then(|()| self.sync()).during(|| format!("remove {}", self.directory.join(TRIAL).display()))
     }
 
     /// Recorded interfaces that are known to have nothing in the kernel. Every change forgets them.
@@ -143,11 +143,30 @@ impl Journal {
     }
 
     pub fn has_pending(&self) -> bool {
-        self.directory.join(PENDING).exists()
+        self.directory.join(PENDING).exists() && !self.is_void(PENDING)
     }
 
     pub fn has_trial(&self) -> bool {
-        self.directory.join(TRIAL).exists()
+        self.directory.join(TRIAL).exists() && !self.is_void(TRIAL)
+    }
+
+    /// A record on a disk that has turned read-only would undo every later change too, so it is
+    /// declared void in /run. After a restart, no record touches the kernel anyway.
+    fn end(&self, name: &str) -> io::Result<()> {
+        let file = self.directory.join(name);
+        match fs::remove_file(&file) {
+            Err(error) if file.exists() => fs::write(self.void_mark(name), "").or(Err(error)),
+            removed => removed,
+        }
+    }
+
+    fn is_void(&self, name: &str) -> bool {
+        self.void_mark(name).exists()
+    }
+
+    fn void_mark(&self, name: &str) -> PathBuf {
+        let record = format!("{} {}", self.instance, self.directory.join(name).display());
+        Path::new(lock::DIRECTORY).join(format!("{:x}.void", names::hash(&record)))
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -187,7 +206,8 @@ impl Journal {
             if sync {
                 out.sync_data()?;
             }
-            fs::rename(&partial, &file)
+            fs::rename(&partial, &file)?;
+            if self.is_void(name) { fs::remove_file(self.void_mark(name)) } else { Ok(()) }
         };
         write().inspect_err(|_| self.discard("partial")).during(|| format!("write {}", file.display()))
     }
