@@ -67,7 +67,7 @@ impl Model {
             return Ok(&mut self.device(device)?.ingress.as_mut().ok_or("no ingress qdisc")?.filters);
         }
         let qdisc = self.qdisc(device, parent.major)?;
-        let takes_filters = [Kind::Htb, Kind::Hfsc, Kind::Qfq, Kind::Sfq, Kind::FqCodel, Kind::FqPie, Kind::Cake];
+        let takes_filters = [Kind::Htb, Kind::Hfsc, Kind::Qfq, Kind::Sfq, Kind::FqCodel, Kind::Cake];
         refuse_if(!takes_filters.contains(&qdisc.discipline.kind), "this kind takes no filters")?;
         Ok(&mut qdisc.filters)
     }

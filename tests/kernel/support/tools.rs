@@ -1,6 +1,9 @@
 //! iperf3 and ping, as judges that share no code with the tests.
 
 use super::{Background, Namespace};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 
@@ -40,13 +43,27 @@ impl Iperf {
 
 pub struct Ping {
     process: Background,
-    count: usize,
+    count: Option<usize>,
 }
 
 impl Ping {
     pub fn start(host: &Namespace, to: IpAddr, count: usize, interval: f64) -> Self {
         let process = host.spawn(&format!("ping -n -W 2 -c {count} -i {interval} {to}"));
-        Self { process, count }
+        Self { process, count: Some(count) }
+    }
+
+    /// For `stop`. It ends after 10,000 pings, whose lines fit in the enlarged pipe.
+    pub fn until_stopped(host: &Namespace, to: IpAddr, interval: f64) -> Self {
+        let ping = Self::start(host, to, 10_000, interval);
+        fcntl(ping.process.child.stdout.as_ref().unwrap(), FcntlArg::F_SETPIPE_SZ(1 << 20)).unwrap();
+        ping
+    }
+
+    /// A ping that is still under way does not count as lost.
+    pub fn stop(mut self) -> RoundTrips {
+        kill(Pid::from_raw(self.process.child.id() as i32), Signal::SIGINT).unwrap();
+        self.count = None;
+        self.finish()
     }
 
     pub fn finish(self) -> RoundTrips {
@@ -56,7 +73,10 @@ impl Ping {
         let times = times.filter_map(|word| word.strip_prefix("time=")?.parse().ok());
         let mut milliseconds: Vec<f64> = times.collect();
         milliseconds.sort_by(f64::total_cmp);
-        RoundTrips { lost: self.count - milliseconds.len(), milliseconds }
+        let answered =
+            outcome.stdout.split_whitespace().filter_map(|word| word.strip_prefix("icmp_seq=")?.parse().ok());
+        let sent = self.count.or(answered.max()).unwrap_or(0);
+        RoundTrips { lost: sent - milliseconds.len(), milliseconds }
     }
 }
 
