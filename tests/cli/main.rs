@@ -1,9 +1,13 @@
 //! The commands that need no kernel, run as a user runs them.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod derived;
 mod diagnostics;
 mod docs;
 mod examples;
+mod first_policy;
 mod limits;
 mod spelling;
 

@@ -1,30 +1,21 @@
 //! What helps to write a policy: `qosctl init`, and the JSON Schema as python3-jsonschema reads it.
 
-use std::io::Write;
-use std::process::{Command, Output, Stdio};
+use std::io::{Seek, Write};
+use std::process::Command;
 
 use serde_json::Value;
 
-fn run(program: &str, arguments: &[&str], input: &str) -> Output {
-    let mut command = Command::new(program);
-    let command = command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    child.wait_with_output().unwrap()
-}
-
-fn qosctl(arguments: &[&str], input: &str) -> Output {
-    run(env!("CARGO_BIN_EXE_qosctl"), arguments, input)
-}
+use crate::common::random::{Generator, Variety};
+use crate::{Run, files, qosctl};
 
 #[track_caller]
-fn success(output: Output) -> String {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+fn success(run: Run) -> String {
+    assert_eq!(run.code, 0, "{}", run.stderr);
+    run.stdout
 }
 
 fn init(options: &str) -> String {
-    success(qosctl(&format!("init --interface wan0 {options}").split(' ').collect::<Vec<_>>(), ""))
+    success(qosctl(&format!("init --interface wan0 {options}"), ""))
 }
 
 fn with_suggestions(policy: &str) -> String {
@@ -37,11 +28,11 @@ fn init_passes_a_strict_check_at_any_rate() {
     for (up, down) in rates.iter().zip(rates.iter().cycle().skip(2)) {
         for link in ["", " --link docsis", " --link pppoe-llcsnap", " --link pppoe-ptm"] {
             let policy = init(&format!("--up {up} --down {down}{link}"));
-            success(qosctl(&["check", "--strict", "-"], &policy));
+            success(qosctl("check --strict -", &policy));
         }
     }
     for options in ["--up 20mbit", "--down 100mbit", "--up 20mbit --down 100mbit"] {
-        success(qosctl(&["check", "--strict", "-"], &with_suggestions(&init(options))));
+        success(qosctl("check --strict -", &with_suggestions(&init(options))));
     }
 }
 
@@ -56,9 +47,9 @@ fn init_stays_just_below_the_line() {
 fn init_keeps_any_interface_name_as_text() {
     for name in ["no", "null", "~", "1e3", "#1", "*a", "[a,b]", "a\"b\\", "'", "{{x}}", "-", "ü0", "\u{feff}\u{fffe}"]
     {
-        let policy = success(qosctl(&["init", &format!("--interface={name}"), "--up", "1mbit"], ""));
+        let policy = success(qosctl(&format!("init --interface={name} --up 1mbit"), ""));
         assert_eq!(serde_yaml::from_str::<Value>(&policy).unwrap()["interface"], name);
-        success(qosctl(&["check", "--strict", "-"], &policy));
+        success(qosctl("check --strict -", &policy));
     }
 }
 
@@ -72,9 +63,9 @@ fn init_refuses_what_it_cannot_use() {
         ("--interface wan0 --up 20mbit --link cable", "docsis"),
         ("--interface qos-wan0 --up 20mbit", "ifb"),
     ] {
-        let output = qosctl(&format!("init {options}").split(' ').collect::<Vec<_>>(), "");
-        assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0), "{options}");
-        assert!(String::from_utf8_lossy(&output.stderr).contains(said), "{output:?}");
+        let run = qosctl(&format!("init {options}"), "");
+        assert_eq!((run.code, run.stdout.as_str()), (2, ""), "{options}");
+        assert!(run.stderr.contains(said), "{}", run.stderr);
     }
 }
 
@@ -86,17 +77,21 @@ schema, policies = json.load(sys.stdin)
 jsonschema.Draft7Validator.check_schema(schema)
 errors = (jsonschema.Draft7Validator(schema).iter_errors(yaml.safe_load(text)) for text in policies)
 print(json.dumps([next((error.message for error in found), None) for found in errors]))";
-    let schema: Value = serde_json::from_str(&success(qosctl(&["generate", "schema"], ""))).unwrap();
-    let input = serde_json::json!([schema, policies]).to_string();
-    serde_json::from_str(&success(run("/usr/bin/python3", &["-c", VALIDATE], &input))).unwrap()
+    let schema: Value = serde_json::from_str(&success(qosctl("generate schema", ""))).unwrap();
+    let mut input = tempfile::tempfile().unwrap();
+    write!(input, "{}", serde_json::json!([schema, policies])).and_then(|()| input.rewind()).unwrap();
+    let output = Command::new("/usr/bin/python3").args(["-c", VALIDATE]).stdin(input).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
 }
 
 #[test]
+#[ignore = "needs python3-jsonschema; scripts/test runs it"]
 fn the_schema_accepts_what_check_does() {
-    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
-    let examples = examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
-    let mut policies: Vec<String> = examples.map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    let mut policies: Vec<String> =
+        files("examples", "yaml").iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
     assert!(policies.len() >= 5);
+    policies.extend((0..30).map(|seed| Generator::new(seed, Variety::everything()).policy().yaml()));
     policies.push(with_suggestions(&init("--up 20mbit --down 100mbit")));
     policies.extend(
         [
@@ -117,12 +112,13 @@ expect:
         .map(String::from),
     );
     for (policy, complaint) in policies.iter().zip(complaints(&policies)) {
-        success(qosctl(&["check", "-"], policy));
+        success(qosctl("check -", policy));
         assert_eq!(complaint, None, "{policy}");
     }
 }
 
 #[test]
+#[ignore = "needs python3-jsonschema; scripts/test runs it"]
 fn the_schema_refuses_common_mistakes() {
     let uplinks = [
         "{rate: 20mbps}",
@@ -146,7 +142,7 @@ fn the_schema_refuses_common_mistakes() {
     let mut policies = uplinks.map(|uplink| format!("{{interface: wan0, uplink: {uplink}}}")).to_vec();
     policies.extend(["{interface: wan0}", "{uplink: {rate: 1mbit}}"].map(String::from));
     for (policy, complaint) in policies.iter().zip(complaints(&policies)) {
-        assert_eq!(qosctl(&["check", "-"], policy).status.code(), Some(2), "{policy}");
+        assert_eq!(qosctl("check -", policy).code, 2, "{policy}");
         assert!(complaint.is_some(), "the schema accepts {policy}");
     }
 }
