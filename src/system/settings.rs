@@ -8,10 +8,10 @@ use crate::error::{During, Error, Result};
 use crate::model::Setting;
 use crate::netlink::{Link, Socket};
 
-/// The kernel turns TSO's other variants off and on with these two.
+/// The kernel turns TSO's other variants off and on with these.
 fn offload_names(setting: Setting) -> &'static [&'static str] {
     match setting {
-        Setting::Tso => &["tx-tcp-segmentation", "tx-tcp6-segmentation"],
+        Setting::Tso => &["tx-tcp-segmentation", "tx-tcp6-segmentation", "tx-tcp-accecn-segmentation"],
         Setting::Gso => &["tx-generic-segmentation"],
         _ => &["rx-gro"],
     }
@@ -84,11 +84,16 @@ pub fn obstacle(link: &Link, setting: Setting, value: u64) -> Option<Error> {
 pub fn write(link: &Link, setting: Setting, value: u64, socket: &mut Socket) -> Result<()> {
     let action = || format!("set {} on `{}`", setting.name(), link.name);
     match setting {
-        Setting::Txqueuelen => socket.set_txqueuelen(link.index, value as u32).during(action),
+        Setting::Txqueuelen => return socket.set_txqueuelen(link.index, value as u32).during(action),
         Setting::TxRing => ethtool::set_tx_ring(&link.name, value as u32).during(action),
         Setting::BqlLimit => {
             bql_files(link).iter().try_for_each(|file| fs::write(file, value.to_string())).during(action)
         }
         _ => ethtool::set_offloads(&link.name, offload_names(setting), value == 1).during(action),
-    }
+    }?;
+    // A driver may accept a request and then round it, or leave an offload as it was.
+    let Some(kept) = read(link, setting).filter(|kept| *kept != value) else { return Ok(()) };
+    let (key, asked, kept) = (setting.name(), setting.show(value), setting.show(kept));
+    Err(Error::new(format!("the driver of `{}` turns `{key}` {asked} into {kept}", link.name))
+        .fix(format!("write {kept}, or remove `{key}` from `device`")))
 }
