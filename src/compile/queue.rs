@@ -30,7 +30,8 @@ pub fn leaf(class: &Class, handle: u16, context: &Context, problems: &mut Diagno
         }
         let flow = Classifier::Flow {
             keys: hash_keys(queue, context),
-            divisor: qdisc.discipline.get(buckets) as u32,
+            // Buckets are numbered from 1 in 16 bits, and the packets of a 65,536th would be dropped.
+            divisor: qdisc.discipline.get(buckets).min(u16::MAX.into()) as u32,
             perturb: 0,
         };
         qdisc.filters.insert(FilterSlot::at(1), Filter::new(flow));
