@@ -2,13 +2,15 @@
 
 use super::allocate::parent_minor;
 use super::{Context, burst, hfsc, htb, queue, scheduler_kinds, steering};
-use crate::diagnostic::Diagnostics;
+use crate::diagnostic::{Code, Diagnostics};
 use crate::model::names::{self, DEFAULT_MINOR, LINK_MINOR, Slot};
 use crate::model::{self, Direction, Discipline, Kind, Qdisc, Shape};
 use crate::policy::{Class, Queue, Scheduler};
 
 /// The one class of a tbf, which its child qdisc hangs from.
 const TBF_CLASS: u16 = 1;
+/// qfq drops a larger packet, and the tbf above it cuts up only those that exceed its burst.
+const QFQ_LARGEST_PACKET: u64 = 1 << 16;
 /// qfq's weights end at 1024.
 const LINK_WEIGHT: u128 = 1000;
 
@@ -86,18 +88,33 @@ fn classful(
 fn qfq_shape(class: &Class, context: &Context) -> Shape {
     let link = u128::from(context.section.rate.max(1));
     let weight = (u128::from(class.rate) * LINK_WEIGHT + link / 2) / link;
-    Shape::Qfq { weight: weight.clamp(1, LINK_WEIGHT) as u32, maxpkt: context.wire.frame().clamp(512, 1 << 16) as u32 }
+    Shape::Qfq {
+        weight: weight.clamp(1, LINK_WEIGHT) as u32,
+        maxpkt: context.wire.frame().clamp(512, QFQ_LARGEST_PACKET) as u32,
+    }
 }
 
 fn tbf(given: &Queue, child: Option<Qdisc>, context: &Context, problems: &mut Diagnostics) -> Qdisc {
     let section = context.section;
     let burst = section.burst.map_or(0, |_| burst::bytes(None, section.rate, "burst", context, problems));
+    let burst = if section.scheduler == Scheduler::Qfq { qfq_burst(burst, context, problems) } else { burst };
     let base = Discipline::new(Kind::Tbf).with("rate", context.byte_rate(section.rate)).with("burst", burst);
     let given = Queue { span: if given.kind.is_some() { given.span } else { section.span }, ..given.clone() };
     let discipline = if section.rate == 0 { base } else { queue::complete(base, &given, context, problems) };
     let mut root = Qdisc::new(names::handle(&context.device, Slot::Tbf), discipline);
     root.children.extend(child.map(|child| (TBF_CLASS, child)));
     root
+}
+
+/// Zero leaves the choice to tbf's default, a millisecond of the rate.
+fn qfq_burst(given: u64, context: &Context, problems: &mut Diagnostics) -> u64 {
+    // Short of the limit, since a burst is rounded up to whole ticks.
+    let most = (QFQ_LARGEST_PACKET - 1024).max(context.wire.frame());
+    if let Some(burst) = context.section.burst.filter(|_| given > QFQ_LARGEST_PACKET) {
+        let message = "a burst above 64 kB lets whole GSO packets reach qfq, which drops the largest";
+        problems.warn(Code::BurstLong, burst.span, message, "write at most `63k`, or remove `burst`");
+    }
+    if given == 0 && context.byte_rate(context.section.rate) / 1000 > most { most } else { given }
 }
 
 /// cake counts the link layer by itself, from the IP length, so it needs no size table.
