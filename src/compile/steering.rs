@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Context, report_missing};
 use crate::diagnostic::{Code, Diagnostics};
-use crate::model::names::{self, CATCH_ALL_PRIO, DEFAULT_MINOR, REDIRECT_PRIO_OWN_SLOT, Slot};
+use crate::model::names::{self, CATCH_ALL_PRIO, DEFAULT_MINOR, REDIRECT_PRIO_OWN_SLOT, RETURN_PRIO, Slot};
 use crate::model::{
     Action, Classifier, Device, Direction, Discipline, Filter, FilterSlot, Handle, Ingress, Kind, MarkRestore, Qdisc,
     Verdict,
@@ -70,7 +70,11 @@ pub fn redirect(name: &str, device: &mut Device, context: &Context, problems: &m
         Direction::Uplink => {
             context.require(Kind::Htb, section.span, problems);
             let funnel = Qdisc::new(names::handle(name, Slot::Funnel), Discipline::new(Kind::Htb));
-            device.root = Some(Qdisc { filters: [(FilterSlot::at(CATCH_ALL_PRIO), filter)].into(), ..funnel });
+            // The kernel excuses them from the first filter that matches. If that is someone else's
+            // egress filter, the redirect would send them round for ever.
+            let returning = (FilterSlot::at(RETURN_PRIO), Filter::returning_from(&context.device));
+            let filters = [returning, (FilterSlot::at(CATCH_ALL_PRIO), filter)].into();
+            device.root = Some(Qdisc { filters, ..funnel });
         }
     }
 }

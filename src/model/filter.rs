@@ -101,6 +101,9 @@ pub struct U32Node {
     pub keys: Vec<U32Key>,
     /// A value and a mask for the packet's mark.
     pub mark: Option<(u32, u32)>,
+    /// Only packets that have come back from this ifb of ours.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_ifb: Option<String>,
     pub verdict: Verdict,
 }
 
@@ -157,9 +160,16 @@ impl Filter {
     }
 
     pub fn catch_all(verdict: Verdict) -> Self {
-        Self::new(Classifier::U32 {
-            nodes: vec![U32Node { keys: vec![U32Key::default()], verdict, ..U32Node::default() }],
-        })
+        Self::any_bytes(U32Node { verdict, ..U32Node::default() })
+    }
+
+    /// Ends the search, with no class, for packets that have been through `ifb`.
+    pub fn returning_from(ifb: &str) -> Self {
+        Self::any_bytes(U32Node { from_ifb: Some(ifb.into()), ..U32Node::default() })
+    }
+
+    fn any_bytes(node: U32Node) -> Self {
+        Self::new(Classifier::U32 { nodes: vec![U32Node { keys: vec![U32Key::default()], ..node }] })
     }
 
     pub fn verdicts(&self) -> Vec<&Verdict> {

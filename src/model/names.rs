@@ -9,6 +9,8 @@ pub const CLASS_MINORS: std::ops::RangeInclusive<u16> = 3..=0xefff;
 /// Carries unmatched traffic while the default class is made anew.
 pub const DETOUR_MINOR: u16 = 0xfffe;
 
+/// Ahead of a shared uplink's redirect, for the packets that have been through it.
+pub const RETURN_PRIO: u16 = 0xffdf;
 pub const CATCH_ALL_PRIO: u16 = 0xffe0;
 pub const DETOUR_PRIO: u16 = 0xffe1;
 /// The ingress redirect goes last, since it takes the packet from later filters. Its priority

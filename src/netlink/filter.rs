@@ -3,7 +3,7 @@
 use super::attributes::{Bytes, View};
 use super::socket::Failure;
 use super::{Link, action};
-use crate::model::{Action, Classifier, U32Key, U32Node, Verdict};
+use crate::model::{Action, Classifier, U32Key, U32Node, Verdict, names};
 use crate::plan::FilterEntry;
 
 /// The same number in fw and u32.
@@ -49,6 +49,7 @@ pub fn encode(entry: &FilterEntry, links: &[Link]) -> Result<(&'static str, u32,
                 selector.words(&[key.mask.to_be(), key.value.to_be(), key.offset as u32, 0])
             });
             let options = with_verdict(&node.verdict, TCA_U32_ACT)?.attr(TCA_U32_SEL, &selector.0);
+            let options = node.from_ifb.iter().fold(options, |options, ifb| options.attr_text(TCA_U32_INDEV, ifb));
             let with_mark = |options: Bytes, (value, mask)| {
                 options.attr(TCA_U32_MARK, &Bytes::default().words(&[value, mask, 0]).0)
             };
@@ -94,6 +95,7 @@ pub fn decode(kind: &str, handle: u32, options: View, links: &[Link]) -> Classif
                     handle,
                     keys: keys.collect(),
                     mark,
+                    from_ifb: options.get(TCA_U32_INDEV).map(View::text),
                     verdict: verdict(TCA_U32_ACT, TCA_U32_POLICE),
                 }],
             }
@@ -113,7 +115,8 @@ fn is_plain_u32(options: View) -> bool {
     let fixed_offsets = selector.skip(U32_STRUCT_SIZE).0.chunks(U32_STRUCT_SIZE).all(|key| View(key).u32(12) == 0);
     selector.u8(0) == TC_U32_TERMINAL
         && fixed_offsets
-        && [TCA_U32_LINK, TCA_U32_INDEV].iter().all(|id| options.get(*id).is_none())
+        && options.get(TCA_U32_LINK).is_none()
+        && options.get(TCA_U32_INDEV).is_none_or(|device| names::is_ifb(&device.text()))
 }
 
 /// Adds a later record of the same priority to what was read of it so far.

@@ -95,8 +95,7 @@ fn change(place: Place, old: &Filter, new: &Filter, phases: Phases, steps: &mut 
         // Replacing a u32 node changes its verdict and silently keeps its match.
         (Classifier::U32 { nodes: old }, Classifier::U32 { nodes }) => {
             let changed = || old.iter().zip(nodes).filter(|(old, new)| old.verdict != new.verdict);
-            let same_matches =
-                old.iter().map(|node| (&node.keys, node.mark)).eq(nodes.iter().map(|node| (&node.keys, node.mark)));
+            let same_matches = old.iter().map(tests_of).eq(nodes.iter().map(tests_of));
             let possible = same_matches && (!new.is_opaque() || changed().next().is_none());
             for (old, new) in changed().filter(|_| possible) {
                 steps.at(phases.put, place.put(FilterEntry::U32(U32Node { handle: old.handle, ..new.clone() }), true));
@@ -105,6 +104,10 @@ fn change(place: Place, old: &Filter, new: &Filter, phases: Phases, steps: &mut 
         }
         (old, new) => old == new,
     }
+}
+
+fn tests_of(node: &U32Node) -> impl PartialEq {
+    (&node.keys, node.mark, &node.from_ifb)
 }
 
 /// Deletes at once the filters that name or hang from any of `classes`, since the kernel will

@@ -184,7 +184,8 @@ fn filter(entry: &FilterEntry) -> String {
                 node.keys.iter().map(|key| format!(" match u32 {:#x} {:#x} at {}", key.value, key.mask, key.offset));
             let tests: String =
                 keys.chain(node.mark.map(|(value, mask)| format!(" match mark {value:#x} {mask:#x}"))).collect();
-            format!("u32{tests}{}", verdict(&node.verdict))
+            let from = node.from_ifb.as_ref().map(|ifb| format!(" indev {ifb}")).unwrap_or_default();
+            format!("u32{tests}{from}{}", verdict(&node.verdict))
         }
         FilterEntry::Flow { keys, divisor, .. } => {
             format!("handle 1 flow hash keys {} divisor {divisor}", flow_keys(*keys))
