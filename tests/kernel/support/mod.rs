@@ -3,6 +3,7 @@
 // A toolbox: each part is there for whichever test needs it.
 #![allow(dead_code, unused_imports)]
 
+mod bundle;
 mod capture;
 mod counters;
 mod modules;
@@ -16,6 +17,7 @@ mod socket;
 mod tools;
 mod traffic;
 
+pub use bundle::{Bundle, Load, assert_all_within, packet_rates};
 pub use capture::{Frame, Recording};
 pub use counters::{ClassMeter, ClassStatus, Counters};
 pub use modules::HiddenModules;

@@ -20,14 +20,14 @@ impl Namespace {
 }
 
 /// Repeats a step on a thread until dropped, and adds up what the steps return.
-struct Worker {
+pub(super) struct Worker {
     total: Arc<AtomicU64>,
     stopping: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Worker {
-    fn start(mut step: impl FnMut() -> u64 + Send + 'static) -> Self {
+    pub(super) fn start(mut step: impl FnMut() -> u64 + Send + 'static) -> Self {
         let (total, stopping) = (Arc::<AtomicU64>::default(), Arc::<AtomicBool>::default());
         let (sum, stop) = (total.clone(), stopping.clone());
         let thread = thread::spawn(move || {
