@@ -95,6 +95,7 @@ fn guard(guard: Guard, mask: u32) -> String {
     match guard {
         Guard::MarkIs(mark) => format!("-m mark --mark {}", masked(mark, mask)),
         Guard::ForeignBits => format!("-m mark ! --mark {}", masked(0, !mask)),
+        Guard::ConnectionClassified => format!("-m connmark ! --mark {}", masked(0, mask)),
         Guard::ConnectionUnclassified => format!("-m connmark --mark {}", masked(0, mask)),
         Guard::ConnectionUnmarked => "-m connmark --mark 0x0".into(),
         Guard::ForeignConnectionBits => format!("-m connmark ! --mark {}", masked(0, !mask)),

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 
 use super::Context;
 use crate::diagnostic::{Code, Diagnostics};
+use crate::model::names::DEFAULT_MINOR;
 use crate::model::{Direction, Features, Handle, Kind, Ruleset, Table};
 use crate::policy::{Backend, Case, Family, Policy, UDP};
 use writer::{Action, Guard, Writer};
@@ -130,6 +131,23 @@ fn incoming(writer: &mut Writer, downlink: &Context, problems: &mut Diagnostics)
     reply
 }
 
+/// wg-quick saves a tunnel's mark over the whole connection mark, and so over the download's class,
+/// whenever a packet has exactly that mark. Once the connection holds both, the packet leaves with
+/// our bits set, and its priority gives its own class. If replies stop passing the route check,
+/// the connection loses its class on their arrival, and wg-quick gets to save its mark again.
+fn hold_download_class(writer: &mut Writer, out: &str, uplink: Option<&Context>) {
+    let [hold, up, steer] = ["HOLD", "UP", "STEER"].map(|role| writer.name(role));
+    let holds_both = [Guard::ForeignBits, Guard::ForeignConnectionBits, Guard::ConnectionClassified];
+    writer.rule(out, &udp(), &holds_both, Action::Goto(&hold), None);
+    if let Some(uplink) = uplink {
+        clear_marks(writer, &hold, Some(uplink));
+        writer.always(&hold, Action::Classify(Handle::new(uplink.handle(), DEFAULT_MINOR)));
+        writer.always(&hold, Action::Jump(&up));
+        writer.always(&hold, Action::Jump(&steer));
+    }
+    writer.always(&hold, Action::Restore);
+}
+
 fn outgoing(
     writer: &mut Writer,
     uplink: Option<&Context>,
@@ -138,6 +156,9 @@ fn outgoing(
 ) {
     let [out, up, steer] = ["OUT", "UP", "STEER"].map(|role| writer.name(role));
     writer.hook("POSTROUTING", &Case { to: Some(writer.interface.clone()), ..Case::default() }, &out);
+    if writer.shares_priority_with_others() && downlink.as_ref().is_some_and(|(context, _)| !has_user_marks(context)) {
+        hold_download_class(writer, &out, uplink);
+    }
     let user_marks = uplink.is_some_and(has_user_marks);
     if user_marks && downlink.is_none() {
         writer.when(&out, &[Guard::MarkIs(0)], Action::Restore);

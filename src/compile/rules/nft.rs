@@ -115,6 +115,7 @@ fn guard(guard: Guard, mask: u32) -> String {
     match guard {
         Guard::MarkIs(mark) => compare("meta mark", mask, "==", mark),
         Guard::ForeignBits => compare("meta mark", !mask, "!=", 0),
+        Guard::ConnectionClassified => compare("ct mark", mask, "!=", 0),
         Guard::ConnectionUnclassified => compare("ct mark", mask, "==", 0),
         Guard::ConnectionUnmarked => compare("ct mark", u32::MAX, "==", 0),
         Guard::ForeignConnectionBits => compare("ct mark", !mask, "!=", 0),

@@ -15,6 +15,7 @@ pub enum Guard<'a> {
     MarkIs(u32),
     /// The packet's mark has bits outside the mask.
     ForeignBits,
+    ConnectionClassified,
     ConnectionUnclassified,
     /// No bit at all of the connection's mark is set.
     ConnectionUnmarked,
