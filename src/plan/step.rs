@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::RulesetChange;
-use crate::model::{Class, Discipline, FilterSlot, Handle, Kind, Setting, Stab, Table, U32Node, Verdict};
+use crate::model::{Class, Discipline, FilterSlot, Handle, Kind, Setting, Stab, Table, U32Node, Verdict, names};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -108,7 +108,8 @@ impl Step {
         match self {
             Self::DeleteIfb { .. } => Cost::Rebuild,
             Self::Set { setting: Setting::Txqueuelen | Setting::TxRing, .. } => Cost::Flush,
-            Self::Tc { change, .. } => match change {
+            Self::Tc { device, change } => match change {
+                Tc::PutQdisc { replaces: false, .. } if names::is_ifb(device) => Cost::Nothing,
                 Tc::PutQdisc { parent: Handle::ROOT, .. } | Tc::DeleteQdisc { parent: Handle::ROOT, .. } => {
                     Cost::Rebuild
                 }

@@ -99,7 +99,10 @@ pub fn compare(
         .filter(|label| present(label).is_some())
         .map(|label| (label.name.as_str(), label))
         .collect();
-    let cost_of = |costs: &Costs, label: &Label| costs.classes.get(&label.minor).copied();
+    // Only a leaf has a queue to lose.
+    let cost_of = |costs: &Costs, label: &Label| {
+        costs.classes.get(&label.minor).map(|cost| if label.leaf { *cost } else { Cost::Nothing })
+    };
     for label in &tree.classes {
         let Some(view) = ClassView::of(tree, label, new) else { continue };
         let refiltered = label.mark.is_some_and(|mark| costs.marks.remove(&mark));
@@ -217,7 +220,12 @@ fn headlines(label: &Label, view: &ClassView) -> Vec<Property> {
 fn class_differences((old, old_view): (&Label, &ClassView), (new, view): (&Label, &ClassView)) -> Vec<Setting> {
     let mut settings = differences(&old_view.shape_properties(old), &view.shape_properties(new));
     settings.extend(differences(&placement(old), &placement(new)));
-    for mut setting in differences(&old_view.queue_properties(), &view.queue_properties()) {
+    let (mut old_queue, new_queue) = (old_view.queue_properties(), view.queue_properties());
+    // Two kinds' parameters have only their names in common.
+    if old_queue.first() != new_queue.first() {
+        old_queue.truncate(1);
+    }
+    for mut setting in differences(&old_queue, &new_queue) {
         if let Some(queue) = view.queue.filter(|_| setting.name != "qdisc") {
             setting.name = format!("{} {}", queue.discipline.name(), setting.name);
         }
