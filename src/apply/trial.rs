@@ -25,28 +25,30 @@ pub fn seconds_left(trial: &Trial) -> u64 {
 }
 
 /// Waits out the trial, and reverts it if it is still there. Asked to end early, it reverts at
-/// once, since nobody would be left to.
-pub fn watch(state_dir: &Path) -> Result<()> {
+/// once, since nobody would be left to. Returns what there is to tell.
+pub fn watch(state_dir: &Path) -> Result<Vec<Error>> {
     signals::hold();
     let journal = Journal::at(state_dir);
     while let Some(trial) = journal.trial()? {
         while seconds_left(&trial) > 0 && !signals::interrupted() {
             std::thread::sleep(POLL);
             if !journal.has_trial() {
-                return Ok(());
+                return Ok(Vec::new());
             }
         }
         let mut session = Session::open(state_dir, || ())?;
         match session.trial() {
             Some(trial) if signals::interrupted() => {
-                return session.revert(trial).map_err(|_| Error::new("the revert failed"));
+                session.revert_unconfirmed(trial, "before its timer was stopped");
             }
             // The change took long, and its time started afterwards.
-            Some(trial) if seconds_left(&trial) > 0 => {}
-            _ => break,
+            Some(trial) if seconds_left(&trial) > 0 => continue,
+            Some(trial) => session.revert_unconfirmed(trial, "in time"),
+            None => {}
         }
+        return Ok(session.warnings);
     }
-    Ok(())
+    Ok(Vec::new())
 }
 
 impl Session {
@@ -102,9 +104,13 @@ impl Session {
         else {
             return;
         };
+        self.revert_unconfirmed(trial, "in time");
+    }
+
+    fn revert_unconfirmed(&mut self, trial: Trial, when: &str) {
         let warning = match self.revert(trial) {
-            Ok(()) => Error::new("a change was not confirmed in time, and has been reverted"),
-            Err(_) => Error::new("a change was not confirmed in time, and could not be reverted in full")
+            Ok(()) => Error::new(format!("a change was not confirmed {when}, and has been reverted")),
+            Err(_) => Error::new(format!("a change was not confirmed {when}, and could not be reverted in full"))
                 .fix("apply a policy again, or run `qosctl clear`"),
         };
         self.warnings.push(warning);

@@ -1,4 +1,5 @@
 use super::{Exit, Globals, change, output};
+use crate::apply::trial;
 use crate::error::{Error, Result};
 use crate::journal::Action;
 
@@ -17,4 +18,11 @@ pub fn run(globals: &Globals) -> Result<Exit> {
         output::announce(&format!("Confirmed generation {}.\n", session.latest.number));
         Ok(Exit::Done)
     })
+}
+
+/// The process that `apply --confirm` leaves behind. It has no terminal to report to.
+pub fn watch(globals: &Globals) -> Result<Exit> {
+    output::copy_notes_to_syslog();
+    trial::watch(&globals.state_dir)?.iter().for_each(output::warn);
+    Ok(Exit::Done)
 }

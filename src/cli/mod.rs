@@ -122,6 +122,6 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Status(args) => status::run(&args, globals),
         Command::Generate(args) => generate::run(&args),
         Command::Hook(args) => hook::run(&args, globals),
-        Command::WatchTrial => crate::apply::trial::watch(&globals.state_dir).map(|()| Exit::Done),
+        Command::WatchTrial => confirm::watch(globals),
     }
 }
