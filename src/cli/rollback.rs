@@ -1,9 +1,12 @@
+use serde_json::json;
+
 use super::change::{self, Change};
 use super::diff::Presentation;
-use super::{Exit, Globals, load};
+use super::{Exit, Globals, load, output};
 use crate::apply::Request;
 use crate::error::{Error, Result};
 use crate::journal::Action;
+use crate::report;
 
 /// Return to an earlier generation
 ///
@@ -30,6 +33,9 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
             session.journal.generation(number)?;
         }
         if let Some(exit) = change::revert_trial(session).filter(|exit| *exit != Exit::Done || args.to.is_none()) {
+            if exit == Exit::Done && args.presentation.is_json() {
+                output::announce(&report::json(&json!({ "reverted": true, "generation": session.latest.number })));
+            }
             return Ok(exit);
         }
         let mut goal = session.destination(args.to)?;
