@@ -1,5 +1,7 @@
 //! What would become of packets in the model's present state.
 
+use std::collections::BTreeSet;
+
 use qosctl::model::names::DEFAULT_MINOR;
 use qosctl::model::{Classifier, Device, Filter, Handle, Kind, Qdisc};
 use qosctl::plan::{Step, Tc};
@@ -55,7 +57,8 @@ fn takes_unmatched(qdisc: &Qdisc) -> bool {
 
 fn filters_name_leaves(qdisc: &Qdisc) -> bool {
     let mut named = qdisc.filters.values().flat_map(Filter::verdicts).filter_map(|verdict| verdict.class);
-    named.all(|class| class.major == qdisc.handle && is_leaf(qdisc, class.minor))
+    let inner = if qdisc.filters.is_empty() { BTreeSet::new() } else { qdisc.inner_classes() };
+    named.all(|id| id.major == qdisc.handle && qdisc.classes.contains_key(&id.minor) && !inner.contains(&id.minor))
 }
 
 /// No request makes a scheduler together with a class, so a new one has a gap. It must be as short

@@ -108,7 +108,11 @@ fn the_usual_trees_of_other_tools_come_back() {
     host.ip("link add wan0 numtxqueues 2 up type veth peer name peer0");
     for tree in [
         "qdisc add dev wan0 root cake bandwidth 18mbit diffserv4 nat docsis ack-filter",
-        "qdisc add dev wan0 root handle 1: prio bands 4
+        "qdisc add dev wan0 root handle 1: prio bands 7
+         qdisc add dev wan0 parent 1:4 sfb limit 70
+         qdisc add dev wan0 parent 1:5 hhf limit 80
+         qdisc add dev wan0 parent 1:6 pfifo_head_drop limit 90
+         qdisc add dev wan0 parent 1:7 multiq
          qdisc add dev wan0 parent 1:1 netem delay 20ms 2ms loss 1% limit 50
          qdisc add dev wan0 parent 1:2 sfq perturb 10
          qdisc add dev wan0 parent 1:3 red limit 400000 min 30000 max 90000 avpkt 1000 burst 55 bandwidth 10mbit ecn

@@ -20,7 +20,8 @@ const PAIRS_A_SEED: u64 = 10;
 struct Machine<'a> {
     host: &'a Namespace,
     session: Session,
-    listings: BTreeMap<Table, String>,
+    /// `None` for a table that has been written to since it was listed.
+    listings: BTreeMap<Table, Option<String>>,
 }
 
 impl<'a> Machine<'a> {
@@ -36,11 +37,7 @@ impl<'a> Machine<'a> {
     fn commit(&mut self, prepared: &Prepared, action: Action) {
         let outcome = self.session.commit(prepared, &Commit { action, ..Commit::default() }).unwrap();
         assert!(matches!(outcome, Outcome::Done), "{action:?}: {outcome:?}");
-        let mut written: Vec<Table> = prepared.plan.steps.iter().filter_map(|step| step.table()).collect();
-        written.dedup();
-        for table in written {
-            self.listings.insert(table, self.host.program_snapshot(table.name()));
-        }
+        self.listings.extend(prepared.plan.steps.iter().filter_map(|step| Some((step.table()?, None))));
     }
 
     fn apply(&mut self, input: Input) -> Vec<Tree> {
@@ -56,12 +53,20 @@ impl<'a> Machine<'a> {
         self.commit(&prepared, Action::Rollback { to: generation });
     }
 
-    fn snapshot(&self) -> Snapshot {
+    fn clear(&mut self) {
+        let prepared = self.session.prepare(Request { remove_all: true, ..Request::default() }).unwrap().unwrap();
+        self.commit(&prepared, Action::Clear);
+    }
+
+    fn snapshot(&mut self) -> Snapshot {
+        for (table, listing) in &mut self.listings {
+            listing.get_or_insert_with(|| self.host.program_snapshot(table.name()));
+        }
         let links = self.session.system.links.iter().map(|link| (&link.name, (link.up, link.txqueuelen)));
         Snapshot {
             links: format!("{:?}", BTreeMap::from_iter(links)),
             tc: self.host.tc_snapshot().lines().map(without_self_tuned).collect(),
-            firewall: self.listings.values().cloned().collect(),
+            firewall: self.listings.values().flatten().cloned().collect(),
         }
     }
 }
@@ -77,41 +82,42 @@ fn without_self_tuned(line: &str) -> String {
     words.join(" ") + "\n"
 }
 
-/// The policy on a new machine, with the given class ids and marks.
-fn alone(policy: &str, ids: Vec<Tree>) -> Snapshot {
+/// Goes forward through a run of policies, then back through their generations. Each one is also
+/// applied to a cleared machine, with the class ids and marks that it got on the way.
+fn walk(seed: u64, pairs: u64, variety: Variety) {
+    let mut generator = Generator::new(seed, variety);
+    let sketches = std::iter::successors(Some(generator.policy()), |a| Some(generator.successor(a)));
+    let policies: Vec<String> = sketches.take(pairs as usize + 1).map(|sketch| sketch.yaml()).collect();
+    let witness = |a: usize, b: usize| Witness(format!("seed {seed}, from\n{}to\n{}", policies[a], policies[b]));
+
+    let host = Namespace::with_wan();
+    let stations = host.enter(|| {
+        let mut machine = Machine::open(&host);
+        let mut stations = Vec::new();
+        for (index, policy) in policies.iter().enumerate() {
+            let _witness = witness(index.saturating_sub(1), index);
+            let ids = machine.apply(input(policy));
+            let again = machine.prepare(input(policy));
+            assert_eq!(again.plan.steps, [], "a second plan");
+            assert!(!machine.session.is_news(&again), "a second apply would add to the history");
+            stations.push((machine.session.latest.number, ids, machine.snapshot()));
+        }
+        for (index, (generation, _, snapshot)) in stations.iter().enumerate().rev().skip(1) {
+            let _witness = witness(index + 1, index);
+            machine.roll_back_to(*generation);
+            machine.snapshot().assert_same(snapshot);
+        }
+        stations
+    });
+
     let host = Namespace::with_wan();
     host.enter(|| {
         let mut machine = Machine::open(&host);
-        machine.apply(Input { earlier: Some(ids), ..input(policy) });
-        machine.snapshot()
-    })
-}
-
-fn walk(seed: u64, pairs: u64, variety: Variety) {
-    let host = Namespace::with_wan();
-    host.enter(|| {
-        let (mut generator, mut machine) = (Generator::new(seed, variety), Machine::open(&host));
-        let mut a = generator.policy();
-        let mut witness = Witness(format!("seed {seed}, A:\n{}", a.yaml()));
-        machine.apply(input(&a.yaml()));
-        let mut with_a = machine.snapshot();
-        for pair in 1..=pairs {
-            let (b, generation) = (generator.successor(&a), machine.session.latest.number);
-            witness.0 = format!("seed {seed}, pair {pair}, A:\n{}B:\n{}", a.yaml(), b.yaml());
-
-            let ids = machine.apply(input(&b.yaml()));
-            let with_b = machine.snapshot();
-            with_b.assert_same(&alone(&b.yaml(), ids));
-            let again = machine.prepare(input(&b.yaml()));
-            assert_eq!(again.plan.steps, [], "a second plan");
-            assert!(!machine.session.is_news(&again), "a second apply would add to the history");
-
-            machine.roll_back_to(generation);
-            machine.snapshot().assert_same(&with_a);
-            if pair % 2 == 0 && pair < pairs {
-                machine.apply(input(&b.yaml()));
-                (a, with_a) = (b, with_b);
-            }
+        for (index, (_, ids, after_a)) in stations.into_iter().enumerate().skip(1) {
+            let _witness = witness(index - 1, index);
+            machine.clear();
+            machine.apply(Input { earlier: Some(ids), ..input(&policies[index]) });
+            machine.snapshot().assert_same(&after_a);
         }
     });
 }

@@ -72,7 +72,7 @@ mod host {
         let host = host_with(BEFORE);
         let start = host.snapshot();
         host.qosctl_with("apply --confirm 60s", AFTER).expect_code(0);
-        host.qosctl("rollback").expect_code(0);
+        assert_eq!(host.qosctl("rollback --format json").json()["reverted"], true);
         assert_ends_in(&host, &start);
 
         host.qosctl_with("apply --confirm 60s", AFTER).expect_code(0);

@@ -1,5 +1,9 @@
 //! Edits to a link that is full: four TCP flows, a UDP stream inside its guarantee, and a ping.
 
+use std::os::unix::process::CommandExt;
+
+use nix::errno::Errno;
+
 use crate::support::*;
 
 const PING_INTERVAL: f64 = 0.01;
@@ -43,13 +47,27 @@ fn policy(number: usize) -> String {
             {{name: web, rate: {}, prio: {}, match: [{{proto: tcp, dport: 80-81}}]}},
             {{name: backup, rate: 2mbit, match: [{{proto: tcp, dport: 873-874}}]}},
             {}]
-        downlink: {{rate: 47500kbit, mirror: true}}",
+        downlink: {{rate: 47500kbit}}",
         pick(6, "9500kbit", "9400kbit"),
         pick(7, "other", "rest"),
         pick(8, "4mbit", "3mbit"),
         pick(9, "4", "5"),
         idle.join(", ")
     )
+}
+
+/// The hosts, the modem and the path share the lab's one CPU with qosctl, and must not wait for it.
+fn apply_when_idle(gateway: &Namespace, policy: &str) {
+    let mut command = gateway.command(QOSCTL);
+    command.args(["apply", &gateway.write("policy.yaml", policy)]);
+    // SAFETY: the closure makes one system call, whose argument outlives it.
+    unsafe {
+        command.pre_exec(|| {
+            Errno::result(libc::sched_setscheduler(0, libc::SCHED_IDLE, &libc::sched_param { sched_priority: 0 }))?;
+            Ok(())
+        })
+    };
+    Outcome::of(&mut command, "").expect_code(0).expect_to_say("Applied");
 }
 
 fn edit_under_load(edits: usize) {
@@ -65,7 +83,7 @@ fn edit_under_load(edits: usize) {
     let ping = Ping::until_stopped(&site.lan, v4.far(), PING_INTERVAL);
     let mut counters = meter.read();
     for number in 1..=edits {
-        site.gateway.apply(&policy(number)).expect_to_say("Applied");
+        apply_when_idle(&site.gateway, &policy(number));
         sleep(0.02);
         let earlier = std::mem::replace(&mut counters, meter.read());
         for name in ["voice", "web", "backup"] {
@@ -94,12 +112,10 @@ fn ten_edits_cost_no_packet_no_counter_and_no_delay() {
     edit_under_load(10);
 }
 
-mod both_labs {
-    mod long {
-        #[test]
-        #[ignore]
-        fn nor_do_fifty() {
-            super::super::edit_under_load(50);
-        }
+mod long {
+    #[test]
+    #[ignore]
+    fn nor_do_fifty() {
+        super::edit_under_load(50);
     }
 }

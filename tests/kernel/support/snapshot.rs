@@ -4,6 +4,7 @@ use super::Namespace;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::fs;
+use std::io::{BufRead, BufReader, Write as _};
 
 /// Holds no counters, and nothing else that differs between two equal set-ups.
 #[derive(PartialEq, Eq)]
@@ -38,7 +39,7 @@ impl fmt::Debug for Snapshot {
 }
 
 impl Namespace {
-    /// Costs six process starts; the parts below cost fewer.
+    /// Costs five process starts; the parts below cost fewer.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot { links: self.link_snapshot(), tc: self.tc_snapshot(), firewall: self.firewall_snapshot() }
     }
@@ -55,7 +56,13 @@ impl Namespace {
 
     /// Every qdisc, class and filter of every device, one a line.
     pub fn tc_snapshot(&self) -> String {
-        let qdiscs = tc_records(&self.run("tc -d qdisc show"));
+        // One process for both rounds. The line that names no device ends the first answer.
+        let mut tc = self.spawn("tc -d -batch -");
+        let mut stdin = tc.child.stdin.take().unwrap();
+        stdin.write_all(b"qdisc show\nqdisc show dev lo\n").unwrap();
+        let lines = BufReader::new(tc.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        let lines: Vec<_> = lines.take_while(|line| !line.starts_with("qdisc ") || line.contains(" dev ")).collect();
+        let qdiscs = tc_records(&lines.join("\n"));
         let mut requests = String::new();
         let mut owners = Vec::new();
         for qdisc in &qdiscs {
@@ -84,7 +91,8 @@ impl Namespace {
 
         let (mut owners, mut owner) = (owners.into_iter(), String::new());
         let mut records = qdiscs;
-        for record in tc_records(&self.tc(&requests)) {
+        std::thread::spawn(move || stdin.write_all(requests.as_bytes()));
+        for record in tc_records(&tc.finish().success()) {
             match record.split(' ').collect::<Vec<_>>()[..] {
                 ["qdisc", ..] => owner = owners.next().unwrap(),
                 // Other kinds list their busy flows as classes.
