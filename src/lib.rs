@@ -2,6 +2,7 @@
 //! public for the project's own tests, and may change in any release.
 #![doc(hidden)]
 
+pub mod analyze;
 pub mod apply;
 pub mod cli;
 pub mod compile;

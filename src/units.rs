@@ -189,6 +189,12 @@ pub fn rate(bits: u64) -> String {
     scaled(bits, 1000, &["bit", "kbit", "Mbit", "Gbit"], 3)
 }
 
+/// To four digits, which is closer than a kernel keeps to a prediction.
+pub fn rate_estimate(bits: u64) -> String {
+    let step = 10u64.pow(bits.max(1).ilog10().saturating_sub(3));
+    rate(bits.saturating_add(step / 2) / step * step)
+}
+
 pub fn size(bytes: u64) -> String {
     if bytes < 10_240 { format!("{bytes} B") } else { scaled(bytes, 1024, &["B", "KiB", "MiB", "GiB", "TiB"], 1) }
 }

@@ -87,6 +87,9 @@ fn with_prepared(
         load::report_all(&mut inputs);
         return Ok(Exit::Refused);
     }
+    if !load::expectations_hold(&mut inputs) {
+        return Ok(Exit::Findings);
+    }
     change::with_session(globals, |session| {
         let prepared = session.prepare(Request { inputs: &mut inputs, ..Request::default() });
         load::report_all(&mut inputs);

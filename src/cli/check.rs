@@ -1,11 +1,20 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::{Exit, Globals, load, output};
-use crate::error::Result;
-use crate::model::Features;
-use crate::report::{compiled, diagnostics};
+use serde_json::json;
 
-/// Validate policies, with no root and no kernel
+use super::{Exit, Globals, load, output};
+use crate::analyze::{Subject, delay, expect};
+use crate::diagnostic::{Code, Diagnostic, Severity};
+use crate::error::Result;
+use crate::model::{Features, LinkFacts};
+use crate::report::annotations::Annotation;
+use crate::report::{self, compiled, count, diagnostics};
+use crate::source::Input;
+
+/// Validate policies and run their `expect` entries, with no root and no kernel
+///
+/// Exits with 2 if a policy is invalid, and with 1 if an `expect` entry fails.
 #[derive(clap::Args)]
 pub struct Args {
     /// Policy files; `-` is standard input
@@ -14,27 +23,77 @@ pub struct Args {
     /// Exit with 1 on a warning
     #[arg(long)]
     strict: bool,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// Problems on standard error, with the lines that they concern
+    #[default]
+    Text,
+    /// Workflow annotations for GitHub Actions, on standard output
+    Github,
+    /// One object with all the problems, on standard output
+    Json,
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let links = load::links();
-    let mut exit = Exit::Done;
+    let (mut exit, mut annotations) = (Exit::Done, Vec::new());
     for path in &args.policies {
-        let Ok(mut input) = load::input(path, globals).inspect_err(output::error) else {
-            exit = Exit::Refused;
-            continue;
+        let mut input = match load::input(path, globals) {
+            Ok(input) => input,
+            Err(error) => {
+                match args.format {
+                    Format::Text => output::error(&error),
+                    _ => annotations.push(Annotation::unreadable(path.display().to_string(), &error)),
+                }
+                exit = Exit::Refused;
+                continue;
+            }
         };
-        let result = input.compile(&Features::default(), &links, &[]);
-        let found = load::report(&mut input);
-        if load::has_errors(&found) {
-            exit = Exit::Refused;
-            continue;
+        let summary = examine(&mut input, &links);
+        let found = match args.format {
+            Format::Text => load::report(&mut input),
+            _ => std::mem::take(&mut input.problems).into_sorted(),
+        };
+        exit = found.iter().map(|diagnostic| args.exit_for(diagnostic)).fold(exit, Exit::max);
+        if args.format != Format::Text {
+            annotations.extend(Annotation::all(&input.source, &found));
         }
-        let verdict = if found.is_empty() { "ok".into() } else { diagnostics::tally(&found) };
-        output::print(&format!("{}: {verdict}: {}\n", input.source.path, compiled::summary(&result.trees)))?;
-        if args.strict && !found.is_empty() {
-            exit = exit.max(Exit::Findings);
+        if args.format != Format::Json && !load::has_errors(&found) {
+            let verdict = if found.is_empty() { "ok".into() } else { diagnostics::tally(&found) };
+            output::print(&format!("{}: {verdict}: {summary}\n", input.source.path))?;
         }
     }
+    output::print(&match args.format {
+        Format::Json => report::json(&json!({ "ok": exit == Exit::Done, "diagnostics": annotations })),
+        _ => annotations.iter().map(Annotation::github).collect(),
+    })?;
     Ok(exit)
+}
+
+impl Args {
+    fn exit_for(&self, diagnostic: &Diagnostic) -> Exit {
+        match diagnostic.severity {
+            Severity::Error if diagnostic.code != Code::Expectation => Exit::Refused,
+            Severity::Warning if !self.strict => Exit::Done,
+            _ => Exit::Findings,
+        }
+    }
+}
+
+/// Adds to the input's problems, and returns what there is to say if none is an error.
+fn examine(input: &mut Input, links: &BTreeMap<String, LinkFacts>) -> String {
+    let result = input.compile(&Features::default(), links, &[]);
+    let Some(policy) = input.policy.as_ref().filter(|_| input.is_valid()) else { return String::new() };
+    for subject in Subject::all(policy, &result, links) {
+        delay::warn_of_slow_classes(&subject, &mut input.problems);
+        expect::run(&subject, &mut input.problems);
+    }
+    match policy.expectations.len() {
+        0 => compiled::summary(&result.trees),
+        met => format!("{}; {} met", compiled::summary(&result.trees), count(met, "expectation")),
+    }
 }

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
 use super::{Exit, Globals, load, output};
+use crate::analyze::Subject;
 use crate::compile::Needs;
 use crate::error::Result;
 use crate::model::{Features, State, Table};
 use crate::plan::{self, Step};
 use crate::policy::{At, Backend};
-use crate::report::{compiled, tc};
+use crate::report::{compiled, dot, tc};
 use crate::source::Input;
 use crate::system::System;
 use crate::{firewall, netlink};
@@ -38,6 +39,8 @@ enum Format {
     Nft,
     /// The classes, steps and rules
     Json,
+    /// The classes as a graph, for Graphviz's `dot`
+    Dot,
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
@@ -54,7 +57,8 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         policy.firewall = Some(At { value: backend, span: Default::default() });
         features.self_contained_rules = true;
     }
-    let result = input.compile(&features, &load::links(), &[]);
+    let links = load::links();
+    let result = input.compile(&features, &links, &[]);
     if !load::report_all(std::slice::from_mut(&mut input)) {
         return Ok(Exit::Refused);
     }
@@ -66,6 +70,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     };
     output::print(&match args.format {
         Format::Tree => compiled::tree(&result),
+        Format::Dot => input.policy.iter().map(|policy| dot::graph(&Subject::all(policy, &result, &links))).collect(),
         Format::Tc => tc::batch(&steps()),
         Format::Json => compiled::json(&result, &steps()),
         Format::Iptables | Format::Ip6tables | Format::Nft => steps().iter().filter_map(script).collect(),

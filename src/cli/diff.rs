@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Exit, Globals, apply, load, output};
+use crate::analyze::{Subject, effects};
 use crate::error::Result;
 use crate::model::Features;
 use crate::plan::{self, Scope};
@@ -9,8 +10,9 @@ use crate::report::diff::{self, Diff, Side};
 
 /// Compare the live system with a policy, or two policies
 ///
-/// With one policy this needs root. With two it needs neither root nor the interface. Exits with 1
-/// if there is a difference.
+/// With one policy this needs root. With two it needs neither root nor the interface, and also
+/// tells the effects: which traffic changes class, and whose rate under full load moves. Exits with
+/// 1 if there is a difference.
 #[derive(clap::Args)]
 pub struct Args {
     /// The policy; with NEW, the old one
@@ -76,6 +78,11 @@ fn between(old: &Path, new: &Path, presentation: &Presentation, globals: &Global
         return Ok(Exit::Refused);
     }
 
+    let [before, after] = [(&inputs[0], &old), (&inputs[1], &new)].map(|(input, compiled)| {
+        input.policy.iter().flat_map(|policy| Subject::all(policy, compiled, &links)).collect::<Vec<_>>()
+    });
+    let effects = effects::between(&before, &after);
+
     let scope = Scope::of(inputs.iter().flat_map(|input| input.groups.iter().flatten()));
     for name in &scope.interfaces {
         old.state.devices.entry(name.clone()).or_default();
@@ -83,9 +90,7 @@ fn between(old: &Path, new: &Path, presentation: &Presentation, globals: &Global
     let observed = scope.overlay(&old.state, &old.state);
     scope.fit(&mut new.state, &observed);
     let plan = plan::plan(&observed, &scope.overlay(&observed, &new.state));
-    presentation.show(&Diff::new(
-        Side { state: &observed, trees: &old.trees },
-        Side { state: &new.state, trees: &new.trees },
-        &plan,
-    ))
+    let diff =
+        Diff::new(Side { state: &observed, trees: &old.trees }, Side { state: &new.state, trees: &new.trees }, &plan);
+    presentation.show(&Diff { effects: Some(effects), ..diff })
 }

@@ -7,6 +7,7 @@ mod clear;
 mod compile;
 mod confirm;
 mod diff;
+mod explain;
 mod generate;
 mod history;
 mod hook;
@@ -14,8 +15,10 @@ mod init;
 mod load;
 mod manual;
 mod output;
+mod question;
 mod rollback;
 mod screen;
+mod simulate;
 mod status;
 
 use std::path::PathBuf;
@@ -69,6 +72,8 @@ enum Command {
     Check(check::Args),
     Compile(compile::Args),
     Diff(diff::Args),
+    Explain(explain::Args),
+    Simulate(simulate::Args),
     Apply(apply::Args),
     /// Keep a change that was applied with --confirm
     Confirm,
@@ -114,6 +119,8 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Check(args) => check::run(&args, globals),
         Command::Compile(args) => compile::run(&args, globals),
         Command::Diff(args) => diff::run(&args, globals),
+        Command::Explain(args) => explain::run(&args, globals),
+        Command::Simulate(args) => simulate::run(&args, globals),
         Command::Apply(args) => apply::run(&args, globals),
         Command::Confirm => confirm::run(globals),
         Command::Rollback(args) => rollback::run(&args, globals),

@@ -33,7 +33,7 @@ pub use load::{ClassNames, Load, Offer};
 pub use matches::Proto;
 pub use packet::Packet;
 pub use schema::schema;
-pub use vocabulary::{DSCP_NAMES, PROTOCOLS, SystemNames, TCP, UDP};
+pub use vocabulary::{DSCP_NAMES, PROTOCOLS, PROTOCOLS_WITH_PORTS, SystemNames, TCP, UDP};
 
 use crate::diagnostic::{Diagnostics, Span};
 use crate::model::{Direction, Kind, Setting};

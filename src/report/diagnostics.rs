@@ -31,6 +31,11 @@ impl<'a> Lines<'a> {
         self.text[self.starts[self.number(span) - 1]..self.start(span)].chars().count() + 1
     }
 
+    /// The characters of a span that are on its first line.
+    pub fn width(&self, span: Span) -> usize {
+        self.text[self.underline(span, 0)].chars().count()
+    }
+
     fn start(&self, span: Span) -> usize {
         (0..=(span.start as usize).min(self.text.trim_end().len()))
             .rev()

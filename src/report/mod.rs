@@ -1,10 +1,14 @@
 //! Text, Markdown and JSON. These return strings; only `cli` prints.
 
+pub mod annotations;
 pub mod compiled;
 pub mod diagnostics;
 pub mod diff;
+pub mod dot;
+pub mod explain;
 pub mod outcome;
 pub mod properties;
+pub mod simulate;
 pub mod status;
 pub mod tc;
 

@@ -1,6 +1,7 @@
 //! A plan, told by class name and in human units.
 
 mod classes;
+mod effects;
 mod render;
 
 use std::collections::BTreeSet;
@@ -11,6 +12,7 @@ pub use render::{code, json, markdown, text};
 
 use super::count;
 use super::properties::{Property, property};
+use crate::analyze::effects::Effects;
 use crate::model::{Direction, Handle, State, Tree};
 use crate::plan::{Cost, Plan, Step, Tc};
 
@@ -24,6 +26,8 @@ pub struct Side<'a> {
 pub struct Diff<'a> {
     pub changes: Vec<Change>,
     pub steps: &'a [Step],
+    /// Known only between two policies.
+    pub effects: Option<Vec<Effects>>,
 }
 
 #[derive(Serialize)]
@@ -105,7 +109,7 @@ impl<'a> Diff<'a> {
                 .filter_map(|name| device(name, old.state, new.state, told.contains(name.as_str()), &plan.steps)),
         );
         changes.extend(plan.steps.iter().filter_map(firewall));
-        Self { changes, steps: &plan.steps }
+        Self { changes, steps: &plan.steps, effects: None }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::{Change, Diff, Setting, Verb};
+use super::{Change, Diff, Setting, Verb, effects};
 use crate::plan::Cost;
 use crate::report::{BOLD, DIM, GREEN, RED, YELLOW, count, tc};
 
 /// Under one heading, without `-v`.
-const MOST_SHOWN: usize = 40;
+pub(super) const MOST_SHOWN: usize = 40;
 
 fn price(cost: Cost) -> &'static str {
     match cost {
@@ -85,6 +85,7 @@ pub fn text(diff: &Diff, verbose: bool) -> String {
             out += &format!("  and {hidden} more; -v shows them all\n");
         }
     }
+    out.extend(diff.effects.iter().flatten().map(|one| effects::text(one, verbose)));
     if verbose {
         out += &format!("{BOLD}steps{BOLD:#}\n");
         out.extend(diff.steps.iter().map(|step| format!("  {}\n", tc::command_in_full(step))));
@@ -119,6 +120,7 @@ pub fn markdown(diff: &Diff, verbose: bool) -> String {
             out += &format!("\nAnd {hidden} more.\n");
         }
     }
+    out.extend(diff.effects.iter().flatten().map(|one| effects::markdown(one, verbose)));
     if verbose {
         let lines: String = diff
             .steps
@@ -134,5 +136,9 @@ pub fn markdown(diff: &Diff, verbose: bool) -> String {
 pub fn json(diff: &Diff) -> serde_json::Value {
     let steps: Vec<_> =
         diff.steps.iter().map(|step| json!({ "command": tc::command(step), "cost": step.cost() })).collect();
-    json!({ "changed": !diff.is_empty(), "cost": diff.cost(), "changes": diff.changes, "steps": steps })
+    let mut json = json!({ "changed": !diff.is_empty(), "cost": diff.cost(), "changes": diff.changes, "steps": steps });
+    if let Some(effects) = &diff.effects {
+        json["effects"] = json!(effects);
+    }
+    json
 }

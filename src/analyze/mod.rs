@@ -1,0 +1,81 @@
+//! What a policy will do, worked out with no kernel: classes of packets, rates and delays. No I/O.
+
+pub mod classify;
+pub mod delay;
+pub mod effects;
+pub mod expect;
+pub mod explain;
+mod moves;
+mod region;
+mod replay;
+mod shares;
+pub mod simulate;
+
+use std::collections::BTreeMap;
+
+use crate::compile::{Compiled, Wire};
+use crate::diagnostic::Diagnostics;
+use crate::model::{Discipline, LinkFacts, Qdisc, Tree};
+use crate::policy::{Policy, Section};
+
+/// One direction of a valid policy on one interface, as written and as compiled.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub policy: &'a Policy,
+    pub section: &'a Section,
+    /// Its classes have the same indexes as the section's.
+    pub tree: &'a Tree,
+    scheduler: &'a Qdisc,
+    pub wire: Wire,
+}
+
+impl<'a> Subject<'a> {
+    /// `links` are those that `compiled` was made for.
+    pub fn all(policy: &'a Policy, compiled: &'a Compiled, links: &BTreeMap<String, LinkFacts>) -> Vec<Self> {
+        let groups: BTreeMap<String, Vec<String>> =
+            policy.groups().into_iter().map(|group| (group.join(","), group)).collect();
+        let of = |tree: &'a Tree| {
+            let group = groups.get(&tree.interface)?;
+            let facts: Vec<_> = group.iter().map(|name| (name, links.get(name).copied().unwrap_or_default())).collect();
+            Some(Self {
+                policy,
+                section: policy.section(tree.direction)?,
+                tree,
+                scheduler: tree.scheduler(&compiled.state)?,
+                wire: Wire::new(policy, &facts, &mut Diagnostics::default()),
+            })
+        };
+        compiled.trees.iter().filter_map(of).collect()
+    }
+
+    pub fn name(&self, class: usize) -> &'a str {
+        &self.section.classes[class].name
+    }
+
+    /// The queue that holds a leaf's packets.
+    pub fn queue(&self, leaf: usize) -> &'a Discipline {
+        let children = &self.scheduler.children;
+        let child = match self.section.scheduler.has_classes() {
+            true => children.get(&self.tree.classes[leaf].minor),
+            false => children.values().next(),
+        };
+        &child.unwrap_or(self.scheduler).discipline
+    }
+
+    /// The class and its ancestors, from it upwards.
+    pub fn lineage(&self, class: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(class), |class| self.section.classes[*class].parent)
+    }
+
+    /// The IP length of the largest packet.
+    pub fn full_length(&self) -> u16 {
+        self.wire.facts.mtu.try_into().unwrap_or(u16::MAX)
+    }
+
+    /// The bits of the link's rate that an IP packet takes up.
+    fn cost(&self, length: u16) -> f64 {
+        const SAMPLE: u64 = 1 << 40;
+        let coding = SAMPLE as f64 / self.wire.payload_rate(SAMPLE) as f64;
+        (self.wire.size(length.into()).max(1) * 8) as f64 * coding
+    }
+}

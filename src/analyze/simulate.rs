@@ -1,0 +1,199 @@
+//! The steady rate that each class gets under a load.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::shares::{self, Node};
+use super::{Subject, delay, replay};
+use crate::error::{Error, Result};
+use crate::model::names::LINK_MINOR;
+use crate::model::{Kind, Shape};
+use crate::policy::{Load, Offer, Scheduler};
+use crate::units;
+
+/// Among more busy leaves than this, HTB is taken to reach the shares that it aims at.
+const MOST_REPLAYED: usize = 64;
+/// A replay this near to those shares, as a part of the tree's rate, only confirms them.
+const REPLAY_NOISE: f64 = 0.004;
+
+pub struct Simulation {
+    /// By class; idle classes are left out.
+    pub flows: BTreeMap<usize, Flow>,
+    /// Bit/s by which the rates may differ in a rerun with other class ids; zero if they are exact.
+    pub noise: u64,
+}
+
+/// Rates are bit/s of the link, as the policy's are, unless they say IP.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flow {
+    /// Infinite for `max`.
+    pub offered: f64,
+    pub rate: f64,
+    pub ip_rate: f64,
+}
+
+impl Simulation {
+    pub fn rate(&self, class: usize) -> u64 {
+        self.flows.get(&class).map_or(0, |flow| flow.rate.round() as u64)
+    }
+}
+
+/// The traffic of one busy leaf.
+#[derive(Clone, Copy)]
+struct Demand {
+    rate: f64,
+    length: u16,
+}
+
+/// Fails where the policy alone does not decide the answer.
+pub fn simulate(subject: &Subject, load: &Load) -> Result<Simulation> {
+    let demands = demands(subject, load);
+    demands.keys().try_for_each(|leaf| check_predictable(subject, *leaf))?;
+    let may_replay = demands.len() <= MOST_REPLAYED;
+
+    let mut simulation = Simulation { flows: BTreeMap::new(), noise: 0 };
+    for (nodes, leaves) in trees(subject, &demands) {
+        let is_htb = subject.section.scheduler == Scheduler::Htb;
+        let mut rates = if is_htb { shares::borrowed(&nodes) } else { shares::weighted(&nodes) };
+        if is_htb && may_replay && leaves.len() > 1 && correct_by_replay(&nodes, &mut rates) {
+            simulation.noise = simulation.noise.max((2.0 * REPLAY_NOISE * nodes[0].rate) as u64);
+        }
+        for (node, leaf) in leaves {
+            let Demand { rate: offered, length } = demands[&leaf];
+            for class in subject.lineage(leaf) {
+                let flow = simulation.flows.entry(class).or_default();
+                flow.offered += offered;
+                flow.rate += rates[node];
+                flow.ip_rate += rates[node] * f64::from(length) * 8.0 / subject.cost(length);
+            }
+        }
+    }
+    Ok(simulation)
+}
+
+/// Returns whether the replay moved any rate.
+fn correct_by_replay(nodes: &[Node], rates: &mut [f64]) -> bool {
+    let (replayed, noise) = (replay::rates(nodes, rates[0]), REPLAY_NOISE * nodes[0].rate);
+    let leaves = || nodes.iter().enumerate().filter(|(_, node)| node.is_leaf());
+    let strays = leaves().any(|(index, _)| (replayed[index] - rates[index]).abs() > noise);
+    for (index, node) in leaves().filter(|_| strays) {
+        // A class that sits at one of its bounds keeps the round figure.
+        if (replayed[index] - rates[index]).abs() > rates[index] * REPLAY_NOISE + noise / 10.0 {
+            rates[index] = replayed[index].clamp(node.demand.min(node.rate), node.demand.min(node.ceil));
+        }
+    }
+    strays
+}
+
+/// The busy leaves. An offer to a class with children is spread evenly over the leaves below it
+/// that have no nearer offer.
+fn demands(subject: &Subject, load: &Load) -> BTreeMap<usize, Demand> {
+    let demand = |offer: Offer, parts: usize| {
+        let length = offer.length.unwrap_or(subject.full_length());
+        let factor = offer.length.map_or(1.0, |length| subject.cost(length) / (f64::from(length) * 8.0));
+        Demand { rate: offer.rate.map_or(f64::INFINITY, |rate| rate as f64 * factor / parts as f64), length }
+    };
+    let Load::Of(offers) = load else {
+        return subject.section.leaves().map(|(leaf, _)| (leaf, demand(Offer::MAX, 1))).collect();
+    };
+    let classes = &subject.section.classes;
+    let mut demands = BTreeMap::new();
+    for (&top, offer) in offers.iter().filter(|(_, offer)| offer.rate != Some(0)) {
+        let below =
+            (top + 1..classes.len()).take_while(|class| classes[*class].parent.is_some_and(|parent| parent >= top));
+        let is_served = |class: &usize| subject.lineage(*class).find(|class| offers.contains_key(class)) == Some(top);
+        let leaves: Vec<usize> =
+            [top].into_iter().chain(below).filter(|class| classes[*class].leaf).filter(is_served).collect();
+        demands.extend(leaves.iter().map(|leaf| (*leaf, demand(*offer, leaves.len()))));
+    }
+    demands
+}
+
+/// The bit/s that a leaf's own queue holds it to, if that is a shaper.
+pub(super) fn own_limit(subject: &Subject, leaf: usize) -> Option<f64> {
+    let queue = subject.queue(leaf);
+    let bytes = match queue.kind {
+        Kind::Tbf => queue.get("rate"),
+        Kind::Cake => queue.get("bandwidth"),
+        _ => 0,
+    };
+    // A tbf's default rate is the ceiling, in the kernel's units.
+    let is_the_ceiling = subject.section.scheduler != Scheduler::None
+        && bytes >= subject.wire.payload_rate(subject.section.classes[leaf].ceil) / 8;
+    (bytes > 0 && !is_the_ceiling).then_some(bytes as f64 * 8.0)
+}
+
+fn check_predictable(subject: &Subject, leaf: usize) -> Result<()> {
+    let (queue, scheduler) = (subject.queue(leaf), subject.section.scheduler);
+    let has_flow_limit = queue.values().any(|(param, value)| param.name == "maxrate" && !param.is_off(value));
+    let (reason, fix) = match own_limit(subject, leaf) {
+        _ if queue.get("autorate-ingress") == 1 => ("cake's `autorate-ingress` follows the traffic", "remove it"),
+        _ if has_flow_limit => ("fq's `maxrate` makes it depend on the number of flows", "leave that class idle"),
+        None if scheduler == Scheduler::None => ("with no shaper, the device sets the pace", "choose a scheduler"),
+        Some(_) if matches!(scheduler, Scheduler::Hfsc | Scheduler::Qfq) => (
+            "its queue is a shaper, and stalls the other classes while it waits",
+            "leave that class idle, or use `scheduler: htb`",
+        ),
+        _ => return Ok(()),
+    };
+    Err(Error::new(format!("cannot tell what `{}` would get: {reason}", subject.name(leaf))).fix(fix))
+}
+
+/// The busy part of each tree that has a rate of its own: the link's, and each separate class's.
+/// Beside the nodes are the leaves, each as a node and a class.
+fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<(Vec<Node>, Vec<(usize, usize)>)> {
+    let (section, labels) = (subject.section, &subject.tree.classes);
+    let link_rate = if section.scheduler == Scheduler::None { f64::INFINITY } else { section.rate as f64 };
+    let link = node(subject, LINK_MINOR, link_rate, link_rate);
+    let mut trees = vec![(vec![link], Vec::new())];
+    let mut places: HashMap<usize, (usize, usize)> = HashMap::new();
+
+    let busy: BTreeSet<usize> = demands.keys().flat_map(|leaf| subject.lineage(*leaf)).collect();
+    for &index in &busy {
+        let class = &section.classes[index];
+        let (tree, parent) = match class.parent {
+            Some(parent) => (places[&parent].0, Some(places[&parent].1)),
+            None if class.separate => (trees.len(), None),
+            None => (0, Some(0)),
+        };
+        trees.resize(trees.len().max(tree + 1), Default::default());
+        let (nodes, leaves) = &mut trees[tree];
+        let mut node = Node { parent, ..node(subject, labels[index].minor, class.rate as f64, link_rate) };
+        node.ceil = if section.scheduler.has_classes() { class.ceil as f64 } else { link_rate };
+        if let Some(demand) = demands.get(&index) {
+            node.demand = demand.rate.min(own_limit(subject, index).unwrap_or(f64::INFINITY));
+            node.packet_bits = subject.cost(demand.length);
+            node.queue_packets = delay::capacity(subject, index, demand.length).unwrap_or(1000.0).max(1.0);
+            leaves.push((nodes.len(), index));
+        }
+        places.insert(index, (tree, nodes.len()));
+        nodes.push(node);
+    }
+
+    let mut by_id: Vec<usize> = busy.into_iter().collect();
+    by_id.sort_by_key(|class| labels[*class].minor);
+    for (tree, node) in by_id.iter().map(|class| places[class]) {
+        let nodes = &mut trees[tree].0;
+        if let Some(parent) = nodes[node].parent {
+            nodes[parent].children.push(node);
+        }
+    }
+    trees.retain(|(_, leaves)| !leaves.is_empty());
+    trees
+}
+
+fn node(subject: &Subject, minor: u16, rate: f64, ceil: f64) -> Node {
+    let node = Node { rate, ceil, weight: rate, ..Node::default() };
+    match subject.scheduler.classes.get(&minor).map(|class| class.shape) {
+        Some(Shape::Htb(class)) => {
+            let seconds = |ticks| units::bytes_in_ticks(ticks, 1_000_000_000) as f64 / 1e9;
+            Node {
+                weight: f64::from(class.quantum) * 8.0,
+                prio: class.prio as usize,
+                bursts: [class.burst_ticks, class.cburst_ticks].map(seconds),
+                ..node
+            }
+        }
+        Some(Shape::Qfq { weight, .. }) => Node { weight: weight.into(), ..node },
+        _ => node,
+    }
+}

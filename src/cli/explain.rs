@@ -1,0 +1,39 @@
+use super::question::{self, Format, Question};
+use super::{Exit, Globals, output};
+use crate::analyze::explain::explain;
+use crate::error::{Error, Result};
+use crate::policy::Packet;
+use crate::report::{self, explain::Story};
+use crate::system::names::HostNames;
+
+/// Show the class that a packet would go to, and why
+///
+/// Prints the class, the line that chose it, its mark, its path through the tree, and what was
+/// assumed for keys that were not given. It needs no root and no kernel.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    question: Question,
+    /// The packet, such as `proto=tcp dport=22`
+    ///
+    /// The keys are those of `match`, each with one value: family, proto, src, dst, sport, dport,
+    /// from, user, dscp, length, tcp (syn, ack or data) and conn_bytes. `mark` is a mark that your
+    /// own firewall set, and `to` the interface that a download leaves by.
+    #[arg(value_name = "KEY=VALUE")]
+    keys: Vec<String>,
+}
+
+pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
+    let (mut packet, names) = (Packet::default(), HostNames::default());
+    question::read_pairs(&args.keys, "dport=22", |key, value| packet.set(key, value, &names))?;
+    args.question.ask(globals, |source, subjects| {
+        // Each interface's copy classifies alike.
+        let subject = &subjects[0];
+        packet.check(subject.section.direction).map_err(|error| Error::new(error.cause).fix(error.fix))?;
+        let story = Story { source, subject, packet: &packet, explanation: explain(subject, &packet) };
+        output::print(&match args.question.format {
+            Format::Text => story.text(),
+            Format::Json => report::json(&story.json()),
+        })
+    })
+}

@@ -1,0 +1,136 @@
+//! A packet's way through a policy.
+
+use serde_json::{Value, json};
+
+use super::compiled::heading;
+use super::diagnostics::Lines;
+use super::{BOLD, DIM};
+use crate::analyze::Subject;
+use crate::analyze::classify::{Condition, Test};
+use crate::analyze::explain::{Assumption, Explanation};
+use crate::model::Direction;
+use crate::policy::{Packet, Scheduler};
+use crate::source::Source;
+use crate::units;
+
+const MOST_RIVALS_SHOWN: usize = 5;
+
+pub struct Story<'a> {
+    pub source: &'a Source,
+    pub subject: &'a Subject<'a>,
+    pub packet: &'a Packet,
+    pub explanation: Explanation<'a>,
+}
+
+impl Story<'_> {
+    fn line(&self, test: Test, lines: &Lines) -> usize {
+        let class = &self.subject.section.classes[test.class];
+        lines.number(match test.condition {
+            Condition::Case(entry, _) => entry.span,
+            Condition::Marked(_) => class.mark.map_or(class.span, |mark| mark.span),
+            Condition::Always => class.span,
+        })
+    }
+
+    /// From the top down.
+    fn path(&self) -> Vec<usize> {
+        let mut path: Vec<usize> = self.subject.lineage(self.explanation.chosen_by.class).collect();
+        path.reverse();
+        path
+    }
+
+    pub fn text(&self) -> String {
+        let (subject, lines) = (self.subject, Lines::new(&self.source.text));
+        let Explanation { chosen_by, assumptions, rivals } = &self.explanation;
+        let place = |test: Test| format!("{}:{}: {}", self.source.path, self.line(test, &lines), reason(test));
+        let mark = subject.tree.classes[chosen_by.class].mark;
+        let mut rows = vec![
+            ("chosen by", vec![place(*chosen_by)]),
+            ("mark", vec![mark.map_or("none".into(), |mark| format!("{mark:#x}/{:#x}", subject.policy.mark_mask))]),
+            ("path", self.steps()),
+            ("assumed", assumptions.iter().map(assumption).collect()),
+        ];
+        let shown = rivals.iter().take(MOST_RIVALS_SHOWN);
+        let others = shown.map(|rival| format!("{}, by {}", subject.name(rival.class), place(*rival)));
+        let hidden = rivals.len().saturating_sub(MOST_RIVALS_SHOWN);
+        rows.push(("or else", others.chain((hidden > 0).then(|| format!("and {hidden} more"))).collect()));
+        if subject.section.direction == Direction::Downlink && chosen_by.class != subject.section.default {
+            let default = subject.name(subject.section.default);
+            rows.push((
+                "except",
+                vec![format!("the first packet of a connection from outside, which goes to {default}")],
+            ));
+        }
+
+        let mut out = format!("{}: class {BOLD}{}{BOLD:#}\n", heading(subject.tree), subject.name(chosen_by.class));
+        for (title, values) in rows {
+            for (index, value) in values.iter().enumerate() {
+                out += &format!("  {DIM}{:9}{DIM:#}  {value}\n", if index == 0 { title } else { "" });
+            }
+        }
+        out
+    }
+
+    fn steps(&self) -> Vec<String> {
+        let (subject, section, path) = (self.subject, self.subject.section, self.path());
+        let mut steps = Vec::new();
+        if section.scheduler != Scheduler::None && !section.classes[path[0]].separate {
+            steps.push(format!("the link: {} at {}", section.scheduler.name(), units::rate(section.rate)));
+        }
+        for &index in path.iter().filter(|_| section.scheduler.has_classes()) {
+            let (class, id) = (&section.classes[index], subject.tree.classid(&subject.tree.classes[index]));
+            let has_prio = class.leaf && section.scheduler == Scheduler::Htb;
+            let prio = if has_prio { format!(", prio {}", class.prio) } else { String::new() };
+            let (rate, ceil) = (units::rate(class.rate), units::rate(class.ceil));
+            steps.push(format!("{} ({id}): rate {rate}, ceil {ceil}{prio}", class.name));
+        }
+        steps.push(format!("the queue: {}", subject.queue(self.explanation.chosen_by.class).name()));
+        steps
+    }
+
+    pub fn json(&self) -> Value {
+        let (subject, lines) = (self.subject, Lines::new(&self.source.text));
+        let Explanation { chosen_by, assumptions, rivals } = &self.explanation;
+        let label = &subject.tree.classes[chosen_by.class];
+        let entry =
+            |test: Test| if let Condition::Case(entry, _) = test.condition { Some(entry.text.clone()) } else { None };
+        let rival = |test: &Test| json!({ "class": subject.name(test.class), "line": self.line(*test, &lines), "match": entry(*test) });
+        json!({
+            "class": label.name,
+            "interface": subject.tree.interface,
+            "direction": subject.tree.direction,
+            "packet": self.packet.given().into_iter().map(|(key, value)| (key.into(), value.into())).collect::<serde_json::Map<_, _>>(),
+            "chosen_by": match chosen_by.condition {
+                Condition::Case(..) => "match",
+                Condition::Marked(_) => "mark",
+                Condition::Always => "default",
+            },
+            "file": self.source.path,
+            "line": self.line(*chosen_by, &lines),
+            "match": entry(*chosen_by),
+            "mark": label.mark,
+            "classid": subject.tree.classid(label).to_string(),
+            "path": self.path().into_iter().map(|class| subject.name(class)).collect::<Vec<_>>(),
+            "qdisc": subject.queue(chosen_by.class).name(),
+            "assumed": assumptions.iter().map(|Assumption { key, value }| json!({ "key": key, "value": value })).collect::<Vec<_>>(),
+            "alternatives": rivals.iter().map(rival).collect::<Vec<_>>(),
+        })
+    }
+}
+
+fn reason(test: Test) -> String {
+    match test.condition {
+        Condition::Case(entry, _) => entry.text.clone(),
+        Condition::Marked(mark) => format!("your firewall's mark {mark:#x}"),
+        Condition::Always => "nothing matches, and this is the default".into(),
+    }
+}
+
+fn assumption(Assumption { key, value }: &Assumption) -> String {
+    match (*key, value) {
+        (_, Some(value)) => format!("{key}={value}"),
+        ("conn_bytes", None) => "conn_bytes=0".into(),
+        ("mark", None) => "no mark from your own firewall".into(),
+        (_, None) => format!("{key} is none that a match names"),
+    }
+}
