@@ -3,12 +3,12 @@
 use super::Subject;
 use super::simulate::{self, own_limit};
 use crate::diagnostic::{Code, Diagnostics};
-use crate::model::Kind;
+use crate::model::{Direction, Kind};
 use crate::policy::{Class, DEFAULT_PRIO, Load, Scheduler, TcpKind};
 use crate::units;
 
 /// Calls and games notice a wait beyond this many microseconds.
-const QUICK_MICROS: u64 = 30_000;
+const QUICK_MICROS: u64 = 50_000;
 /// EF and VOICE-ADMIT.
 const VOICE_DSCPS: [u8; 2] = [46, 44];
 /// An IPv6 header and the longest TCP header.
@@ -85,17 +85,12 @@ pub fn warn_of_slow_classes(subject: &Subject, problems: &mut Diagnostics) {
             units::time(wait)
         );
         let needed = ((subject.cost(length) * 1e6 / QUICK_MICROS as f64) as u64 + 1).next_multiple_of(1000);
-        let narrow = "keep large packets out of it with `length`";
-        let fix = match needed < section.rate {
-            true => {
-                format!(
-                    "give it `rate: {}` for {}, or {narrow}",
-                    units::rate_literal(needed),
-                    units::time(QUICK_MICROS)
-                )
-            }
-            false => format!("lower the link's MTU, or {narrow}"),
+        let remedy = match needed < section.rate {
+            true => format!("raise its rate to {} for {}", units::rate(needed), units::time(QUICK_MICROS)),
+            false => "lower the link's MTU".into(),
         };
+        let can_match_length = section.direction == Direction::Uplink;
+        let fix = remedy + if can_match_length { ", or keep large packets out of it with `length`" } else { "" };
         problems.warn(Code::SlowClass, class.span, message, fix);
     }
 }

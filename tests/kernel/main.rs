@@ -8,6 +8,7 @@ mod support;
 mod accuracy;
 mod articles;
 mod change;
+mod analysis;
 mod coexistence;
 mod devices;
 mod disciplines;

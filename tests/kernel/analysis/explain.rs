@@ -1,0 +1,199 @@
+//! Random packets through random policies: the kernel's counters must name the class that `explain` does.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use qosctl::analyze::{Subject, explain::explain};
+use qosctl::model::{Direction, Features};
+use qosctl::system::names::HostNames;
+use socket2::{Domain, Socket, Type};
+
+use super::flows::{self, Flows, LAN_DEVICES, Probe, Sender, USERS};
+use super::silent_host;
+use crate::common::random::{self, Downlink, Downlinks, Generator, SectionSketch, Variety};
+use crate::support::*;
+
+const FLOWS_FOR_EACH_POLICY: usize = 60;
+
+struct Bench {
+    gateway: Namespace,
+    _hosts: [Namespace; 3],
+    /// The LAN devices' hosts, then the far host.
+    outside: [RawSender; 3],
+    users: [RawSender; 3],
+}
+
+impl Bench {
+    fn new() -> Self {
+        let gateway = Namespace::new("gw");
+        let hosts = [LAN_DEVICES[0], LAN_DEVICES[1], "wan0"].map(|device| silent_host(&gateway, device));
+        gateway.ip("addr add 198.18.0.2/24 dev wan0
+                    addr add fd00:b::2/64 dev wan0 nodad
+                    route add 10.0.0.0/16 dev lan0
+                    route add fd00:a::/32 dev lan0
+                    route add default dev wan0
+                    route add ::/0 dev wan0");
+        let rules =
+            "*nat\n-A POSTROUTING -o wan0 -j MASQUERADE\nCOMMIT\n*mangle\n:USER -\n-A PREROUTING -j USER\nCOMMIT\n";
+        let no_answers = "*filter\n-A INPUT -j DROP\nCOMMIT\n";
+        gateway.feed("iptables-restore", &format!("{rules}{no_answers}"));
+        gateway.feed("ip6tables-restore", no_answers);
+        for key in ["ipv4/ip_forward", "ipv6/conf/all/forwarding", "netfilter/nf_conntrack_tcp_be_liberal"] {
+            gateway.sysctl(&format!("net/{key}"), "1");
+        }
+        for key in ["ipv4/conf/all/rp_filter", "ipv4/conf/lan1/rp_filter", "netfilter/nf_conntrack_checksum"] {
+            gateway.sysctl(&format!("net/{key}"), "0");
+        }
+        let owned_by = |user| {
+            gateway.enter(|| {
+                // Only this thread changes, and a socket's owner is whoever it was made as.
+                nix::unistd::setfsuid(nix::unistd::Uid::from_raw(user));
+                RawSender::new(&gateway)
+            })
+        };
+        let (users, outside) = (USERS.map(owned_by), hosts.each_ref().map(RawSender::new));
+        Self { gateway, _hosts: hosts, outside, users }
+    }
+
+    fn send(&self, probe: &Probe) {
+        let sender = match probe.sender {
+            Sender::Lan(device) => &self.outside[device],
+            Sender::Far => &self.outside[2],
+            Sender::Gateway(user) => &self.users[user],
+        };
+        sender.send_bytes(&probe.bytes, probe.to);
+    }
+
+    /// As `conntrack -F`, with no process start.
+    fn forget_connections(&self) {
+        const DELETE_CONNECTIONS: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 2;
+        let open = || Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(libc::NETLINK_NETFILTER.into()));
+        let request = [&20u32.to_ne_bytes()[..], &DELETE_CONNECTIONS.to_ne_bytes(), &1u16.to_ne_bytes(), &[0; 12]];
+        self.gateway.enter(open).unwrap().send(&request.concat()).unwrap();
+    }
+
+    /// Returns how many packets went up and down, and how many of them not to the default class.
+    fn compare(&self, yaml: &str, rng: &mut Rng) -> [usize; 3] {
+        let (mut input, links) = (random::input(yaml), BTreeMap::new());
+        let compiled = input.compile(&Features::default(), &links, &[]);
+        let subjects = Subject::all(input.policy.as_ref().unwrap(), &compiled, &links);
+        let user_marked = subjects[0].section.classes.iter().filter(|class| class.takes_marked);
+        let marks: Vec<u32> = user_marked.filter_map(|class| Some(class.mark?.value)).collect();
+        if !marks.is_empty() {
+            let rule =
+                |(index, mark)| format!("-A USER -d {} -j MARK --set-mark {mark}\n", flows::marked_address(index));
+            let rules: String = marks.iter().enumerate().map(rule).collect();
+            self.gateway.feed("iptables-restore --noflush", &format!("*mangle\n:USER -\n{rules}COMMIT\n"));
+        }
+        self.forget_connections();
+        let mut flows = Flows { rng, marks: &marks, with_replies: subjects.len() > 1, used: Default::default() };
+        let flows: Vec<Vec<Probe>> = (0..FLOWS_FOR_EACH_POLICY).map(|_| flows.next()).collect();
+
+        // The packets that are bound for one class go together, so that a stray one has none to hide among.
+        let mut batches: BTreeMap<(usize, usize, usize), Vec<&Probe>> = BTreeMap::new();
+        for (round, probe) in flows.iter().flat_map(|flow| flow.iter().enumerate()) {
+            let side = usize::from(matches!(probe.sender, Sender::Far));
+            batches.entry((round, side, predict(&subjects[side], &probe.words))).or_default().push(probe);
+        }
+        let mut meters: Vec<ClassMeter> =
+            subjects.iter().map(|subject| self.gateway.meter(&subject.section.direction.to_string())).collect();
+        let mut tally = [0; 3];
+        for ((_, side, class), probes) in batches {
+            let counted = meters[side].packets_during(|| probes.iter().for_each(|probe| self.send(probe)));
+            let expected = BTreeMap::from([(subjects[side].name(class).to_owned(), probes.len() as u64)]);
+            let words: Vec<&str> = probes.iter().map(|probe| probe.words.as_str()).collect();
+            let direction = subjects[side].section.direction;
+            assert_eq!(counted, expected, "on the {direction} of\n{yaml}\nfor\n{}", words.join("\n"));
+            tally[side] += probes.len();
+            tally[2] += if class == subjects[side].section.default { 0 } else { probes.len() };
+        }
+        tally
+    }
+}
+
+fn predict(subject: &Subject, words: &str) -> usize {
+    let mut packet = qosctl::policy::Packet::default();
+    for (key, value) in words.split(' ').filter_map(|word| word.split_once('=')) {
+        packet.set(key, value, &HostNames::default()).unwrap();
+    }
+    packet.check(subject.section.direction).unwrap();
+    explain(subject, &packet).chosen_by.class
+}
+
+/// Gives every class overlapping addresses and nothing else, enough of them to become sets.
+fn match_by_address(section: &mut SectionSketch, direction: Direction, keys: &[&str], rng: &mut Rng) {
+    let count = 48usize.div_ceil(section.plain_leaves().count()).max(if section.classes.len() > 5 { 33 } else { 0 });
+    section.is_plain = false;
+    for class in &mut section.classes {
+        let entry = |_| {
+            let (key, family) = (keys[rng.usize(..keys.len())], [Family::V4, Family::V4, Family::V6][rng.usize(..3)]);
+            let is_far = if key == "host" { rng.bool() } else { (key == "dst") == (direction == Direction::Uplink) };
+            let host_bits = [0, 0, 0, 1, 2, 4][rng.usize(..6)];
+            let network = flows::address(family, is_far, rng.u8(..128) >> host_bits << host_bits);
+            format!("{{{key}: \"{network}/{}\"}}", family.pick(32, 128) - host_bits)
+        };
+        class.matches = (0..count).map(entry).collect();
+    }
+}
+
+/// Policies take turns at the firewalls, and every other pair of them matches by address.
+fn agree(policies: u64, variety: Variety) {
+    let (bench, mut tally, mut with_sets) = (Bench::new(), BTreeMap::<&str, [usize; 3]>::new(), 0);
+    let first = lab_setting("SEED", 0);
+    for seed in first..first + policies {
+        let mut generator =
+            Generator::new(seed, Variety { rates: &[10_000_000_000], kinds: &[], tuning: false, ..variety });
+        let mut sketch = std::iter::repeat_with(|| generator.policy())
+            .find(|sketch| !sketch.uplink.is_plain && sketch.uplink.plain_leaves().count() > 2)
+            .unwrap();
+        sketch.firewall = variety.firewalls[seed as usize % variety.firewalls.len()];
+        let by_address = seed / 2 % 2 == 1;
+        if by_address {
+            let keys: &[&str] = [&["host"][..], &["src"], &["dst"], &["src", "dst", "host"]][seed as usize / 4 % 4];
+            match_by_address(&mut sketch.uplink, Direction::Uplink, keys, &mut generator.rng);
+            if let Downlink::Own(section) = &mut sketch.downlink {
+                match_by_address(section, Direction::Downlink, keys, &mut generator.rng);
+            }
+        }
+        let applied = bench.gateway.apply(&sketch.yaml());
+        assert!(!applied.stderr.contains("`ipset` is not installed"), "{}", applied.stderr);
+        if by_address {
+            let listing = if sketch.firewall == "nftables" { "nft --terse list maps" } else { "ipset list -name" };
+            with_sets += usize::from(bench.gateway.run(listing).contains("QOSCTL"));
+        }
+        let counts = bench.compare(&sketch.yaml(), &mut generator.rng);
+        tally.entry(sketch.firewall).or_default().iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+    }
+    println!("  {policies} policies, {with_sets} with sets; packets up, down and not to the default: {tally:?}");
+    assert!(with_sets > 0 && tally.values().map(|[up, down, _]| up + down).sum::<usize>() >= 1000);
+}
+
+fn in_the_lab() -> Variety {
+    let (schedulers, firewalls) = (&["htb", "hfsc", "qfq"], &["iptables", "nftables"]);
+    Variety { schedulers, firewalls, device: false, ..Variety::everything() }
+}
+
+#[test]
+#[ignore]
+fn explain_agrees_with_the_kernel() {
+    agree(12, in_the_lab());
+}
+
+mod long {
+    #[test]
+    #[ignore]
+    fn explain_agrees_with_the_kernel_on_many_policies() {
+        super::agree(super::lab_setting("SAMPLES", 48), super::in_the_lab());
+    }
+}
+
+mod host {
+    use super::*;
+
+    /// A small kernel has no fw filter, so there the rules choose the class itself.
+    #[test]
+    #[ignore]
+    fn explain_agrees_with_the_host_kernel() {
+        agree(lab_setting("SAMPLES", 16), Variety { schedulers: &["htb"], downlinks: Downlinks::None, ..in_the_lab() });
+    }
+}
