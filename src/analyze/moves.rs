@@ -16,7 +16,7 @@ use crate::policy::{Family, Packet};
 
 /// Some pairs of policies cut the space into exponentially many parts, so the search may look at
 /// each test only so often.
-const WORK_FOR_EACH_TEST: usize = 100;
+const WORK_FOR_EACH_TEST: usize = 300;
 const LEAST_WORK: usize = 2_000_000;
 
 #[derive(Serialize)]
@@ -108,9 +108,12 @@ struct Search<'a> {
     work_left: usize,
     /// Digests of the parts visited.
     seen: HashSet<u64>,
-    /// By the old and the new class: the places of the rules, and an example.
-    found: BTreeMap<(&'a str, &'a str), ((usize, usize), Packet)>,
+    /// By the old and the new class.
+    found: BTreeMap<(&'a str, &'a str), Found>,
 }
+
+/// The places of the new and the old rule, and a packet that they take.
+type Found = ((usize, usize), Packet);
 
 impl<'a> Search<'a> {
     fn visit(&mut self, region: Region, candidates: &Rules<'a>) {
@@ -125,6 +128,13 @@ impl<'a> Search<'a> {
         }
         if let [[old], [new]] = rules.each_ref().map(Vec::as_slice) {
             return self.record(&region, old, new);
+        }
+        // Below rules that both sides start with, one pair of classes needs only one example.
+        let shared = rules[0].iter().zip(&rules[1]).take_while(|(old, new)| old.stable && new.stable).count();
+        if let [[old], [new]] = rules.each_ref().map(|rules| &rules[shared..])
+            && self.found.contains_key(&(old.class, new.class))
+        {
+            return;
         }
         if !self.seen.insert(digest(&region, &rules)) {
             return;

@@ -51,7 +51,7 @@ pub fn simulate(subject: &Subject, load: &Load) -> Result<Simulation> {
     let may_replay = demands.len() <= MOST_REPLAYED;
 
     let mut simulation = Simulation { flows: BTreeMap::new(), noise: 0 };
-    for (nodes, leaves) in trees(subject, &demands) {
+    for BusyTree { nodes, leaves } in trees(subject, &demands) {
         let is_htb = subject.section.scheduler == Scheduler::Htb;
         let mut rates = if is_htb { shares::borrowed(&nodes) } else { shares::weighted(&nodes) };
         if is_htb && may_replay && leaves.len() > 1 && correct_by_replay(&nodes, &mut rates) {
@@ -138,13 +138,19 @@ fn check_predictable(subject: &Subject, leaf: usize) -> Result<()> {
     Err(Error::new(format!("cannot tell what `{}` would get: {reason}", subject.name(leaf))).fix(fix))
 }
 
-/// The busy part of each tree that has a rate of its own: the link's, and each separate class's.
-/// Beside the nodes are the leaves, each as a node and a class.
-fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<(Vec<Node>, Vec<(usize, usize)>)> {
+/// The busy part of a tree that has a rate of its own: the link's, or a separate class's.
+#[derive(Clone, Default)]
+struct BusyTree {
+    nodes: Vec<Node>,
+    /// Each as a node and as a class.
+    leaves: Vec<(usize, usize)>,
+}
+
+fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<BusyTree> {
     let (section, labels) = (subject.section, &subject.tree.classes);
     let link_rate = if section.scheduler == Scheduler::None { f64::INFINITY } else { section.rate as f64 };
     let link = node(subject, LINK_MINOR, link_rate, link_rate);
-    let mut trees = vec![(vec![link], Vec::new())];
+    let mut trees = vec![BusyTree { nodes: vec![link], leaves: Vec::new() }];
     let mut places: HashMap<usize, (usize, usize)> = HashMap::new();
 
     let busy: BTreeSet<usize> = demands.keys().flat_map(|leaf| subject.lineage(*leaf)).collect();
@@ -156,9 +162,9 @@ fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<(Vec<Node>
             None => (0, Some(0)),
         };
         trees.resize(trees.len().max(tree + 1), Default::default());
-        let (nodes, leaves) = &mut trees[tree];
-        let mut node = Node { parent, ..node(subject, labels[index].minor, class.rate as f64, link_rate) };
-        node.ceil = if section.scheduler.has_classes() { class.ceil as f64 } else { link_rate };
+        let BusyTree { nodes, leaves } = &mut trees[tree];
+        let ceil = if section.scheduler.has_classes() { class.ceil as f64 } else { link_rate };
+        let mut node = Node { parent, ..node(subject, labels[index].minor, class.rate as f64, ceil) };
         if let Some(demand) = demands.get(&index) {
             node.demand = demand.rate.min(own_limit(subject, index).unwrap_or(f64::INFINITY));
             node.packet_bits = subject.cost(demand.length);
@@ -172,12 +178,12 @@ fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<(Vec<Node>
     let mut by_id: Vec<usize> = busy.into_iter().collect();
     by_id.sort_by_key(|class| labels[*class].minor);
     for (tree, node) in by_id.iter().map(|class| places[class]) {
-        let nodes = &mut trees[tree].0;
+        let nodes = &mut trees[tree].nodes;
         if let Some(parent) = nodes[node].parent {
             nodes[parent].children.push(node);
         }
     }
-    trees.retain(|(_, leaves)| !leaves.is_empty());
+    trees.retain(|tree| !tree.leaves.is_empty());
     trees
 }
 

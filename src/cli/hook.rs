@@ -93,6 +93,9 @@ fn install(session: &mut Session, inputs: &mut [Input], force: bool) -> Result<E
         load::report_all(inputs);
         return Ok(Exit::Refused);
     }
+    if !load::expectations_hold(inputs) {
+        return Ok(Exit::Findings);
+    }
     let prepared = session.prepare(Request { inputs, skip_absent: true, ..Request::default() });
     load::report_all(inputs);
     let change = Change { action: Action::Hook, force, confirm: None, presentation: &Presentation::default() };

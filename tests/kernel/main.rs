@@ -6,9 +6,9 @@ mod common;
 mod support;
 
 mod accuracy;
+mod analysis;
 mod articles;
 mod change;
-mod analysis;
 mod coexistence;
 mod devices;
 mod disciplines;

@@ -41,11 +41,13 @@ expect:
 
     #[test]
     #[ignore]
-    fn a_failed_expectation_blocks_apply() {
+    fn a_failed_expectation_blocks_apply_and_hook() {
         let host = Namespace::with_wan();
         let before = host.snapshot();
         let refusal = host.qosctl_with("apply", POLICY).expect_code(1);
         assert!(refusal.stderr.contains("policy.yaml:9:"), "{}", refusal.stderr);
+        host.write("config/wan0.yaml", POLICY);
+        assert!(host.qosctl("hook wan0").expect_code(1).stderr.contains("Q051"));
         assert_eq!(host.snapshot(), before);
         host.apply(&POLICY.replace("2222", "22"));
         assert_ne!(host.snapshot(), before);

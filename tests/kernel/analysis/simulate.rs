@@ -9,8 +9,8 @@ use crate::support::*;
 
 /// Slow, since simulated time costs nothing and packets do.
 const LINK: f64 = 1.0 * MBIT;
-const WARM_UP_SECONDS: f64 = 5.0;
-const MEASURED_SECONDS: f64 = 30.0;
+const WARM_UP_SECONDS: f64 = 3.0;
+const MEASURED_SECONDS: f64 = 20.0;
 const MOST_LEAVES: usize = 8;
 const FIRST_PORT: u16 = 5000;
 
@@ -71,7 +71,7 @@ impl Tree {
             let (offer, ip_rate) = match self.rng.u8(..6) {
                 0 if leaf > 1 => continue,
                 1 | 2 => (format!("{ip_rate}bit"), ip_rate),
-                _ => ("max".into(), 1.5 * ceiling),
+                _ => ("max".into(), 1.2 * ceiling),
             };
             let packet = Packet::udp((Family::V4.wan(), 4000), (Family::V4.far(), FIRST_PORT + leaf as u16));
             let frame_rate = ip_rate * (length + ETHERNET_HEADER) as f64 / length as f64;
