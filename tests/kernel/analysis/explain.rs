@@ -13,7 +13,7 @@ use super::silent_host;
 use crate::common::random::{self, Downlink, Downlinks, Generator, SectionSketch, Variety};
 use crate::support::*;
 
-const FLOWS_FOR_EACH_POLICY: usize = 60;
+const FLOWS_FOR_EACH_POLICY: usize = 200;
 
 struct Bench {
     gateway: Namespace,
@@ -176,14 +176,14 @@ fn in_the_lab() -> Variety {
 #[test]
 #[ignore]
 fn explain_agrees_with_the_kernel() {
-    agree(12, in_the_lab());
+    agree(4, in_the_lab());
 }
 
 mod long {
     #[test]
     #[ignore]
     fn explain_agrees_with_the_kernel_on_many_policies() {
-        super::agree(super::lab_setting("SAMPLES", 48), super::in_the_lab());
+        super::agree(super::lab_setting("SAMPLES", 16), super::in_the_lab());
     }
 }
 

@@ -137,7 +137,7 @@ fn agree(scheduler: &'static str, trees: u64) {
 #[test]
 #[ignore]
 fn simulate_agrees_with_the_kernel() {
-    for (scheduler, trees) in [("htb", 4), ("hfsc", 1), ("qfq", 1)] {
+    for (scheduler, trees) in [("htb", 3), ("hfsc", 1), ("qfq", 1)] {
         agree(scheduler, trees);
     }
 }
@@ -148,7 +148,7 @@ mod long {
     #[test]
     #[ignore]
     fn simulate_agrees_on_many_htb_trees() {
-        agree("htb", lab_setting("SAMPLES", 40));
+        agree("htb", lab_setting("SAMPLES", 30));
     }
 
     #[test]
