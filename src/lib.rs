@@ -8,6 +8,7 @@ pub mod cli;
 pub mod compile;
 pub mod config;
 pub mod diagnostic;
+pub mod doctor;
 pub mod error;
 pub mod firewall;
 pub mod journal;

@@ -8,6 +8,7 @@ mod compile;
 mod confirm;
 mod diff;
 mod explain;
+mod doctor;
 mod generate;
 mod history;
 mod hook;
@@ -82,6 +83,7 @@ enum Command {
     Clear(clear::Args),
     Status(status::Args),
     Hook(hook::Args),
+    Doctor(doctor::Args),
     #[command(hide = true)]
     Generate(generate::Args),
     #[command(name = crate::apply::trial::WATCHER, hide = true)]
@@ -127,6 +129,7 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::History(args) => history::run(&args, globals),
         Command::Clear(args) => clear::run(&args, globals),
         Command::Status(args) => status::run(&args, globals),
+        Command::Doctor(args) => doctor::run(&args, globals),
         Command::Generate(args) => generate::run(&args),
         Command::Hook(args) => hook::run(&args, globals),
         Command::WatchTrial => confirm::watch(globals),

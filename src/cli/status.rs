@@ -82,7 +82,7 @@ impl View<'_> {
         let mut deployments = self.latest.deployments.clone();
         deployments
             .retain(|deployment| self.only.is_none_or(|only| deployment.interfaces.iter().any(|name| name == only)));
-        self.drift = monitor::drift(&deployments)?;
+        self.drift = monitor::drift(&mut System::open()?, &deployments)?;
         Ok(())
     }
 

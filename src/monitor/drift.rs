@@ -25,12 +25,12 @@ pub struct Drift {
     pub in_firewall: bool,
 }
 
-/// Compiles each recorded policy again, and plans against what is there.
-pub fn drift(deployments: &[Deployment]) -> Result<Vec<Drift>> {
+/// Compiles each recorded policy again, and plans against what is there. `system` reads the
+/// firewall only once.
+pub fn drift(system: &mut System, deployments: &[Deployment]) -> Result<Vec<Drift>> {
     if deployments.is_empty() {
         return Ok(Vec::new());
     }
-    let mut system = System::open()?;
     let scope = Scope::of(deployments.iter().flat_map(|deployment| &deployment.interfaces));
     let (observed, blind_spots) = if netlink::is_privileged() {
         let observed = system.observe(&scope)?;
@@ -40,7 +40,7 @@ pub fn drift(deployments: &[Deployment]) -> Result<Vec<Drift>> {
         let reasons = Table::ALL.map(|table| (table, "the firewall rules, which only root can read".to_string()));
         (system.observe_devices(&scope)?, reasons.to_vec())
     };
-    Ok(deployments.iter().map(|deployment| compare(deployment, &mut system, &observed, &blind_spots)).collect())
+    Ok(deployments.iter().map(|deployment| compare(deployment, system, &observed, &blind_spots)).collect())
 }
 
 fn compare(deployment: &Deployment, system: &mut System, observed: &State, blind_spots: &[(Table, String)]) -> Drift {

@@ -6,7 +6,7 @@ use super::socket::Failure;
 use crate::model::Action;
 
 pub const TCA_ACT_KIND: u16 = 1;
-const TCA_ACT_OPTIONS: u16 = 2;
+pub const TCA_ACT_OPTIONS: u16 = 2;
 const TC_ACT_PIPE: u32 = 3;
 const TC_ACT_STOLEN: u32 = 4;
 const TCA_CTINFO_ACT: u16 = 3;

@@ -12,14 +12,14 @@ use crate::model::{Class, Device, Filter, FilterSlot, Handle, Ifb, Ingress, Kind
 
 const TCMSG: usize = 20;
 const TCA_KIND: u16 = 1;
-const TCA_CHAIN: u16 = 11;
+pub const TCA_CHAIN: u16 = 11;
 
 /// One message of a tc dump.
 pub struct Record<'a> {
     pub index: u32,
     pub handle: Handle,
     pub parent: Handle,
-    info: u32,
+    pub info: u32,
     pub kind: String,
     pub attributes: View<'a>,
 }

@@ -99,7 +99,7 @@ fn one(diagnostic: &Diagnostic, path: &str, lines: &Lines) -> String {
 }
 
 /// Messages quote the policy, which must neither drive the terminal nor fill it.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     const LONGEST: usize = 600;
     text.chars().take(LONGEST).map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }

@@ -6,6 +6,7 @@ pub mod diagnostics;
 pub mod diff;
 pub mod dot;
 pub mod explain;
+pub mod doctor;
 pub mod outcome;
 pub mod properties;
 pub mod simulate;

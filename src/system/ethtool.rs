@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
+const GET_SETTINGS: u32 = 0x1;
 const GET_RINGS: u32 = 0x10;
 const SET_RINGS: u32 = 0x11;
 const GET_STRINGS: u32 = 0x1b;
@@ -76,4 +77,16 @@ pub fn set_tx_ring(device: &str, size: u32) -> io::Result<()> {
     let mut rings = call(device, &[GET_RINGS], 8)?;
     (rings[0], rings[TX_PENDING]) = (SET_RINGS, size);
     call(device, &rings, 0).map(drop)
+}
+
+/// Bit/s, if the driver knows it.
+pub fn speed(device: &str) -> Option<u64> {
+    // `struct ethtool_cmd` keeps Mbit/s in two halves, at the start of its fourth and eighth words.
+    let settings = call(device, &[GET_SETTINGS], 10).ok()?;
+    let half = |word: usize| {
+        let [first, second, ..] = settings[word].to_ne_bytes();
+        u32::from(u16::from_ne_bytes([first, second]))
+    };
+    let megabits = half(7) << 16 | half(3);
+    (![0, u16::MAX.into(), u32::MAX].contains(&megabits)).then(|| u64::from(megabits) * 1_000_000)
 }

@@ -1,6 +1,6 @@
 //! The real machine behind the `Kernel` trait.
 
-mod ethtool;
+pub mod ethtool;
 #[cfg(debug_assertions)]
 mod faults;
 mod features;

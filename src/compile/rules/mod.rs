@@ -16,6 +16,7 @@ use crate::diagnostic::{Code, Diagnostics};
 use crate::model::names::DEFAULT_MINOR;
 use crate::model::{Direction, Features, Handle, Kind, Ruleset, Table};
 use crate::policy::{Backend, Case, Family, Policy, UDP};
+pub use nft::PRIORITY as NFT_PRIORITY;
 use writer::{Action, Guard, Writer};
 
 pub fn build(

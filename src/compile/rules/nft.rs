@@ -7,7 +7,7 @@ use crate::model::Handle;
 use crate::policy::{Case, Family, PROTOCOLS, Range, TcpKind};
 
 /// After mangle, where other software sets and copies whole marks, and before NAT.
-const PRIORITY: i32 = -140;
+pub const PRIORITY: i32 = -140;
 
 pub fn base_chain(hook: &str) -> String {
     format!("type filter hook {} priority {PRIORITY}; policy accept;", hook.to_lowercase())

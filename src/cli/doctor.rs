@@ -1,0 +1,68 @@
+use std::path::PathBuf;
+
+use super::{Exit, Globals, load, output};
+use crate::error::{Error, Result};
+use crate::journal::{Deployment, Journal};
+use crate::model::Features;
+use crate::source::Input;
+use crate::{doctor, report};
+
+/// Find what on this machine would defeat the shaping, and how to mend it
+///
+/// It looks at the kernel's features, the device, other software's firewall rules, filters and
+/// marks, and what is installed now. It changes nothing. Without root it says which checks it
+/// could not make. Exits with 1 if it finds something.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Examine the machine for this policy, instead of for those that are applied
+    policy: Option<PathBuf>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
+    let (journal, mut warnings) = (Journal::at(&globals.state_dir), Vec::new());
+    let mut deployments = journal.latest(&mut warnings).deployments;
+    if journal.has_pending() {
+        let unfinished = Error::new("a change is under way, or was cut short, and shows as drift");
+        warnings.push(unfinished.fix("`qosctl status`, run as root, settles it"));
+    }
+    warnings.iter().for_each(output::warn);
+
+    let inputs = match &args.policy {
+        Some(path) => {
+            // What is wrong with the policy itself is no finding about the machine.
+            let mut input = load::input(path, globals)?;
+            input.compile(&Features::default(), &load::links(), &[]);
+            if !input.is_valid() {
+                load::report(&mut input);
+                return Ok(Exit::Refused);
+            }
+            let named: Vec<&String> = input.groups.iter().flatten().collect();
+            deployments.retain(|deployment| deployment.interfaces.iter().any(|name| named.contains(&name)));
+            vec![Input::new(input.source)]
+        }
+        None => {
+            if let Some(name) = &globals.interface {
+                deployments.retain(|deployment| deployment.interfaces.contains(name));
+                if deployments.is_empty() {
+                    return Err(Error::new(format!("no policy is applied to `{name}`")).fix("name a policy file"));
+                }
+            }
+            deployments.iter().map(Deployment::input).collect()
+        }
+    };
+    let found = doctor::examine(inputs, &deployments)?;
+    output::print(&match args.format {
+        Format::Text => report::doctor::text(&found),
+        Format::Json => report::json(&found),
+    })?;
+    Ok(if found.findings.is_empty() { Exit::Done } else { Exit::Findings })
+}

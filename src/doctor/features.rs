@@ -1,0 +1,60 @@
+//! What the compiler cannot know to be missing: the ifb device, and the firewall's matches.
+
+use std::path::Path;
+
+use super::{Check, Report, Subject};
+use crate::firewall::{self, program};
+use crate::model::{State, names};
+use crate::netlink::{self, Socket};
+use crate::plan::{self, Step};
+
+pub fn check(subject: &Subject, report: &mut Report) {
+    if !netlink::is_privileged() {
+        return;
+    }
+    let (wanted, observed) = (&subject.compiled.state, &subject.observed);
+    let uses_ifb = |state: &State| state.devices.values().any(|device| device.ifb.is_some());
+    let needs_ifb = uses_ifb(wanted) && !uses_ifb(observed) && !ifb_can_load();
+
+    // Rules that are live have loaded before.
+    let is_live = wanted.firewall.iter().all(|(table, wanted)| {
+        let live = observed.firewall.get(table).map(|live| &live.chains);
+        let mut own = wanted.chains.iter().filter(|(name, _)| names::chain_tag(name).is_some());
+        own.all(|(name, rules)| live.and_then(|live| live.get(name)) == Some(rules))
+    });
+    let rules = State { firewall: wanted.firewall.clone(), ..State::default() };
+    let mut steps = if is_live { Vec::new() } else { plan::plan(&State::default(), &rules).steps };
+    steps.retain(|step| step.table().is_some_and(firewall::is_installed));
+    if steps.is_empty() && !needs_ifb {
+        return;
+    }
+    let rehearsal = netlink::in_scratch_namespace(|| {
+        let lacks_ifb = needs_ifb && Socket::open().and_then(|mut socket| socket.add_ifb("qos-probe")).is_err();
+        let refusal = steps.iter().find_map(|step| match step {
+            Step::Firewall { table, change } => firewall::change(*table, change).err(),
+            _ => None,
+        });
+        (lacks_ifb, refusal)
+    });
+    let Some((lacks_ifb, refusal)) = rehearsal else {
+        let reason = "trying the ifb and the marking rules takes a scratch network namespace, and so CAP_SYS_ADMIN";
+        return report.skip(&[Check::MissingFeature], reason);
+    };
+    if lacks_ifb {
+        let message = "this kernel has no ifb device, which a downlink or a shared budget needs".into();
+        report.find(Check::MissingFeature, None, message, "install the `ifb` module, or boot a kernel that has it");
+    }
+    report.find_in(
+        Vec::from_iter(refusal.map(|refusal| refusal.message)),
+        Check::MissingFeature,
+        None,
+        "the policy's marking rules do not load".into(),
+        "install the netfilter module for the match or target that is named, or try the other `firewall`",
+    );
+}
+
+/// Asks without loading it, which can leave an ifb0 and an ifb1 behind.
+fn ifb_can_load() -> bool {
+    Path::new("/sys/module/ifb").exists()
+        || program::run("modprobe", &["--dry-run", "--verbose", "ifb"], "").is_ok_and(|plan| plan.contains("insmod"))
+}

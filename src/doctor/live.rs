@@ -1,0 +1,101 @@
+//! What is installed now: drift, packets that pass every class, and filters ahead of the redirect.
+
+use std::time::Duration;
+
+use super::{Check, Report, Subject};
+use crate::error::{During, Result};
+use crate::journal::Deployment;
+use crate::model::Direction;
+use crate::model::names::REDIRECT_PRIO_OWN_SLOT;
+use crate::monitor::{self, Reading};
+use crate::netlink::Fate;
+use crate::report::count;
+use crate::system::System;
+
+const SAMPLE: Duration = Duration::from_secs(1);
+/// A few packets slip past a new root before its classes exist, and stay counted.
+const FEW_PACKETS: u64 = 10;
+
+pub fn check(deployments: &[Deployment], system: &mut System, report: &mut Report) -> Result<()> {
+    for drift in monitor::drift(system, deployments)? {
+        let name = drift.interfaces.join(",");
+        let remedy = format!("run `qosctl apply {}`", drift.path);
+        if drift.in_firewall {
+            let message = "qosctl's marking rules are missing or changed, so packets miss their classes".into();
+            let remedy = format!("{remedy}, and have whatever reloads the firewall run it too");
+            report.find(Check::Unclassified, Some(&name), message, remedy);
+        }
+        let message = format!("the live state differs from {}", drift.path);
+        report.find_in(drift.differences, Check::Drift, Some(&name), message, remedy);
+        if let Some(what) = drift.unchecked {
+            report.skip(&[Check::Drift, Check::Unclassified], format!("could not compare {what}"));
+        }
+    }
+    unshaped_packets(deployments, report)
+}
+
+fn unshaped_packets(deployments: &[Deployment], report: &mut Report) -> Result<()> {
+    let read = || -> Result<Vec<Reading>> {
+        let readings = monitor::read(deployments, None)?.into_iter();
+        Ok(readings.filter(|reading| reading.is_recorded && reading.unshaped_packets > 0).collect())
+    };
+    let earlier = read()?;
+    if earlier.is_empty() {
+        return Ok(());
+    }
+    std::thread::sleep(SAMPLE);
+    for now in read()? {
+        let before = earlier.iter().find(|before| before.tree.device == now.tree.device);
+        let recent = now.unshaped_packets.saturating_sub(before.map_or(0, |before| before.unshaped_packets));
+        let shaped = now.link.map_or(0, |link| link.counters.packets);
+        if recent == 0 && (now.unshaped_packets < FEW_PACKETS || now.unshaped_packets < shaped / 100) {
+            continue;
+        }
+        let message = format!(
+            "{} left the {} in no class, and so unshaped; {recent} in the last second",
+            count(now.unshaped_packets as usize, "packet"),
+            now.tree.direction
+        );
+        let remedy = match now.missing_classes() {
+            0 => format!("find the program or rule that sets their priority to {:x}:0", now.tree.handle),
+            _ => "apply the policy again, to put the missing classes back".into(),
+        };
+        report.find(Check::Unclassified, Some(&now.tree.interface), message, remedy);
+    }
+    Ok(())
+}
+
+pub fn check_ingress(subject: &Subject, system: &mut System, report: &mut Report) -> Result<()> {
+    for link in subject.links.iter().filter(|_| subject.policy.section(Direction::Downlink).is_some()) {
+        let name = &link.name;
+        let Some(ingress) = subject.observed.devices.get(name).and_then(|device| device.ingress.as_ref()) else {
+            continue;
+        };
+        let filters = system.socket.ingress_filters(link.index).during(|| format!("read the filters of `{name}`"))?;
+        let mut takers = Vec::new();
+        for filter in filters.iter().filter(|filter| filter.prio < REDIRECT_PRIO_OWN_SLOT) {
+            let place = format!("the {} filter at pref {}", filter.kind, filter.prio);
+            let modelled = ingress.foreign.iter().find(|(slot, _)| (slot.chain, slot.prio) == (0, filter.prio));
+            let target = modelled.and_then(|(_, filter)| filter.redirects().flatten().next());
+            match filter.fate {
+                Fate::Passed => {}
+                Fate::Taken => takers.push(place + &target.map(|to| format!(", to `{to}`")).unwrap_or_default()),
+                Fate::Unknown => {
+                    let reason = format!("{place} on `{name}` may or may not pass packets on to qosctl's");
+                    report.skip(&[Check::IngressFilter], reason);
+                }
+            }
+        }
+        report.find_in(
+            takers,
+            Check::IngressFilter,
+            Some(name),
+            "another ingress filter takes packets before qosctl's redirect, so they miss the downlink".into(),
+            format!(
+                "stop the software that adds it and run `tc filter del dev {name} ingress pref N`, or end its \
+                 actions with `continue`"
+            ),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! What on this machine would defeat the shaping. It takes no lock, and changes nothing.
+
+mod device;
+mod features;
+mod firewall;
+mod live;
+mod marks;
+mod rules;
+mod subject;
+
+use serde::Serialize;
+
+use crate::error::{During, Result};
+use crate::journal::Deployment;
+use crate::netlink;
+use crate::source::Input;
+use crate::system::System;
+use rules::Firewall;
+use subject::Subject;
+
+/// The names are public: docs/monitoring.md lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Check {
+    NoInterface,
+    MissingFeature,
+    Drift,
+    Unclassified,
+    AcceptedEarly,
+    IngressFilter,
+    Flowtable,
+    MarkBits,
+    WholeMark,
+    SplitBackends,
+    LinkSpeed,
+    Offloads,
+    NoBql,
+    LongQueue,
+}
+
+impl Check {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoInterface => "no-interface",
+            Self::MissingFeature => "missing-feature",
+            Self::Drift => "drift",
+            Self::Unclassified => "unclassified",
+            Self::AcceptedEarly => "accepted-early",
+            Self::IngressFilter => "ingress-filter",
+            Self::Flowtable => "flowtable",
+            Self::MarkBits => "mark-bits",
+            Self::WholeMark => "whole-mark",
+            Self::SplitBackends => "split-backends",
+            Self::LinkSpeed => "link-speed",
+            Self::Offloads => "offloads",
+            Self::NoBql => "no-bql",
+            Self::LongQueue => "long-queue",
+        }
+    }
+}
+
+impl Serialize for Check {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+        out.serialize_str(self.name())
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    pub check: Check,
+    /// `None` for the machine as a whole.
+    pub interface: Option<String>,
+    pub message: String,
+    /// The rules or filters at fault.
+    pub evidence: Vec<String>,
+    pub remedy: String,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Unchecked {
+    pub checks: Vec<Check>,
+    pub reason: String,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    /// Those that were examined.
+    pub interfaces: Vec<String>,
+    pub findings: Vec<Finding>,
+    pub unchecked: Vec<Unchecked>,
+}
+
+impl Report {
+    fn find(&mut self, check: Check, interface: Option<&str>, message: String, remedy: impl Into<String>) {
+        let interface = interface.map(String::from);
+        self.findings.push(Finding { check, interface, message, evidence: Vec::new(), remedy: remedy.into() });
+    }
+
+    /// With no evidence, there is no finding.
+    fn find_in(
+        &mut self,
+        mut evidence: Vec<String>,
+        check: Check,
+        interface: Option<&str>,
+        message: String,
+        remedy: impl Into<String>,
+    ) {
+        let mut seen = std::collections::HashSet::new();
+        evidence.retain(|line| seen.insert(line.clone()));
+        if !evidence.is_empty() {
+            let interface = interface.map(String::from);
+            self.findings.push(Finding { check, interface, message, evidence, remedy: remedy.into() });
+        }
+    }
+
+    fn skip(&mut self, checks: &[Check], reason: impl Into<String>) {
+        self.unchecked.push(Unchecked { checks: checks.into(), reason: reason.into() });
+    }
+}
+
+const READ_THE_FIREWALL: [Check; 5] =
+    [Check::AcceptedEarly, Check::Flowtable, Check::MarkBits, Check::WholeMark, Check::SplitBackends];
+
+/// Examines the machine for `inputs`, and what is live against `deployments`. With no inputs, it
+/// is examined for a typical policy.
+pub fn examine(mut inputs: Vec<Input>, deployments: &[Deployment]) -> Result<Report> {
+    let mut report = Report::default();
+    let mut system = System::open()?;
+    let is_typical = inputs.is_empty();
+    if is_typical {
+        let checks = [Check::IngressFilter, Check::LinkSpeed, Check::Offloads, Check::NoBql, Check::LongQueue];
+        report.skip(&checks, "nothing is applied, so the other checks assume a typical policy; name a policy file");
+        inputs.push(subject::typical_policy());
+    }
+    // First, since looking for features may bring empty tables into being.
+    let firewall = if netlink::is_privileged() {
+        Firewall::read(&mut report)
+    } else {
+        report.skip(&READ_THE_FIREWALL, "only root can read the firewall; `ip rule` was checked");
+        Firewall::default()
+    };
+    let routing = system.socket.mark_rules().during(|| "read the routing rules".into())?;
+
+    for input in inputs {
+        for subject in Subject::all_of(input, is_typical, &mut system, &mut report)? {
+            report.interfaces.extend(subject.links.iter().map(|link| link.name.clone()));
+            features::check(&subject, &mut report);
+            device::check(&subject, &system.links, &mut report);
+            firewall::check(&subject, &firewall, &mut report);
+            marks::check(&subject, &firewall, &routing, &mut report);
+            live::check_ingress(&subject, &mut system, &mut report)?;
+        }
+    }
+    live::check(deployments, &mut system, &mut report)?;
+    report.findings.sort();
+    report.findings.dedup();
+    report.unchecked.sort();
+    report.unchecked.dedup();
+    Ok(report)
+}
