@@ -1,20 +1,13 @@
 //! The Debian package, and its hooks under the programs that call them.
 
 use crate::support::*;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 fn build(host: &Namespace) -> String {
     let mut command = host.command(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/build-deb"));
     command.args(["--binary", QOSCTL, "--output"]).arg(host.path("")).env("DPKG_DEB_COMPRESSOR_TYPE", "none");
     Outcome::of(&mut command, "").success().trim().into()
-}
-
-/// Where `scripts/install-packages test` leaves a package that it must not install.
-fn unpacked(package: &str) -> String {
-    let files = PathBuf::from(std::env::var("HOME").unwrap()).join(".cache/qos-lab/unpacked").join(package);
-    assert!(files.is_dir(), "run `scripts/install-packages test` to unpack {package}");
-    files.display().to_string()
 }
 
 /// A command as the system would start it: with no qosctl but the installed one.

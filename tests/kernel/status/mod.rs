@@ -231,7 +231,7 @@ mod host {
     fn metrics_pass_promtool_whatever_the_names() {
         let host = Namespace::with_wan();
         let check = |metrics: &str| {
-            let mut promtool = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/promtool"));
+            let mut promtool = std::process::Command::new(unpacked("prometheus") + "/usr/bin/promtool");
             let outcome = Outcome::of(promtool.args(["check", "metrics"]), metrics).expect_code(0);
             assert_eq!(outcome.stdout + &outcome.stderr, "");
         };

@@ -69,3 +69,10 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         sleep(0.01);
     }
 }
+
+/// Where `scripts/install-packages test` leaves a package that it must not install.
+pub fn unpacked(package: &str) -> String {
+    let files = std::path::PathBuf::from(std::env::var("HOME").unwrap()).join(".cache/qos-lab/unpacked").join(package);
+    assert!(files.is_dir(), "run `scripts/install-packages test` to unpack {package}");
+    files.display().to_string()
+}
