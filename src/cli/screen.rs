@@ -1,6 +1,8 @@
 //! A page that is redrawn in place, on a terminal that is left as it was found.
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -44,10 +46,10 @@ fn flag_for(signals: &[i32]) -> Result<Arc<AtomicBool>> {
     Ok(flag)
 }
 
-/// Not through `output`, which strips escape sequences under `NO_COLOR`.
+/// Not through `output`, which strips escape sequences under `NO_COLOR`, nor through the standard
+/// line buffer, which would tear a page in two.
 fn send(text: &str) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    out.write_all(text.as_bytes()).and_then(|()| out.flush())
+    File::from(io::stdout().as_fd().try_clone_to_owned()?).write_all(text.as_bytes())
 }
 
 impl Screen {

@@ -19,10 +19,10 @@ const FEW_PACKETS: u64 = 10;
 pub fn check(deployments: &[Deployment], system: &mut System, report: &mut Report) -> Result<()> {
     for drift in monitor::drift(system, deployments)? {
         let name = drift.interfaces.join(",");
-        let remedy = format!("run `qosctl apply {}`", drift.path);
+        let remedy = "apply the policy again";
         if drift.in_firewall {
             let message = "qosctl's marking rules are missing or changed, so packets miss their classes".into();
-            let remedy = format!("{remedy}, and have whatever reloads the firewall run it too");
+            let remedy = format!("{remedy}, and have whatever reloads the firewall do so too");
             report.find(Check::Unclassified, Some(&name), message, remedy);
         }
         let message = format!("the live state differs from {}", drift.path);

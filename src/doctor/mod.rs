@@ -128,7 +128,7 @@ pub fn examine(mut inputs: Vec<Input>, deployments: &[Deployment]) -> Result<Rep
     let is_typical = inputs.is_empty();
     if is_typical {
         let checks = [Check::IngressFilter, Check::LinkSpeed, Check::Offloads, Check::NoBql, Check::LongQueue];
-        report.skip(&checks, "nothing is applied, so the other checks assume a typical policy; name a policy file");
+        report.skip(&checks, "no policy is on record, so the other checks assume a typical one; name a policy file");
         inputs.push(subject::typical_policy());
     }
     // First, since looking for features may bring empty tables into being.

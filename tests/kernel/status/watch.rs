@@ -17,8 +17,9 @@ mod host {
     fn screen_with(host: &Namespace, part: &str) -> String {
         let mut screen = String::new();
         wait_until(&format!("the screen shows `{part}`"), || {
-            screen = tmux(host, &["capture-pane", "-p"]);
-            screen.contains(part)
+            // Twice the same is no page that is half drawn.
+            let earlier = std::mem::replace(&mut screen, tmux(host, &["capture-pane", "-p"]));
+            screen == earlier && screen.contains(part)
         });
         screen
     }
