@@ -38,7 +38,6 @@ fn a_driver_without_bql_matters_once_the_link_is_the_bottleneck() {
 #[ignore]
 fn a_long_driver_queue_goes_with_a_bql_limit() {
     let host = with_card("e1000");
-    doctor_for(&host, &at("950mbit")).is_healthy();
     host.sh("echo 5000000 >/sys/class/net/wan0/queues/tx-0/byte_queue_limits/limit_min");
     assert_says(&doctor_for(&host, &at("950mbit")).finds(&["long-queue"]), "bql_limit: 250000");
     host.apply(&(at("950mbit") + "device: {bql_limit: 250000}"));

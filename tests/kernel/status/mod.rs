@@ -42,64 +42,57 @@ fn total_after(statistics: &str, labels: &[&str]) -> f64 {
     statistics.lines().map(after).sum()
 }
 
-mod both_labs {
-    use super::*;
-
-    #[test]
-    #[ignore]
-    fn each_kinds_ecn_marks_agree_with_tc() {
-        let red = "limit: 200k, min: 3k, max: 30k, ecn: true";
-        let kinds = [
-            ("fq_codel", "ce_threshold: 2ms"),
-            ("codel", "ecn: true, ce_threshold: 2ms"),
-            ("red", red),
-            ("choke", "limit: 200, min: 2, max: 30, ecn: true"),
-            ("sfq", "redflowlimit: 200k, min: 3k, max: 30k, ecn: true"),
-            ("pie", "ecn: true"),
-            ("fq_pie", "ecn: true"),
-            ("fq", "ce_threshold: 2ms"),
-            ("cake", "diffserv: besteffort"),
-        ];
-        let classes = kinds.iter().zip(1000..).map(|((kind, parameters), port)| {
-            format!(
-                "    - {{name: {kind}, rate: 400kbit, ceil: 400kbit, qdisc: {{kind: {kind}, {parameters}}}, \
+#[test]
+#[ignore]
+fn each_kinds_ecn_marks_agree_with_tc() {
+    let red = "limit: 200k, min: 3k, max: 30k, ecn: true";
+    // PIE marks only while its probability is under 10%.
+    let gentle = "ecn: true, alpha: 1, beta: 1";
+    let kinds = [
+        ("fq_codel", "ce_threshold: 2ms"),
+        ("codel", "ecn: true, ce_threshold: 2ms"),
+        ("red", red),
+        ("choke", "limit: 200, min: 2, max: 30, ecn: true"),
+        ("sfq", "redflowlimit: 200k, min: 3k, max: 30k, ecn: true"),
+        ("pie", gentle),
+        ("fq_pie", gentle),
+        ("fq", "ce_threshold: 2ms"),
+        ("cake", "diffserv: besteffort"),
+    ];
+    let classes = kinds.iter().zip(1000..).map(|((kind, parameters), port)| {
+        format!(
+            "    - {{name: {kind}, rate: 400kbit, ceil: 400kbit, qdisc: {{kind: {kind}, {parameters}}}, \
                  match: [{{dport: {port}}}]}}\n"
-            )
-        });
-        let site = Site::direct();
-        let head = "interface: wan0\nuplink:\n  rate: 5mbit\n  classes:\n    - {name: other, qdisc: pfifo}\n";
-        site.gateway.apply(&(head.to_owned() + &classes.collect::<String>()));
-        let flood = |port| Flood::start(&site.lan, &datagram(port).tos(2), 520.0 * KBIT);
-        let mut floods: Vec<Flood> = (1000..).take(kinds.len()).map(flood).collect();
-        // choke drops a lone flow's packets instead of marking them.
-        floods.extend((1..=8).map(|source| {
-            let packet = Packet::udp((Family::V4.lan(), source), (Family::V4.unanswering(), 1003));
-            Flood::start(&site.lan, &packet.ip_length(986).tos(2), 50.0 * KBIT)
-        }));
-        sleep(3.0);
-        drop(floods);
-        sleep(3.0);
+        )
+    });
+    let site = Site::direct();
+    let head = "interface: wan0\nuplink:\n  rate: 5mbit\n  classes:\n    - {name: other, qdisc: pfifo}\n";
+    site.gateway.apply(&(head.to_owned() + &classes.collect::<String>()));
+    let flood = |((kind, _), port): (&(&str, &str), u16)| {
+        let length = if kind.contains("pie") { 286 } else { 986 };
+        Flood::start(&site.lan, &datagram(port).ip_length(length).tos(2), 520.0 * KBIT)
+    };
+    let mut floods: Vec<Flood> = kinds.iter().zip(1000..).map(flood).collect();
+    // choke drops a lone flow's packets instead of marking them.
+    floods.extend((1..=8).map(|source| {
+        let packet = Packet::udp((Family::V4.lan(), source), (Family::V4.unanswering(), 1003));
+        Flood::start(&site.lan, &packet.ip_length(986).tos(2), 50.0 * KBIT)
+    }));
+    sleep(3.0);
+    drop(floods);
+    sleep(3.0);
 
-        let status = site.gateway.qosctl("status --format json --no-drift").json();
-        let statistics = site.gateway.run("tc -s -d qdisc show dev wan0");
-        let labels = [
-            "ecn_mark",
-            "ce_mark",
-            "marked",
-            "marks",
-            "prob_mark",
-            "forced_mark",
-            "prob_mark_head",
-            "forced_mark_head",
-        ];
-        for (kind, _) in kinds {
-            let queue = statistics.split("qdisc ").find(|queue| queue.starts_with(&format!("{kind} "))).unwrap();
-            let marks = figure(&status, kind, "ecn_marks");
-            println!("  {kind}: {marks} marks");
-            assert!(marks > 0.0 && marks == total_after(queue, &labels), "{marks} for {queue}");
-        }
-        assert_eq!(class(&status, "other")["ecn_marks"], Value::Null);
+    let status = site.gateway.qosctl("status --format json --no-drift").json();
+    let statistics = site.gateway.run("tc -s -d qdisc show dev wan0");
+    let labels =
+        ["ecn_mark", "ce_mark", "marked", "marks", "prob_mark", "forced_mark", "prob_mark_head", "forced_mark_head"];
+    for (kind, _) in kinds {
+        let queue = statistics.split("qdisc ").find(|queue| queue.starts_with(&format!("{kind} "))).unwrap();
+        let marks = figure(&status, kind, "ecn_marks");
+        println!("  {kind}: {marks} marks");
+        assert!(marks > 0.0 && marks == total_after(queue, &labels), "{marks} for {queue}");
     }
+    assert_eq!(class(&status, "other")["ecn_marks"], Value::Null);
 }
 
 #[test]
