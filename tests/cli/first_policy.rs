@@ -32,7 +32,7 @@ fn init_passes_a_strict_check_at_any_rate() {
         }
     }
     for options in ["--up 20mbit", "--down 100mbit", "--up 20mbit --down 100mbit"] {
-        success(qosctl("check --strict -", &with_suggestions(&init(options))));
+        success(qosctl("check --strict -", with_suggestions(&init(options))));
     }
 }
 

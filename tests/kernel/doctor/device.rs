@@ -1,20 +1,19 @@
 use super::*;
-use std::fs;
 use std::process::Command;
 
-/// Makes one of the lab's emulated cards `wan0`, and has it send a packet, which goes nowhere.
-fn with_card(module: &str) -> Namespace {
+/// Takes one of the lab's emulated cards, and has it send a packet, which goes nowhere. The card
+/// is named after its driver, since it keeps its name when it returns to the first namespace.
+fn with_card(driver: &str, bus: &str) -> Namespace {
+    assert!(std::env::var_os("QOSCTL_LAB_KERNEL").is_some(), "this test takes a card of lab/vm");
     let host = Namespace::new("host");
-    Outcome::of(Command::new("modprobe").arg(module), "").success();
-    let has_driver = |name: &String| {
-        fs::read_link(format!("/sys/class/net/{name}/device/driver")).is_ok_and(|driver| driver.ends_with(module))
-    };
-    let names = fs::read_dir("/sys/class/net").unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let card = names.into_iter().find(has_driver).expect("a card from lab/vm");
-    Outcome::of(Command::new("ip").args(["link", "set", &card, "netns", host.name(), "name", "wan0"]), "").success();
-    host.ip("addr add 198.18.0.2/24 dev wan0\nlink set wan0 up");
+    let take = format!("modprobe $1; cd /sys/bus/{bus}/drivers/$1/*[0-9]/net; ip link set * netns $0 name $1");
+    // An earlier test's namespace may still hold it.
+    wait_until("the card is free", || {
+        Outcome::of(Command::new("sh").args(["-ec", &take, host.name(), driver]), "").code == 0
+    });
+    host.ip(&format!("addr add 198.18.0.2/24 dev {driver}\nlink set {driver} up"));
     // Time for the carrier to appear.
-    sleep(5.0);
+    sleep(3.0);
     host.udp_socket((Family::V4.wan(), 0)).send_to(b"?", (Family::V4.next_hop(), 9)).unwrap();
     sleep(0.1);
     host
@@ -28,20 +27,23 @@ fn at(rate: &str) -> String {
 #[ignore]
 fn a_driver_without_bql_matters_once_the_link_is_the_bottleneck() {
     // It has none before Linux 6.11.
-    let host = with_card("virtio_net");
-    host.run("ethtool -s wan0 speed 100 duplex full");
-    assert_says(&doctor_for(&host, &at("98mbit")).finds(&["no-bql"]), "256 packets");
-    doctor_for(&host, &at("80mbit")).is_healthy();
+    let host = with_card("virtio_net", "virtio");
+    let policy = |rate| at(rate).replace("wan0", "virtio_net");
+    host.run("ethtool -s virtio_net speed 100 duplex full");
+    assert_says(&doctor_for(&host, &policy("98mbit")).finds(&["no-bql"]), "256 packets");
+    doctor_for(&host, &policy("80mbit")).is_healthy();
 }
 
 #[test]
 #[ignore]
 fn a_long_driver_queue_goes_with_a_bql_limit() {
-    let host = with_card("e1000");
-    host.sh("echo 5000000 >/sys/class/net/wan0/queues/tx-0/byte_queue_limits/limit_min");
-    assert_says(&doctor_for(&host, &at("950mbit")).finds(&["long-queue"]), "bql_limit: 250000");
-    host.apply(&(at("950mbit") + "device: {bql_limit: 250000}"));
-    doctor(&host).is_healthy();
+    let host = with_card("e1000", "pci");
+    let policy = at("950mbit").replace("wan0", "e1000");
+    let least = |bytes| host.sh(&format!("echo {bytes} >/sys/class/net/e1000/queues/tx-0/byte_queue_limits/limit_min"));
+    least(5_000_000);
+    assert_says(&doctor_for(&host, &policy).finds(&["long-queue"]), "bql_limit: 250000");
+    doctor_for(&host, &(policy + "device: {bql_limit: 250000}")).is_healthy();
+    least(0);
 }
 
 mod host {
