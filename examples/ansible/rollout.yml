@@ -10,7 +10,8 @@
 #   qosctl_batches           the batch sizes, given with --extra-vars ([1, "25%"])
 - name: Roll out a qosctl policy
   hosts: gateways
-  become: true
+  # A gateway that is reached as root may have no sudo.
+  become: "{{ ansible_user | default('') != 'root' }}"
   gather_facts: false
   serial: "{{ qosctl_batches | default([1, '25%']) }}"
   any_errors_fatal: true
@@ -43,33 +44,31 @@
             var: difference.stdout_lines
           when: difference.rc == 1
 
-    - name: Change
+    - name: Apply the policy on trial
+      ansible.builtin.command:
+        argv: [qosctl, apply, --confirm, "{{ confirm_seconds }}s", --format, json, "-"]
+        stdin: "{{ policy | string }}"
+        stdin_add_newline: false
       when: not ansible_check_mode
-      block:
-        - name: Apply the policy on trial
-          ansible.builtin.command:
-            argv: [qosctl, apply, --confirm, "{{ confirm_seconds }}s", --format, json, "-"]
-            stdin: "{{ policy | string }}"
-            stdin_add_newline: false
-          register: applied
-          # Every change starts a trial, and nothing else does.
-          changed_when: applied.rc == 0 and (applied.stdout | from_json).awaits_confirmation
-          # An earlier trial is not this run's to confirm, and its revert would undo this run.
-          failed_when: applied.rc != 0 or 'an earlier change awaits' in applied.stderr
+      register: applied
+      # Every change starts a trial, and nothing else does.
+      changed_when: applied.rc == 0 and (applied.stdout | from_json).awaits_confirmation
+      # An earlier trial is not this run's to confirm, and its revert would undo this run.
+      failed_when: applied.rc != 0 or 'an earlier change awaits' in applied.stderr
 
-        # The open connection could outlive a policy that starves new ones.
-        - name: Drop the connection
-          ansible.builtin.meta: reset_connection
+    # The open connection could outlive a policy that starves new ones.
+    - name: Drop the connection
+      ansible.builtin.meta: reset_connection
 
-        - name: Connect again
-          ansible.builtin.wait_for_connection:
-            timeout: "{{ confirm_seconds | int // 2 }}"
-          when: applied is changed
+    - name: Connect again
+      ansible.builtin.wait_for_connection:
+        timeout: "{{ confirm_seconds | int // 2 }}"
+      when: applied is changed
 
-        - name: Confirm the change
-          ansible.builtin.command:
-            argv: [qosctl, confirm]
-          when: applied is changed
+    - name: Confirm the change
+      ansible.builtin.command:
+        argv: [qosctl, confirm]
+      when: applied is changed
 
     # Last, so that no reboot or reconnect can apply a policy that was never confirmed.
     - name: Install the policy for the hooks
