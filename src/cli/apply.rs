@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use super::change::{self, Change};
 use super::diff::Presentation;
-use super::{Exit, Globals, load, output};
+use super::{Exit, Globals, load, output, sandbox};
 use crate::apply::{Prepared, Request, Session, trial};
 use crate::error::{Error, Result};
 use crate::journal::Action;
@@ -29,6 +29,10 @@ pub struct Args {
     /// Replace a root qdisc that someone else configured
     #[arg(long)]
     force: bool,
+    /// Apply to stand-in interfaces in throw-away namespaces, to prove that this kernel takes the
+    /// policies; needs no root, and touches nothing outside
+    #[arg(long, conflicts_with_all = ["dry_run", "confirm", "force"])]
+    sandbox: bool,
     #[command(flatten)]
     presentation: Presentation,
 }
@@ -43,6 +47,9 @@ fn parse_deadline(text: &str) -> std::result::Result<u64, String> {
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
+    if args.sandbox {
+        return sandbox::run(read_all(&args.policies, globals)?, &args.presentation, globals);
+    }
     if args.dry_run {
         return dry_run(&args.policies, args.force, &args.presentation, globals);
     }
@@ -80,7 +87,18 @@ fn with_prepared(
     globals: &Globals,
     job: impl FnOnce(&mut Session, &Prepared) -> Result<Exit>,
 ) -> Result<Exit> {
-    let mut inputs = paths.iter().map(|path| load::input(path, globals)).collect::<Result<Vec<_>>>()?;
+    with_inputs(read_all(paths, globals)?, globals, job)
+}
+
+fn read_all(paths: &[PathBuf], globals: &Globals) -> Result<Vec<Input>> {
+    paths.iter().map(|path| load::input(path, globals)).collect()
+}
+
+pub(super) fn with_inputs(
+    mut inputs: Vec<Input>,
+    globals: &Globals,
+    job: impl FnOnce(&mut Session, &Prepared) -> Result<Exit>,
+) -> Result<Exit> {
     if !inputs.iter().all(Input::is_valid) {
         // Compiling finds the rest of the problems.
         inputs.iter_mut().for_each(|input| drop(input.compile(&Features::default(), &load::links(), &[])));

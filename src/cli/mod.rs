@@ -18,6 +18,7 @@ mod manual;
 mod output;
 mod question;
 mod rollback;
+mod sandbox;
 mod screen;
 mod simulate;
 mod status;
@@ -39,7 +40,7 @@ pub struct Cli {
     command: Command,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]
 struct Globals {
     /// Use this interface instead of the policy's

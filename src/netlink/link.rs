@@ -2,7 +2,7 @@
 
 use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkMessage};
 use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_EXCL};
-use rtnetlink::{LinkIfb, LinkUnspec};
+use rtnetlink::{LinkDummy, LinkIfb, LinkUnspec, LinkVeth};
 
 use super::attributes::View;
 use super::socket::{Failure, Socket, emitted};
@@ -55,6 +55,14 @@ impl Socket {
 
     pub fn add_ifb(&mut self, name: &str) -> Result<(), Failure> {
         self.request(libc::RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &emitted(&LinkIfb::new(name).build()))
+    }
+
+    /// A device that carries nothing. A veth is first choice, since its offloads can be switched.
+    pub fn add_stand_in(&mut self, name: &str, peer: &str, mtu: u32) -> Result<(), Failure> {
+        let mut add = |link: LinkMessage| self.request(libc::RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &emitted(&link));
+        add(LinkVeth::new(name, peer).mtu(mtu).up().build())
+            .or_else(|_| add(LinkDummy::new(name).mtu(mtu).up().build()))
+            .or_else(|_| add(LinkIfb::new(name).mtu(mtu).up().build()))
     }
 
     pub fn raise_ifb(&mut self, index: u32) -> Result<(), Failure> {

@@ -5,6 +5,7 @@ pub mod ethtool;
 mod faults;
 mod features;
 pub mod names;
+pub mod sandbox;
 pub mod settings;
 mod spelling;
 pub mod syslog;

@@ -23,4 +23,5 @@ mod matching;
 mod nft_versions;
 mod package;
 mod read_back;
+mod sandbox;
 mod status;
