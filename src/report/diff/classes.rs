@@ -76,6 +76,8 @@ pub fn compare(
 ) {
     let mut costs = Costs::of(tree, steps);
     let first = changes.len();
+    // Labels hold a policy's own words. With no step behind it, a change in them is only a respelling.
+    let changes_rules = steps.iter().any(|step| matches!(step, Step::Firewall { .. }));
     let (old_link, link) = (properties::of_link(old_tree, old), properties::of_link(tree, new).unwrap_or_default());
     let rebuilt = costs.link == Some(Cost::Rebuild);
     let mut settings = differences(old_link.as_deref().unwrap_or_default(), &link);
@@ -119,7 +121,7 @@ pub fn compare(
             continue;
         };
         let cost = cost_of(&costs, label).max(cost_of(&costs, old_label));
-        if cost.is_none() && !refiltered && old_label == label {
+        if cost.is_none() && !refiltered && (old_label == label || !changes_rules) {
             continue;
         }
         let mut settings = class_differences((old_label, &old_view), (label, &view));
@@ -172,7 +174,7 @@ pub fn compare(
         });
     }
 
-    if match_order(old_tree, tree) != match_order(tree, old_tree) {
+    if changes_rules && match_order(old_tree, tree) != match_order(tree, old_tree) {
         changes.push(Change {
             settings: vec![Setting::remark("order of matching", "changed")],
             ..Change::in_tree(tree, Object::Link, "link")
