@@ -11,6 +11,7 @@ pub mod diagnostic;
 pub mod doctor;
 pub mod error;
 pub mod firewall;
+pub mod import;
 pub mod journal;
 pub mod model;
 pub mod monitor;

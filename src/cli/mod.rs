@@ -12,6 +12,7 @@ mod explain;
 mod generate;
 mod history;
 mod hook;
+mod import;
 mod init;
 mod load;
 mod manual;
@@ -83,6 +84,7 @@ enum Command {
     History(history::Args),
     Clear(clear::Args),
     Status(status::Args),
+    Import(import::Args),
     Hook(hook::Args),
     Doctor(doctor::Args),
     #[command(hide = true)]
@@ -129,6 +131,7 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Rollback(args) => rollback::run(&args, globals),
         Command::History(args) => history::run(&args, globals),
         Command::Clear(args) => clear::run(&args, globals),
+        Command::Import(args) => import::run(&args, globals),
         Command::Status(args) => status::run(&args, globals),
         Command::Doctor(args) => doctor::run(&args, globals),
         Command::Generate(args) => generate::run(&args),

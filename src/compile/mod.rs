@@ -14,6 +14,7 @@ mod wire;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use queue::AUTO_KINDS;
+pub use red::derive as derive_red;
 pub use rules::NFT_PRIORITY;
 pub use wire::Wire;
 

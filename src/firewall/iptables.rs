@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::program;
 use crate::error::{Error, Result};
 use crate::model::names::CHAIN_PREFIX;
-use crate::model::{Hook, Ruleset};
+use crate::model::{Hook, Ruleset, Table, WholeFirewall};
 use crate::plan::RulesetChange;
 
 /// The names that iptables knows even without /etc/protocols.
@@ -15,22 +15,39 @@ const BUILT_IN_PROTOCOLS: &str = "icmp 1\nesp 50\nah 51\nipv6-icmp 58 icmpv6\nsc
 
 pub fn read(save: &str) -> Result<Ruleset> {
     let listing = program::run(save, &["-t", "mangle"], "")?;
+    mangle_table(save, &listing, CHAIN_PREFIX)
+}
+
+/// Adds what `save` lists to `firewall`. With no table named, it loads no module and makes no table.
+pub fn read_whole(save: &str, table: Table, firewall: &mut WholeFirewall) -> Result<()> {
+    let listing = program::run(save, &[], "")?;
+    let lines_of = |name| listing.lines().skip_while(move |line| *line != name).take_while(|line| *line != "COMMIT");
+    firewall.has_nat |= table == Table::Iptables
+        && lines_of("*nat").any(|line| line.contains("-j MASQUERADE") || line.contains("-j SNAT"));
+    let remarks = listing.lines().filter(|line| line.starts_with('#') && line.contains("mangle"));
+    let mangle = (table, mangle_table(save, &remarks.chain(lines_of("*mangle")).collect::<Vec<_>>().join("\n"), "")?);
+    if !firewall.mangle.contains(&mangle) {
+        firewall.mangle.push(mangle);
+    }
+    Ok(())
+}
+
+/// The chains whose names start with `prefix`, and the jumps to them from others.
+fn mangle_table(save: &str, listing: &str, prefix: &str) -> Result<Ruleset> {
     // It exits with 0 all the same, and "no chains" would be a false reading.
     if listing.lines().any(|line| line.starts_with('#') && line.contains("incompatible")) {
         let message = format!("{save} cannot read the mangle table, which holds a rule that only nft can express");
         return Err(Error::new(message).fix("move that rule to a table of its own, or write `firewall: nftables`"));
     }
-    Ok(parse(&listing, &std::fs::read_to_string("/etc/protocols").unwrap_or_default()))
+    Ok(parse(listing, prefix, &std::fs::read_to_string("/etc/protocols").unwrap_or_default()))
 }
 
-fn parse(listing: &str, protocols: &str) -> Ruleset {
+fn parse(listing: &str, prefix: &str, protocols: &str) -> Ruleset {
     let mut ruleset = Ruleset::default();
     let mut positions: HashMap<&str, usize> = HashMap::new();
     for line in listing.lines() {
-        if let Some((name, _)) = line
-            .strip_prefix(':')
-            .and_then(|line| line.split_once(' '))
-            .filter(|(name, _)| name.starts_with(CHAIN_PREFIX))
+        if let Some((name, _)) =
+            line.strip_prefix(':').and_then(|line| line.split_once(' ')).filter(|(name, _)| name.starts_with(prefix))
         {
             ruleset.chains.insert(name.into(), Vec::new());
         }
@@ -95,7 +112,7 @@ mod tests {
     fn reads_only_our_chains_and_the_jumps_to_them() {
         let listing = "*mangle\n:POSTROUTING ACCEPT [0:0]\n:OTHER - [0:0]\n:QOSCTL-A - [0:0]\n-A POSTROUTING -j OTHER\n\
             -A POSTROUTING -j QOSCTL-A\n-A OTHER -j RETURN\n-A QOSCTL-A -p gre -j RETURN\n-A QOSCTL-A -p esp -j RETURN\nCOMMIT\n";
-        let ruleset = parse(listing, "gre\t47\tGRE\t# General Routing Encapsulation");
+        let ruleset = parse(listing, CHAIN_PREFIX, "gre\t47\tGRE\t# General Routing Encapsulation");
         assert_eq!(
             ruleset.chains,
             [("QOSCTL-A".into(), vec!["-p 47 -j RETURN".into(), "-p 50 -j RETURN".into()])].into()

@@ -6,7 +6,7 @@ mod nft;
 pub mod program;
 
 use crate::error::Result;
-use crate::model::{Ruleset, Table};
+use crate::model::{Ruleset, Table, WholeFirewall};
 use crate::plan::RulesetChange;
 
 /// The input for the table's program that makes `change`.
@@ -46,4 +46,20 @@ pub fn read(table: Table) -> Result<Ruleset> {
         Table::Ip6tables => iptables::read("ip6tables-save"),
         Table::Nft => nft::read(),
     }
+}
+
+/// Everyone's iptables rules, under both of its back ends.
+pub fn read_whole() -> WholeFirewall {
+    let mut firewall = WholeFirewall::default();
+    for (table, names) in [(Table::Iptables, "ip_tables_names"), (Table::Ip6tables, "ip6_tables_names")] {
+        let has_legacy = std::fs::read(format!("/proc/net/{names}")).is_ok_and(|listed| !listed.is_empty());
+        let programs = [Some("save"), has_legacy.then_some("legacy-save")].into_iter().flatten();
+        for save in programs.map(|save| format!("{}-{save}", table.name())).filter(|save| program::find(save).is_some())
+        {
+            if let Err(error) = iptables::read_whole(&save, table, &mut firewall) {
+                firewall.failures.push(error.message);
+            }
+        }
+    }
+    firewall
 }

@@ -138,9 +138,26 @@ pub enum Action {
     Redirect {
         device: Option<String>,
     },
+    /// Drops what exceeds these bytes per second. Only read: its other parameters are not kept.
+    Police {
+        rate: u64,
+    },
     Opaque {
         kind: String,
     },
+}
+
+impl Action {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Ctinfo { .. } => "ctinfo",
+            Self::Connmark => "connmark",
+            Self::ClearMark { .. } => "skbedit",
+            Self::Redirect { .. } => "mirred",
+            Self::Police { .. } => "police",
+            Self::Opaque { kind } => kind,
+        }
+    }
 }
 
 impl Classifier {
@@ -195,6 +212,8 @@ impl Filter {
     /// Whether the model holds too little to make this filter again.
     pub fn is_opaque(&self) -> bool {
         matches!(self.classifier, Classifier::Opaque { .. })
-            || self.actions().any(|action| matches!(action, Action::Opaque { .. } | Action::Redirect { device: None }))
+            || self.actions().any(|action| {
+                matches!(action, Action::Opaque { .. } | Action::Police { .. } | Action::Redirect { device: None })
+            })
     }
 }

@@ -22,7 +22,7 @@ pub use filter::{Action, Classifier, FLOW_KEYS, Filter, FilterSlot, U32Key, U32N
 pub use label::{Direction, Label, Tree};
 pub use params::{Param, Role, Unit};
 pub use qdisc::{Class, Curve, Handle, HtbClass, Qdisc, Shape, Stab, atm_cells};
-pub use ruleset::{Hook, Ruleset, Set, Table};
+pub use ruleset::{Hook, Ruleset, Set, Table, WholeFirewall};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {

@@ -59,3 +59,14 @@ pub struct Set {
     /// Each address, and what it maps to, if anything.
     pub elements: BTreeMap<String, String>,
 }
+
+/// What an import needs of rules that are not qosctl's.
+#[derive(Default)]
+pub struct WholeFirewall {
+    /// Every chain of each mangle table. A machine can have a legacy one beside the usual.
+    pub mangle: Vec<(Table, Ruleset)>,
+    /// Whether iptables rewrites IPv4 source addresses.
+    pub has_nat: bool,
+    /// Why a table could not be read.
+    pub failures: Vec<String>,
+}

@@ -7,6 +7,7 @@ use crate::model::Action;
 
 pub const TCA_ACT_KIND: u16 = 1;
 pub const TCA_ACT_OPTIONS: u16 = 2;
+const TC_ACT_SHOT: u32 = 2;
 const TC_ACT_PIPE: u32 = 3;
 const TC_ACT_STOLEN: u32 = 4;
 const TCA_CTINFO_ACT: u16 = 3;
@@ -19,6 +20,8 @@ const TCA_SKBEDIT_MARK: u16 = 5;
 const TCA_SKBEDIT_MASK: u16 = 8;
 const TCA_MIRRED_PARMS: u16 = 2;
 const TCA_EGRESS_REDIR: u32 = 1;
+const TCA_POLICE_TBF: u16 = 1;
+const TCA_POLICE_RATE64: u16 = 8;
 const TC_GEN_SIZE: usize = 20;
 
 /// The `tc_gen` fields that open every action's struct.
@@ -52,7 +55,7 @@ pub fn encode(actions: &[Action], links: &[Link]) -> Result<Bytes, Failure> {
                     options.attr(TCA_MIRRED_PARMS, &general(TC_ACT_STOLEN).words(&[TCA_EGRESS_REDIR, target.index]).0),
                 )
             }
-            Action::Opaque { kind } => (kind.as_str(), options),
+            Action::Police { .. } | Action::Opaque { .. } => (action.name(), options),
         };
         list = list.nest(order, Bytes::default().attr_text(TCA_ACT_KIND, kind).nest(TCA_ACT_OPTIONS, options));
     }
@@ -75,8 +78,18 @@ pub fn decode(list: View, links: &[Link]) -> Vec<Action> {
             "mirred" if mirred.u32(0) == TCA_EGRESS_REDIR => Action::Redirect {
                 device: links.iter().find(|link| link.index == mirred.u32(4)).map(|link| link.name.clone()),
             },
+            "police" => decode_police(options),
             _ => Action::Opaque { kind },
         }
     };
     list.attributes().map(decode_one).collect()
+}
+
+/// `struct tc_police` has five words, the second of them its verdict, and then the rate.
+pub fn decode_police(options: View) -> Action {
+    let police = options.at(TCA_POLICE_TBF);
+    match police.u32(4) {
+        TC_ACT_SHOT => Action::Police { rate: police.ratespec(20, options.get(TCA_POLICE_RATE64)).rate },
+        _ => Action::Opaque { kind: "police".into() },
+    }
 }

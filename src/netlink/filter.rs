@@ -3,7 +3,7 @@
 use super::attributes::{Bytes, View};
 use super::socket::Failure;
 use super::{Link, action};
-use crate::model::{Action, Classifier, U32Key, U32Node, Verdict, names};
+use crate::model::{Classifier, U32Key, U32Node, Verdict, names};
 use crate::plan::FilterEntry;
 
 /// The same number in fw and u32.
@@ -69,7 +69,7 @@ pub fn encode(entry: &FilterEntry, links: &[Link]) -> Result<(&'static str, u32,
 /// record that has no handle, and u32 adds one for its hash table.
 pub fn decode(kind: &str, handle: u32, options: View, links: &[Link]) -> Classifier {
     let verdict = |actions_id, police_id| {
-        let police = options.get(police_id).map(|_| Action::Opaque { kind: "police".into() });
+        let police = options.get(police_id).map(action::decode_police);
         let actions = action::decode(options.at(actions_id), links).into_iter().chain(police).collect();
         Verdict { class: options.get(CLASSID).map(|class| class.u32(0).into()), actions }
     };

@@ -120,7 +120,7 @@ fn networks(fields: Fields, key: &str, reader: &mut Reader) -> Vec<IpNet> {
 }
 
 /// Joins sorted ranges that overlap or touch.
-fn joined(mut ranges: Vec<Range>) -> Vec<Range> {
+pub fn joined(mut ranges: Vec<Range>) -> Vec<Range> {
     ranges.dedup_by(|next, kept| {
         let touches = next.low <= kept.high.saturating_add(1);
         if touches {

@@ -30,9 +30,11 @@ pub use document::check_interface_name;
 pub use expect::{Claim, Expectation};
 pub use link::{Framing, Link, PRESETS};
 pub use load::{ClassNames, Load, Offer};
-pub use matches::Proto;
+pub use matches::{Proto, joined, name_of, parse_network, parse_range, show_network, show_proto};
 pub use packet::Packet;
+pub use queue::SET_BY_THE_LINK;
 pub use schema::schema;
+pub use section::ONLY_CLASS;
 pub use vocabulary::{DSCP_NAMES, PROTOCOLS, PROTOCOLS_WITH_PORTS, SystemNames, TCP, UDP};
 
 use crate::diagnostic::{Diagnostics, Span};

@@ -27,7 +27,7 @@ const CAKE_RTTS: &[(&str, u64)] = &[
     ("interplanetary", 1_000_000_000),
 ];
 /// A scheduler takes these from the section's `rate` and the policy's `link`.
-const SET_BY_THE_LINK: &[&str] = &["rate", "bandwidth", "overhead", "mpu", "linklayer", "framing", "raw"];
+pub const SET_BY_THE_LINK: &[&str] = &["rate", "bandwidth", "overhead", "mpu", "linklayer", "framing", "raw"];
 
 pub fn read(node: &Node, reader: &mut Reader) -> Option<Queue> {
     let (kind_node, entries) = match &node.value {

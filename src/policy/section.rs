@@ -13,7 +13,7 @@ use crate::model::{Direction, Kind};
 pub const KEYS: &[&str] =
     &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror"];
 /// The name of the one class of a section that lists none.
-const ONLY_CLASS: &str = "default";
+pub const ONLY_CLASS: &str = "default";
 /// What a queue with no shaper and no `rate` is tuned for.
 const UNSHAPED_RATE: u64 = 1_000_000_000;
 

@@ -201,7 +201,7 @@ fn verdict(verdict: &Verdict) -> String {
         Action::Redirect { device } => {
             format!(" action mirred egress redirect dev {}", device.as_deref().unwrap_or("*"))
         }
-        Action::Opaque { kind } => format!(" action {kind}"),
+        Action::Police { .. } | Action::Opaque { .. } => format!(" action {}", action.name()),
     };
     verdict
         .class

@@ -17,6 +17,7 @@ mod downloads;
 mod first_policy;
 mod fleet;
 mod hooks;
+mod import;
 mod lab;
 mod machines;
 mod matching;

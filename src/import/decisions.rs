@@ -1,0 +1,121 @@
+//! What becomes of every packet, as a list in which the first case that matches decides.
+//!
+//! Rules are run on the whole list at once. Order does the work of negation, so it does not
+//! matter whether the first or the last of the rules themselves wins.
+
+use super::cases::both;
+use crate::policy::Case;
+
+/// Rules that test different keys multiply.
+const MOST_ENTRIES: usize = 5_000;
+
+/// The last entry matches every packet.
+#[derive(Clone)]
+pub struct Decisions<T> {
+    pub entries: Vec<(Case, T)>,
+    /// The list grew too long, and later rules were passed over.
+    pub overflowed: bool,
+    tidy_length: usize,
+}
+
+/// The packets in any of `holds` and none of `unless`.
+#[derive(Clone)]
+pub struct Condition {
+    pub holds: Vec<Case>,
+    pub unless: Vec<Case>,
+}
+
+impl Condition {
+    pub fn any_of(holds: Vec<Case>) -> Self {
+        Self { holds, unless: Vec::new() }
+    }
+}
+
+impl<T: Copy + PartialEq> Decisions<T> {
+    pub fn new(everything: Case, fate: T) -> Self {
+        Self { entries: vec![(everything, fate)], overflowed: false, tidy_length: 1 }
+    }
+
+    pub fn map<U>(self, change: impl Fn(T) -> U) -> Decisions<U> {
+        let entries = self.entries.into_iter().map(|(case, fate)| (case, change(fate))).collect();
+        Decisions { entries, overflowed: self.overflowed, tidy_length: self.tidy_length }
+    }
+
+    pub fn update(&mut self, change: impl Fn(T) -> T) {
+        self.entries.iter_mut().for_each(|(_, fate)| *fate = change(*fate));
+    }
+
+    /// Gives the packets that meet `condition` a new fate. Returns the cases that this concerned.
+    pub fn apply(&mut self, condition: &Condition, effect: impl Fn(T) -> T) -> Vec<Case> {
+        self.overflowed |= self.entries.len() > MOST_ENTRIES;
+        if self.overflowed {
+            return Vec::new();
+        }
+        // Each new entry, with the place of the old one that it goes before.
+        let mut new: Vec<(usize, Case, T)> = Vec::new();
+        let mut concerned = Vec::new();
+        for case in &condition.holds {
+            let mut parts: Vec<(usize, Case, T)> = Vec::new();
+            for (index, (old, fate)) in self.entries.iter().enumerate() {
+                parts.extend(both(old, case).map(|part| (index, part, *fate)));
+                if old.covers(case) {
+                    break;
+                }
+            }
+            let changed = || parts.iter().filter(|(.., fate)| effect(*fate) != *fate);
+            concerned.extend(changed().map(|(_, part, _)| part.clone()));
+            // Where most end up alike, one entry at the top serves them, behind the exceptions.
+            let last = parts.last().map(|(.., fate)| effect(*fate));
+            let exceptions = parts.iter().rposition(|(.., fate)| Some(effect(*fate)) != last).map_or(0, |at| at + 1);
+            if condition.unless.is_empty() && exceptions + 1 < changed().count() {
+                let top = parts[..exceptions].iter().chain(parts.last());
+                new.extend(top.map(|(_, part, fate)| (0, part.clone(), effect(*fate))));
+                continue;
+            }
+            for (index, part, fate) in changed() {
+                let spared = condition.unless.iter().filter_map(|exception| both(part, exception));
+                new.extend(spared.map(|spared| (*index, spared, *fate)));
+                new.push((*index, part.clone(), effect(*fate)));
+            }
+        }
+        self.insert(new);
+        if self.entries.len() > 2 * self.tidy_length + 16 {
+            self.tidy();
+        }
+        concerned
+    }
+
+    fn insert(&mut self, mut new: Vec<(usize, Case, T)>) {
+        new.sort_by_key(|(index, ..)| *index);
+        let mut new = new.into_iter().peekable();
+        for (index, old) in std::mem::take(&mut self.entries).into_iter().enumerate() {
+            let first = self.entries.len();
+            while let Some((_, case, fate)) = new.next_if(|(before, ..)| *before == index) {
+                self.entries.push((case, fate));
+            }
+            if !self.entries[first..].iter().any(|(case, _)| case.covers(&old.0)) {
+                self.entries.push(old);
+            }
+        }
+    }
+
+    /// Drops the entries that no packet reaches, and those without which theirs would fare the same.
+    pub fn tidy(&mut self) {
+        let mut reached: Vec<(Case, T)> = Vec::new();
+        for (case, fate) in std::mem::take(&mut self.entries) {
+            if !reached.iter().any(|(earlier, _)| earlier.covers(&case)) {
+                reached.push((case, fate));
+            }
+        }
+        for (case, fate) in reached.into_iter().rev() {
+            let mut later = self.entries.iter().rev();
+            let deciding = later
+                .find(|(other, its)| if *its == fate { other.covers(&case) } else { both(other, &case).is_some() });
+            if deciding.is_none_or(|(_, its)| *its != fate) {
+                self.entries.push((case, fate));
+            }
+        }
+        self.entries.reverse();
+        self.tidy_length = self.entries.len();
+    }
+}

@@ -1,0 +1,133 @@
+//! A policy in the making: what the kernel holds, beside what has been written down so far.
+
+use super::queue::Queue;
+use crate::model::{Direction, Setting, Shape};
+use crate::policy::{Case, DEFAULT_PRIO, Link, ONLY_CLASS, Scheduler};
+
+#[derive(Clone)]
+pub struct Draft {
+    /// More than one share a budget.
+    pub interfaces: Vec<String>,
+    pub link: Option<Link>,
+    pub mark_mask: Option<u32>,
+    pub nftables: bool,
+    pub device: Vec<(Setting, u64)>,
+    pub sections: Vec<Section>,
+}
+
+#[derive(Clone)]
+pub struct Section {
+    pub direction: Direction,
+    pub is_ours: bool,
+    /// Bit/s; zero with no shaper.
+    pub rate: u64,
+    pub scheduler: Scheduler,
+    pub shaper: Option<Queue>,
+    /// The kernel's class for the whole link.
+    pub link_shape: Option<Shape>,
+    /// What tc made the quanta from.
+    pub kernel_r2q: u64,
+    pub classes: Vec<Class>,
+    /// The default class's minor.
+    pub default: u16,
+    pub r2q: Option<u64>,
+    pub burst: Option<String>,
+    pub mirror: Option<Mirror>,
+}
+
+/// What a mirrored downlink still says for itself.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Mirror {
+    Rate,
+    Scheduler,
+    Queue,
+}
+
+#[derive(Clone, Default)]
+pub struct Class {
+    pub minor: u16,
+    pub name: String,
+    /// Whether the name is someone's choice, not made from the minor.
+    pub is_named: bool,
+    pub separate: bool,
+    /// Bit/s.
+    pub rate: u64,
+    pub ceil: u64,
+    pub prio: u8,
+    pub shape: Option<Shape>,
+    pub queue: Option<Queue>,
+    /// The mark that the policy must give it.
+    pub mark: Option<u32>,
+    pub cases: Vec<Case>,
+    pub children: Vec<Class>,
+    /// With these, the one child stands for every host.
+    pub hosts: Option<Hosts>,
+    /// The keys that have proved necessary.
+    pub keys: Vec<(&'static str, String)>,
+}
+
+#[derive(Clone)]
+pub struct Hosts {
+    pub networks: Vec<ipnet::IpNet>,
+    pub prefix: Option<u8>,
+    pub count: u64,
+}
+
+impl Section {
+    /// One class, with every default.
+    pub fn plain(direction: Direction, rate: u64) -> Self {
+        Self {
+            direction,
+            is_ours: false,
+            rate,
+            scheduler: Scheduler::Htb,
+            shaper: None,
+            link_shape: None,
+            kernel_r2q: 0,
+            classes: vec![Class { name: ONLY_CLASS.into(), rate, ceil: rate, prio: DEFAULT_PRIO, ..Class::default() }],
+            default: 0,
+            r2q: None,
+            burst: None,
+            mirror: None,
+        }
+    }
+
+    /// In file order, parents before their children.
+    pub fn all(&self) -> Vec<&Class> {
+        self.classes.iter().flat_map(Class::with_descendants).collect()
+    }
+
+    pub fn leaves(&self) -> Vec<&Class> {
+        self.all().into_iter().filter(|class| class.children.is_empty()).collect()
+    }
+
+    /// Parents before their children.
+    pub fn for_each(&mut self, mut visit: impl FnMut(&mut Class)) {
+        let mut waiting: Vec<&mut Class> = self.classes.iter_mut().rev().collect();
+        while let Some(class) = waiting.pop() {
+            visit(class);
+            waiting.extend(class.children.iter_mut().rev());
+        }
+    }
+}
+
+impl Class {
+    pub fn with_descendants(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.children.iter().flat_map(Self::with_descendants)).collect()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.keys.iter().any(|(name, _)| *name == key)
+    }
+
+    /// Whether the key is new.
+    pub fn give(&mut self, key: &'static str, value: String) -> bool {
+        let is_new = !self.has(key);
+        self.keys.extend(is_new.then_some((key, value)));
+        is_new
+    }
+
+    pub fn give_mark(&mut self, mark: u32) -> bool {
+        self.give("mark", if mark < 1 << 16 { mark.to_string() } else { format!("{mark:#x}") })
+    }
+}

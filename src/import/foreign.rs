@@ -1,0 +1,186 @@
+//! The matches of a tree that someone else installed, from its filters and the mangle table.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::decisions::Decisions;
+use super::draft::Section;
+use super::mangle::{self, Marks};
+use super::{Live, Notes, Place, cases, entries, filters, order, tree};
+use crate::model::{Action, Classifier, Direction, Handle, Qdisc};
+use crate::policy::{Case, Family, Scheduler};
+
+/// Longer comments are remarks, not names.
+const LONGEST_NAME: usize = 40;
+
+pub fn classify(section: &mut Section, place: &Place, live: &Live, notes: &mut Notes) {
+    if !section.scheduler.has_classes() {
+        return;
+    }
+    let (qdisc, direction) = (tree::scheduler(place.root), place.direction);
+    live.firewall.failures.iter().for_each(|failure| notes.add(format!("rules may be missing: {failure}")));
+    let class_marks = filters::marks(qdisc);
+    let mut comments: BTreeMap<u16, BTreeSet<String>> = BTreeMap::new();
+    let (mut decided, mut rest, mut set_marks) = (Vec::new(), Vec::new(), HashSet::new());
+    for family in Family::BOTH {
+        let marks = match marks(place, qdisc, live, family, notes) {
+            Some(mut outcome) => {
+                for (mark, _, minor) in &class_marks {
+                    comments
+                        .entry(*minor)
+                        .or_default()
+                        .extend(outcome.mark_comments.remove(mark).into_iter().flatten());
+                }
+                for (class, texts) in
+                    outcome.class_comments.into_iter().filter(|(class, _)| class.major == qdisc.handle)
+                {
+                    comments.entry(class.minor).or_default().extend(texts);
+                }
+                outcome.decisions
+            }
+            None => Decisions::new(cases::of_family(family), Marks::default()),
+        };
+        set_marks.extend(marks.entries.iter().map(|(_, marks)| marks.packet));
+        let mut runner = filters::Runner { qdisc, direction, family, has_nat: live.firewall.has_nat, notes };
+        let mut decisions = runner.run(marks, section.default);
+        if decisions.overflowed {
+            notes.add(format!(
+                "{direction}: the rules combine in too many ways to follow, and the later ones are left out"
+            ));
+        }
+        rest.extend(decisions.entries.last().map(|(_, minor)| *minor));
+        decided.append(&mut decisions.entries);
+    }
+
+    name_classes(section, comments);
+    choose_default(section, qdisc, &rest, notes);
+    let default = section.default;
+    let leaves: HashSet<u16> = section.leaves().iter().map(|class| class.minor).collect();
+    decided.iter_mut().filter(|(_, minor)| !leaves.contains(minor)).for_each(|(_, minor)| *minor = default);
+    decided.retain(|(case, minor)| is_sayable(case, *minor, section, notes));
+    // What is left for the default class goes there by itself.
+    let mut all = Decisions::new(Case::default(), default);
+    all.entries.splice(0..0, decided);
+    all.tidy();
+    all.entries.pop();
+
+    if !all.entries.is_empty() && all.entries.iter().all(|(case, _)| case.family == Some(Family::V4)) {
+        notes.add(format!(
+            "{direction}: only IPv4 was classified, and so it is here; remove `family` to cover IPv6 too"
+        ));
+    }
+    if direction == Direction::Downlink && !all.entries.is_empty() && restored_bits(place).is_none() {
+        notes.add(
+            "downlink: classes now go by connection, so the first packet of one opened from outside is in the default",
+        );
+    }
+    order::distribute(section, all.entries, notes);
+    let unset = class_marks.into_iter().filter(|(mark, mask, _)| !set_marks.iter().any(|set| set & mask == *mark));
+    if direction == Direction::Uplink || restored_bits(place).is_some() {
+        keep_users_marks(section, unset, notes);
+    }
+    for class in section.leaves().into_iter().filter(|class| class.cases.is_empty() && !class.has("mark")) {
+        if class.minor != default {
+            notes.add(format!("{direction}: nothing here sends packets to `{}`", class.name));
+        }
+    }
+}
+
+/// The bits of the connection's mark that a download has when it reaches the ifb.
+fn restored_bits(place: &Place) -> Option<u32> {
+    place.redirect?.actions().find_map(|action| match action {
+        Action::Connmark => Some(u32::MAX),
+        Action::Ctinfo { mask } => Some(*mask),
+        _ => None,
+    })
+}
+
+/// `None` where the firewall has no say in this tree.
+fn marks(place: &Place, qdisc: &Qdisc, live: &Live, family: Family, notes: &mut Notes) -> Option<mangle::Outcome> {
+    let reads_marks = !filters::marks(qdisc).is_empty()
+        || qdisc.filters.values().any(|filter| matches!(filter.classifier, Classifier::Fw { .. }));
+    if place.direction == Direction::Uplink {
+        let mut rules = live.firewall.mangle.iter().flat_map(|(_, ruleset)| ruleset.chains.values().flatten());
+        return (reads_marks || rules.any(|rule| rule.contains("-j CLASSIFY")))
+            .then(|| mangle::run(live, family, notes));
+    }
+    let bits = restored_bits(place).filter(|_| reads_marks)?;
+    let mut outcome = mangle::run(live, family, notes);
+    outcome.decisions.update(|marks| Marks::of_packet(marks.connection & bits));
+    outcome.decisions.entries.iter_mut().for_each(|(case, _)| *case = case.reversed());
+    Some(outcome)
+}
+
+fn name_classes(section: &mut Section, mut comments: BTreeMap<u16, BTreeSet<String>>) {
+    let mut taken: HashSet<String> = section.all().iter().map(|class| class.name.clone()).collect();
+    taken.insert(tree::unshaped_class(0).name);
+    section.for_each(|class| {
+        let only =
+            comments.remove(&class.minor).filter(|texts| texts.len() == 1).and_then(|mut texts| texts.pop_first());
+        let is_name = |text: &String| {
+            !text.trim().is_empty()
+                && text.chars().count() <= LONGEST_NAME
+                && !text.contains(super::yaml::is_unprintable)
+        };
+        if let Some(name) = only.filter(is_name).filter(|name| taken.insert(name.clone())) {
+            (class.name, class.is_named) = (name, true);
+        }
+    });
+}
+
+/// `rest` has the class of each family's packets that match nothing else.
+fn choose_default(section: &mut Section, qdisc: &Qdisc, rest: &[u16], notes: &mut Notes) {
+    let is_leaf = |minor: u16| section.leaves().iter().any(|class| class.minor == minor);
+    let caught = rest.iter().copied().find(|minor| is_leaf(*minor));
+    if let Some(minor) = caught.filter(|minor| rest.iter().all(|other| other == minor)) {
+        section.default = minor;
+        return;
+    }
+    if is_leaf(section.default) {
+        return;
+    }
+    let (direction, id) = (section.direction, Handle::new(qdisc.handle, section.default));
+    let fate = if section.scheduler == Scheduler::Htb { "passed unshaped" } else { "were dropped" };
+    let stand_in = match section.scheduler {
+        Scheduler::Htb => None,
+        _ => caught.or(section.leaves().last().map(|class| class.minor)),
+    };
+    let name = match section.leaves().into_iter().find(|class| Some(class.minor) == stand_in) {
+        Some(class) => class.name.clone(),
+        None => {
+            section.classes.push(tree::unshaped_class(0));
+            tree::unshaped_class(0).name
+        }
+    };
+    section.default = stand_in.unwrap_or(0);
+    notes.add(format!(
+        "{direction}: the default, {id}, was no leaf, so unmatched packets {fate}; now they go to `{name}`"
+    ));
+}
+
+fn is_sayable(case: &Case, minor: u16, section: &Section, notes: &mut Notes) -> bool {
+    let key = case.uplink_only_key().or(case.to.as_ref().map(|_| "from"));
+    let Some(key) = key.filter(|_| section.direction == Direction::Downlink) else { return true };
+    let name = section.leaves().into_iter().find(|class| class.minor == minor).map_or("", |class| &class.name);
+    let entry = entries::of(&[Case { from: case.to.clone(), ..case.clone() }], true).concat();
+    notes.add(format!("downlink: `{name}` took {entry}, which is left out: `{key}` cannot classify downloads"));
+    false
+}
+
+/// Marks that filters look for and no rule that was read sets: something else may.
+fn keep_users_marks(section: &mut Section, unset: impl Iterator<Item = (u32, u32, u16)>, notes: &mut Notes) {
+    let (direction, default) = (section.direction, section.default);
+    let mut by_class: BTreeMap<u16, BTreeSet<u32>> = BTreeMap::new();
+    for (mark, _, minor) in unset.filter(|(mark, _, minor)| *mark != 0 && *minor != default) {
+        by_class.entry(minor).or_default().insert(mark);
+    }
+    section.for_each(|class| {
+        for mark in by_class.remove(&class.minor).into_iter().flatten() {
+            let is_kept = class.children.is_empty() && class.cases.is_empty() && class.give_mark(mark);
+            let ending = if is_kept { "it still does, so keep whatever sets it" } else { "that is left out" };
+            notes.add(format!(
+                "{direction}: `{}` took packets with mark {mark:#x}, which none of the imported rules sets; {ending}",
+                class.name
+            ));
+        }
+    });
+}

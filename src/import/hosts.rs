@@ -1,0 +1,41 @@
+//! Recognises the classes that `per_host` made.
+
+use ipnet::IpNet;
+
+use super::cases;
+use super::draft::{Class, Hosts};
+use crate::model::Direction;
+use crate::policy::{Family, show_network};
+
+/// Turns children that are one address each, and otherwise alike, into `per_host`.
+pub fn fold(class: &mut Class, direction: Direction) {
+    let Some(first) = class.children.first() else { return };
+    let queue = |class: &Class| class.queue.as_ref().map(|queue| (queue.live.clone(), queue.hash_keys));
+    let address = |child: &Class| {
+        let [case] = &child.cases[..] else { return None };
+        let network = case.src.or(case.dst)?;
+        let is_host = *case == cases::of_address(network, direction == Direction::Uplink)
+            && (!child.is_named || child.name == format!("{}/{}", class.name, show_network(network)))
+            && (child.shape, child.rate, queue(child)) == (first.shape, first.rate, queue(first));
+        is_host.then_some(network)
+    };
+    let Some(hosts) = class.children.iter().map(address).collect::<Option<Vec<IpNet>>>() else { return };
+
+    // Beside an IPv6 network, `prefix` is that network's.
+    let prefix = hosts
+        .iter()
+        .max()
+        .map(|host| host.prefix_len())
+        .filter(|_| hosts.iter().any(|host| host.prefix_len() < host.max_prefix_len()));
+    let has_ipv6 = hosts.iter().any(|host| Family::of(*host) == Family::V6);
+    let length =
+        |host: &IpNet| prefix.filter(|_| Family::of(*host) == Family::V6 || !has_ipv6).unwrap_or(host.max_prefix_len());
+    if hosts.iter().any(|host| host.prefix_len() != length(host)) {
+        return;
+    }
+    let networks = hosts.chunk_by(|a, b| a < b).flat_map(|ascending| IpNet::aggregate(&ascending.to_vec())).collect();
+    class.hosts = Some(Hosts { networks, prefix, count: hosts.len() as u64 });
+    class.children.truncate(1);
+    class.children[0].name = format!("{}/{}", class.name, show_network(hosts[0]));
+    class.children[0].cases.clear();
+}

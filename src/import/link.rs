@@ -1,0 +1,73 @@
+//! The link layer, from a size table or a shaper's own accounting.
+
+use super::{Notes, Place};
+use crate::model::{Kind, LinkFacts, Qdisc, Shape};
+use crate::policy::{Framing, Link, PRESETS};
+
+const VLAN_TAG: i32 = 4;
+
+/// A policy has one link layer for both directions.
+pub fn of(places: &[Place], facts: LinkFacts, notes: &mut Notes) -> Option<Link> {
+    let mut found: Vec<(&Place, Option<Link>)> = Vec::new();
+    for place in places.iter().filter(|place| super::tree::is_shaper(place)) {
+        let links = links(place.root, facts.header as i32);
+        let first = links.first().copied().flatten();
+        if links.iter().any(|link| *link != first) {
+            notes.add(format!("the classes of the {} count packets in several ways; one is kept", place.direction));
+        }
+        found.push((place, first.map(|link| if place.is_ours { with_ptm(link, place.root) } else { link })));
+    }
+    let (chosen, link) = found.iter().find(|(_, link)| link.is_some())?;
+    for (place, _) in found.iter().filter(|(place, other)| other != link && !place.is_ours) {
+        notes.add(format!(
+            "the {} had another link layer, and takes the {}'s, since a policy has one `link`",
+            place.direction, chosen.direction
+        ));
+    }
+    *link
+}
+
+fn links(root: &Qdisc, header: i32) -> Vec<Option<Link>> {
+    // All but cake count from the frame, and a policy counts from the IP packet.
+    let from_frame = |atm: bool, overhead: i32, mpu: u32| {
+        let framing = if atm { Framing::Atm } else { Framing::None };
+        (atm || overhead != 0 || mpu != 0).then_some(Link { framing, overhead: overhead + header, mpu })
+    };
+    let get = |name| root.discipline.get(name);
+    match (root.stab, root.discipline.kind) {
+        (_, Kind::Cake) if get("raw") == 0 || get("framing") != 0 || get("mpu") != 0 => vec![Some(Link {
+            framing: [Framing::None, Framing::Atm, Framing::Ptm][get("framing").min(2) as usize],
+            overhead: get("overhead") as i32 + if get("raw") == 0 { 0 } else { header },
+            mpu: get("mpu") as u32,
+        })],
+        (Some(stab), _) => vec![from_frame(stab.atm, stab.overhead, stab.mpu)],
+        (None, Kind::Tbf) => vec![from_frame(get("linklayer") == 1, get("overhead") as i32, get("mpu") as u32)],
+        (None, _) => (root.classes.values())
+            .map(|class| match class.shape {
+                Shape::Htb(htb) => from_frame(htb.atm, htb.overhead.into(), htb.mpu.into()),
+                _ => None,
+            })
+            .collect(),
+    }
+}
+
+/// qosctl takes PTM's share off the rates, so only a preset's overhead and an odd rate betray it.
+fn with_ptm(link: Link, root: &Qdisc) -> Link {
+    let ptm = Link { framing: Framing::Ptm, ..link };
+    let is_preset = |tags: i32| {
+        PRESETS.iter().any(|(_, preset)| Link { overhead: preset.overhead + tags * VLAN_TAG, ..*preset } == ptm)
+    };
+    let classes = root.classes.values().map(|class| super::tree::rates(&class.shape).0);
+    let bytes = classes.max().unwrap_or(root.discipline.get("rate"));
+    let is_round = |link| bits(Some(link), bytes).is_multiple_of(1000);
+    let is_ptm = link.framing == Framing::None && root.stab.is_some() && (0..=2).any(is_preset) && is_round(ptm);
+    if is_ptm && !is_round(link) { ptm } else { link }
+}
+
+/// The policy's rate for the kernel's bytes per second: whole kbit if that can be, else the least.
+pub fn bits(link: Option<Link>, bytes: u64) -> u64 {
+    let Some(link) = link.filter(|link| link.framing == Framing::Ptm) else { return bytes * 8 };
+    let near = bytes * 8 + bytes / 8;
+    let mut fitting = (near.saturating_sub(16)..near + 16).filter(|bits| link.payload_rate(*bits) / 8 == bytes);
+    fitting.clone().find(|bits| bits.is_multiple_of(1000)).or(fitting.next()).unwrap_or(near)
+}

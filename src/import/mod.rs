@@ -1,0 +1,193 @@
+//! A live set-up as a policy. No I/O: the caller reads the kernel.
+//!
+//! `tree` drafts the classes. `own` reads their matches back from qosctl's rules; `foreign` works
+//! them out from anyone else's. `fit` then compiles the draft, and writes down only the values that
+//! come out differently from the kernel's.
+
+mod cases;
+mod decisions;
+mod draft;
+mod entries;
+mod families;
+mod filters;
+mod fit;
+mod foreign;
+mod hosts;
+mod iptables;
+mod link;
+mod mangle;
+mod nft;
+mod order;
+mod own;
+mod queue;
+mod rule;
+mod tree;
+mod u32;
+mod yaml;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use crate::model::{
+    Action, Device, Direction, Features, Filter, LinkFacts, Qdisc, Setting, State, Table, Tree, WholeFirewall, names,
+};
+use draft::{Draft, Section};
+
+/// All that an import goes by.
+pub struct Live<'a> {
+    pub interface: &'a str,
+    /// With the interface, and each device that it redirects to, read in full.
+    pub state: &'a State,
+    pub links: &'a BTreeMap<String, LinkFacts>,
+    pub features: &'a Features,
+    pub firewall: &'a WholeFirewall,
+    /// The journal's, for the names and the order of classes.
+    pub labels: &'a [Tree],
+    /// The device's settings that someone chose.
+    pub settings: BTreeSet<Setting>,
+}
+
+pub struct Imported {
+    /// `None` where there is nothing that a policy could describe.
+    pub policy: Option<String>,
+    /// What the policy does not carry over as it is. Each is a comment in it too.
+    pub notes: Vec<String>,
+}
+
+/// In the order found, and once each.
+#[derive(Default)]
+struct Notes {
+    list: Vec<String>,
+    seen: HashSet<String>,
+}
+
+impl Notes {
+    /// Notes quote rules and names, which must neither end a comment nor drive the terminal.
+    fn add(&mut self, note: impl AsRef<str>) {
+        let note = note.as_ref().replace(yaml::is_unprintable, "\u{fffd}");
+        if self.seen.insert(note.clone()) {
+            self.list.push(note);
+        }
+    }
+}
+
+/// Where one direction is shaped.
+struct Place<'a> {
+    direction: Direction,
+    device: &'a str,
+    root: &'a Qdisc,
+    /// The filter that brings packets to an ifb.
+    redirect: Option<&'a Filter>,
+    is_ours: bool,
+}
+
+pub fn import(live: &Live) -> Imported {
+    let mut notes = Notes::default();
+    let no_device = Device::default();
+    let device = live.state.devices.get(live.interface).unwrap_or(&no_device);
+    let places: Vec<Place> = uplink(live, device).into_iter().chain(downlink(live, device)).collect();
+    let facts = live.links.get(live.interface).copied().unwrap_or_default();
+
+    let interfaces = sharers(live, &places, &mut notes);
+    let mut draft = Draft {
+        interfaces,
+        link: link::of(&places, facts, &mut notes),
+        nftables: false,
+        mark_mask: None,
+        device: device.settings.clone().into_iter().filter(|(setting, _)| live.settings.contains(setting)).collect(),
+        sections: Vec::new(),
+    };
+    for place in &places {
+        let wire = crate::compile::Wire { link: draft.link, facts };
+        let Some(mut section) = tree::read(place, live, wire, &mut notes) else { continue };
+        if place.is_ours {
+            draft.mark_mask = own::classify(&mut section, place, live, &mut notes).or(draft.mark_mask);
+            draft.nftables = own::has_rules(live, Table::Nft);
+        } else {
+            foreign::classify(&mut section, place, live, &mut notes);
+        }
+        draft.sections.push(section);
+    }
+    other_ingress_filters(device, &places, &mut draft, &mut notes);
+    if draft.sections.is_empty() {
+        return Imported { policy: None, notes: notes.list };
+    }
+
+    let body = fit::finish(draft, live, &mut notes);
+    let header = yaml::comment("", &format!("Imported from {}.", live.interface));
+    let remarks: String = notes.list.iter().map(|note| yaml::comment("", &format!("NOTE: {note}"))).collect();
+    let body = fit::with_refusals(&body, live, &mut notes);
+    Imported { policy: Some(format!("{header}{remarks}{body}")), notes: notes.list }
+}
+
+fn place<'a>(live: &Live<'a>, direction: Direction, device: &str, redirect: Option<&'a Filter>) -> Option<Place<'a>> {
+    let (device, state) = live.state.devices.get_key_value(device)?;
+    let root = state.root.as_ref()?;
+    Some(Place { direction, device, root, redirect, is_ours: names::is_handle_of(device, root.handle) })
+}
+
+fn through<'a>(live: &Live<'a>, direction: Direction, filter: &'a Filter) -> Option<Place<'a>> {
+    place(live, direction, filter.redirects().flatten().next()?, Some(filter))
+}
+
+fn uplink<'a>(live: &Live<'a>, device: &'a Device) -> Option<Place<'a>> {
+    let own = place(live, Direction::Uplink, live.interface, None)?;
+    if !(own.is_ours && names::is_funnel(own.root.handle)) {
+        return Some(own);
+    }
+    device.root.iter().flat_map(|root| root.filters.values()).find_map(|filter| through(live, own.direction, filter))
+}
+
+/// In the order that packets meet them.
+fn ingress_filters(device: &Device) -> impl Iterator<Item = (u16, &Filter)> {
+    let slots = device.ingress.iter().flat_map(|ingress| ingress.foreign.iter().chain(&ingress.filters));
+    slots.map(|(slot, filter)| (slot.prio, filter))
+}
+
+fn downlink<'a>(live: &Live<'a>, device: &'a Device) -> Option<Place<'a>> {
+    ingress_filters(device).find_map(|(_, filter)| through(live, Direction::Downlink, filter))
+}
+
+/// The interfaces that share a budget with this one, itself included.
+fn sharers(live: &Live, places: &[Place], notes: &mut Notes) -> Vec<String> {
+    let mut group = BTreeSet::from([live.interface.to_string()]);
+    for place in places.iter().filter(|place| place.redirect.is_some()) {
+        for (name, device) in live.state.devices.iter().filter(|(name, _)| *name != live.interface) {
+            let ingress = ingress_filters(device).flat_map(|(_, filter)| filter.redirects()).flatten();
+            if !ingress.chain(device.redirects()).any(|target| target == place.device) {
+                continue;
+            }
+            if place.is_ours {
+                group.insert(name.clone());
+            } else {
+                notes.add(format!("`{name}` shares `{}` with this interface, and is left out", place.device));
+            }
+        }
+    }
+    // The ifb is named after the whole group, with any members that are unplugged just now.
+    let recorded = live.labels.iter().filter(|tree| places.iter().any(|place| place.device == tree.device));
+    let recorded = recorded.filter(|tree| tree.interface != live.interface);
+    group.extend(recorded.flat_map(|tree| tree.interface.split(',').map(String::from)));
+    group.into_iter().collect()
+}
+
+/// A policer of all downloads becomes a downlink. Nothing else at ingress has a place in a policy.
+fn other_ingress_filters(device: &Device, places: &[Place], draft: &mut Draft, notes: &mut Notes) {
+    for (prio, filter) in ingress_filters(device) {
+        let has_downlink = draft.sections.iter().any(|section| section.direction == Direction::Downlink);
+        let policed = filter.actions().find_map(|action| match action {
+            Action::Police { rate } if *rate > 0 => Some(rate * 8),
+            _ => None,
+        });
+        if places.iter().any(|place| place.redirect.is_some_and(|used| std::ptr::eq(used, filter))) {
+            filters::check_redirect(filter, notes);
+        } else if let Some(rate) = policed.filter(|_| !has_downlink && filters::takes_everything(filter)) {
+            notes.add(format!(
+                "the ingress policer, which drops what exceeds {}, became a downlink that queues it, in both families",
+                crate::units::rate(rate)
+            ));
+            draft.sections.push(Section::plain(Direction::Downlink, rate));
+        } else {
+            notes.add(format!("the ingress {} filter at prio {prio} is left out", filter.classifier.name()));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! From a first-match list of cases to classes in file order.
+//!
+//! A policy tries one class's matches after another's, so the classes are sorted to agree with the
+//! list. Where no order does, the later case loses what the earlier one takes.
+
+use std::collections::HashMap;
+
+use super::draft::{Class, Section};
+use super::{Notes, cases, entries};
+use crate::policy::{Case, Range};
+
+/// A case is not cut into more, since each piece is a rule.
+const MOST_PIECES: usize = 500;
+
+/// A class that should come before another, and what it costs if it does not.
+type Precedence = (u16, u16, usize);
+
+pub fn distribute(section: &mut Section, list: Vec<(Case, u16)>, notes: &mut Notes) {
+    // What a yet earlier case takes is that one's concern.
+    let is_contested = |earlier: usize, later: usize| {
+        let shared = cases::both(&list[earlier].0, &list[later].0).filter(|_| list[earlier].1 != list[later].1);
+        shared.is_some_and(|shared| !list[..earlier].iter().any(|(case, _)| case.covers(&shared)))
+    };
+    let overlaps: Vec<(usize, usize)> = (0..list.len())
+        .flat_map(|later| (0..later).map(move |earlier| (earlier, later)))
+        .filter(|(earlier, later)| is_contested(*earlier, *later))
+        .collect();
+    let cost = |earlier: usize, later: usize| {
+        cases::without(&list[later].0, &list[earlier].0).map_or(MOST_PIECES * MOST_PIECES, |pieces| pieces.len() + 1)
+    };
+    let precedence: Vec<Precedence> = overlaps.iter().map(|(a, b)| (list[*a].1, list[*b].1, cost(*a, *b))).collect();
+    sort(&mut section.classes, &precedence);
+    section.for_each(|class| sort(&mut class.children, &precedence));
+
+    let leaves = section.leaves();
+    let ranks: HashMap<u16, usize> = leaves.iter().zip(0..).map(|(class, rank)| (class.minor, rank)).collect();
+    let mut pieces: Vec<Vec<Case>> = list.iter().map(|(case, _)| vec![case.clone()]).collect();
+    for (earlier, later) in overlaps.into_iter().filter(|(a, b)| ranks[&list[*a].1] > ranks[&list[*b].1]) {
+        let cut: Option<Vec<Vec<Case>>> =
+            pieces[later].iter().map(|piece| cases::without(piece, &list[earlier].0)).collect();
+        match cut.map(|cut| cut.concat()).filter(|cut| cut.len() <= MOST_PIECES) {
+            Some(cut) => pieces[later] = cut,
+            None => {
+                let [old, new] = [earlier, later].map(|index| &leaves[ranks[&list[index].1]].name);
+                let shared = entries::of(&Vec::from_iter(cases::both(&list[earlier].0, &list[later].0)), true).concat();
+                notes.add(format!(
+                    "{}: {shared} went to `{old}` and now goes to `{new}`, since no order of the classes keeps every match",
+                    section.direction
+                ));
+            }
+        }
+    }
+
+    let mut by_class: HashMap<u16, Vec<Case>> = HashMap::new();
+    list.iter().zip(pieces).for_each(|((_, minor), pieces)| by_class.entry(*minor).or_default().extend(pieces));
+    section.for_each(|class| {
+        let own = by_class.remove(&class.minor).unwrap_or_default();
+        class.cases = join_ports(join_ports(widest(own), |case| &mut case.dport), |case| &mut case.sport);
+    });
+}
+
+/// Keeps the siblings' order, except that a class waits for those that must come before it.
+fn sort(siblings: &mut Vec<Class>, precedence: &[Precedence]) {
+    if siblings.len() < 2 {
+        return;
+    }
+    let holder: HashMap<u16, usize> = (siblings.iter().zip(0..))
+        .flat_map(|(class, index)| class.with_descendants().into_iter().map(move |below| (below.minor, index)))
+        .collect();
+    let mut edges: Vec<Vec<(usize, usize)>> = vec![Vec::new(); siblings.len()];
+    let mut debts = vec![0; siblings.len()];
+    for (first, second, cost) in precedence {
+        if let Some((first, second)) = holder.get(first).zip(holder.get(second)).filter(|(a, b)| a != b) {
+            edges[*first].push((*second, *cost));
+            debts[*second] += cost;
+        }
+    }
+    let mut left: Vec<(usize, Class)> = std::mem::take(siblings).into_iter().enumerate().collect();
+    while let Some(next) = (0..left.len()).min_by_key(|at| debts[left[*at].0]) {
+        let (index, class) = left.remove(next);
+        edges[index].iter().for_each(|(second, cost)| debts[*second] -= cost);
+        siblings.push(class);
+    }
+}
+
+/// Drops each case that another covers.
+fn widest(all: Vec<Case>) -> Vec<Case> {
+    let mut kept: Vec<Case> = Vec::new();
+    for case in all {
+        if !kept.iter().any(|other| other.covers(&case)) {
+            kept.retain(|other| !case.covers(other));
+            kept.push(case);
+        }
+    }
+    kept
+}
+
+/// Joins the cases that differ only in one side's ports.
+fn join_ports(all: Vec<Case>, side: fn(&mut Case) -> &mut Vec<Range>) -> Vec<Case> {
+    let mut joined: Vec<(Case, Vec<Range>)> = Vec::new();
+    for mut case in all {
+        let ports = std::mem::take(side(&mut case));
+        match joined.iter_mut().find(|(rest, known)| !ports.is_empty() && !known.is_empty() && *rest == case) {
+            Some((_, known)) => known.extend(ports),
+            None => joined.push((case, ports)),
+        }
+    }
+    let with_ports = |(mut case, ports)| {
+        *side(&mut case) = cases::port_set(ports);
+        case
+    };
+    joined.into_iter().map(with_ports).collect()
+}

@@ -1,0 +1,284 @@
+//! A qdisc tree as a section, with rates and queues but no matches yet.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::draft::{Class, Section};
+use super::queue::Queue;
+use super::{Live, Notes, Place, link};
+use crate::compile::Wire;
+use crate::model::names::{self, DEFAULT_MINOR, LINK_MINOR, Slot};
+use crate::model::{Direction, Discipline, Handle, Kind, Qdisc, Setting, Shape};
+use crate::policy::{DEFAULT_PRIO, Scheduler};
+use crate::units;
+
+/// The sum of the weights that qosctl gives a whole link under qfq.
+const LINK_WEIGHT: u64 = 1000;
+/// Stands in for "not shaped".
+const UNSHAPED_RATE: u64 = 10_000_000_000;
+
+/// Whether the root limits the rate, rather than only queues.
+pub fn is_shaper(place: &Place) -> bool {
+    let discipline = &place.root.discipline;
+    match discipline.kind {
+        _ if place.is_ours => place.root.handle != names::handle(place.device, Slot::Unshaped),
+        Kind::Cake => discipline.get("bandwidth") > 0,
+        kind => matches!(kind, Kind::Htb | Kind::Hfsc | Kind::Tbf),
+    }
+}
+
+/// The qdisc that holds the classes.
+pub fn scheduler(root: &Qdisc) -> &Qdisc {
+    let child = root.children.values().find(|child| child.discipline.kind == Kind::Qfq);
+    child.filter(|_| root.discipline.kind == Kind::Tbf).unwrap_or(root)
+}
+
+/// A class's rate, and its ceiling if it has one, in bytes per second.
+pub fn rates(shape: &Shape) -> (u64, Option<u64>) {
+    match *shape {
+        Shape::Htb(class) => (class.rate, Some(class.ceil)),
+        Shape::Hfsc { real_time, link_share, upper_limit } => {
+            let rate = link_share.or(real_time).map_or(0, |curve| curve.m2.into());
+            // A class with no link share gets nothing beyond its real-time curve.
+            (rate, upper_limit.map(|curve| curve.m2.into()).or(link_share.is_none().then_some(rate)))
+        }
+        Shape::Qfq { .. } => (0, None),
+    }
+}
+
+pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option<Section> {
+    let (root, qdisc) = (place.root, scheduler(place.root));
+    let labels = live.labels.iter().filter(|tree| tree.device == place.device && tree.handle == qdisc.handle);
+    let device = live.state.devices.get(place.device);
+    let mut reader = Reader {
+        direction: place.direction,
+        qdisc,
+        wire,
+        names: labels.flat_map(|tree| &tree.classes).map(|label| (label.minor, label.name.as_str())).collect(),
+        children: BTreeMap::new(),
+        txqueuelen: device.and_then(|device| device.settings.get(&Setting::Txqueuelen).copied()).unwrap_or(1000),
+        notes,
+    };
+    qdisc.classes.iter().for_each(|(minor, class)| reader.children.entry(class.parent).or_default().push(*minor));
+
+    let mut section = Section { is_ours: place.is_ours, ..Section::plain(place.direction, 0) };
+    match root.discipline.kind {
+        kind if !is_shaper(place) && Kind::LEAVES.contains(&kind) => {
+            section.scheduler = Scheduler::None;
+            section.classes[0].queue = reader.queue(root);
+        }
+        Kind::Cake => {
+            (section.scheduler, section.rate) = (Scheduler::Cake, root.discipline.get("bandwidth") * 8);
+            section.shaper = Some(Queue::shaper(&root.discipline));
+            reader.note_filters(root);
+        }
+        Kind::Tbf => {
+            (section.scheduler, section.rate) = (Scheduler::Tbf, link::bits(wire.link, root.discipline.get("rate")));
+            let mut shaper = Queue::shaper(&root.discipline);
+            match root.children.values().next() {
+                Some(child) if child.discipline.kind == Kind::Qfq && !child.classes.is_empty() => {
+                    reader.weighted(&mut section);
+                }
+                Some(child) => section.classes[0].queue = reader.queue(child),
+                None => shaper.give("limit"),
+            }
+            // Beside another queue, tbf's limit means nothing.
+            shaper.ignores_limit = section.scheduler == Scheduler::Tbf && !root.children.is_empty();
+            section.shaper = Some(shaper);
+        }
+        Kind::Htb | Kind::Hfsc if !qdisc.classes.is_empty() => reader.hierarchy(&mut section, place.is_ours),
+        kind => {
+            let why = if matches!(kind, Kind::Htb | Kind::Hfsc) { "has no classes" } else { "has no policy form" };
+            reader.note(format!("the {} root of `{}` {why}, and is left out", root.discipline.name(), place.device));
+            return None;
+        }
+    }
+    Some(section)
+}
+
+struct Reader<'a> {
+    direction: Direction,
+    qdisc: &'a Qdisc,
+    wire: Wire,
+    names: HashMap<u16, &'a str>,
+    /// By parent.
+    children: BTreeMap<u16, Vec<u16>>,
+    txqueuelen: u64,
+    notes: &'a mut Notes,
+}
+
+impl Reader<'_> {
+    fn note(&mut self, note: String) {
+        self.notes.add(format!("{}: {note}", self.direction));
+    }
+
+    fn id(&self, minor: u16) -> Handle {
+        Handle::new(self.qdisc.handle, minor)
+    }
+
+    fn note_filters(&mut self, qdisc: &Qdisc) {
+        for filter in qdisc.filters.values() {
+            let (kind, holder) = (filter.classifier.name(), Handle::new(qdisc.handle, 0));
+            self.note(format!("the {kind} filter of the {} qdisc {holder} is left out", qdisc.discipline.name()));
+        }
+    }
+
+    fn queue(&mut self, qdisc: &Qdisc) -> Option<Queue> {
+        let (name, id) = (qdisc.discipline.name(), Handle::new(qdisc.handle, 0));
+        if !Kind::LEAVES.contains(&qdisc.discipline.kind) {
+            self.note(format!("the {name} qdisc {id} cannot be a class's queue; it is left out with all below it"));
+            return None;
+        }
+        if !qdisc.children.is_empty() {
+            self.note(format!("the qdisc below the {name} qdisc {id} is left out"));
+        }
+        if qdisc.stab.is_some() {
+            self.note(format!("the size table of the {name} qdisc {id} is left out"));
+        }
+        let queue = Queue::leaf(qdisc, self.direction);
+        if queue.hash_keys == 0 {
+            self.note_filters(qdisc);
+        }
+        Some(queue)
+    }
+
+    fn class(&mut self, minor: u16, parent_ceil: u64) -> Class {
+        let shape = self.qdisc.classes[&minor].shape;
+        let (rate, ceil) = rates(&shape);
+        let ceil = ceil.map_or(parent_ceil, |bytes| link::bits(self.wire.link, bytes));
+        let below = self.children.get(&minor).cloned().unwrap_or_default();
+        let queue = match self.qdisc.children.get(&minor) {
+            _ if !below.is_empty() => None,
+            Some(qdisc) => self.queue(qdisc),
+            // The kernel's own queue for a leaf that was given none.
+            None => {
+                let fifo = Discipline::new(Kind::Pfifo).with("limit", self.txqueuelen.max(1));
+                self.queue(&Qdisc::new(0, fifo))
+            }
+        };
+        let mut class = Class {
+            minor,
+            name: self.names.get(&minor).map_or(format!("class-{minor:x}"), |name| name.to_string()),
+            is_named: self.names.contains_key(&minor),
+            rate: link::bits(self.wire.link, rate),
+            ceil,
+            prio: DEFAULT_PRIO,
+            shape: Some(shape),
+            queue,
+            children: below.into_iter().map(|child| self.class(child, ceil)).collect(),
+            ..Class::default()
+        };
+        match shape {
+            Shape::Htb(htb) if class.children.is_empty() => class.prio = htb.prio as u8,
+            Shape::Hfsc { real_time: Some(curve), .. } if class.children.is_empty() => {
+                // A straight curve is what any latency gives that the rate meets by itself.
+                let unhurried = units::time_to_send(self.wire.frame(), class.rate).next_multiple_of(1000);
+                let micros = if curve.d > 0 && curve.m1 > curve.m2 { curve.d.into() } else { unhurried };
+                class.give("latency", units::time_literal(micros));
+            }
+            _ => {}
+        }
+        class
+    }
+
+    fn weighted(&mut self, section: &mut Section) {
+        let weight = |class: &crate::model::Class| match class.shape {
+            Shape::Qfq { weight, .. } => u64::from(weight),
+            _ => 1,
+        };
+        let (total, count) = (self.qdisc.classes.values().map(weight).sum::<u64>(), self.qdisc.classes.len() as u64);
+        let link = section.rate;
+        section.classes = (self.qdisc.classes.iter())
+            .map(|(minor, class)| {
+                let rate = match weight(class) {
+                    weight if !section.is_ours => link * weight / total,
+                    // Weights that were rounded up add up to more than the link.
+                    weight if total > LINK_WEIGHT && 2 * total - count <= 2 * LINK_WEIGHT => {
+                        (link * (2 * weight - 1)).div_ceil(2 * LINK_WEIGHT)
+                    }
+                    weight => link * weight / total.max(LINK_WEIGHT),
+                };
+                Class { rate, shape: None, ..self.class(*minor, link) }
+            })
+            .collect();
+        (section.scheduler, section.default) = (Scheduler::Qfq, if section.is_ours { DEFAULT_MINOR } else { 0 });
+    }
+
+    /// One top-level class stands for the link, and the others are `separate`.
+    fn hierarchy(&mut self, section: &mut Section, is_ours: bool) {
+        let qdisc = self.qdisc;
+        section.scheduler = if qdisc.discipline.kind == Kind::Htb { Scheduler::Htb } else { Scheduler::Hfsc };
+        section.kernel_r2q = qdisc.discipline.get("r2q");
+        section.default = qdisc.default_minor().unwrap_or(0);
+        let tops = self.children.get(&0).cloned().unwrap_or_default();
+        let above_default = qdisc.lineage(section.default).last().filter(|minor| tops.contains(minor));
+        let fastest = tops.iter().copied().max_by_key(|minor| rates(&qdisc.classes[minor].shape));
+        let link_minor = if is_ours { Some(LINK_MINOR) } else { above_default.or(fastest) };
+
+        section.classes.clear();
+        for minor in tops {
+            let mut class = self.class(minor, self.top_rate(minor));
+            self.settle_top(&mut class);
+            if Some(minor) != link_minor {
+                section.classes.push(Class { separate: true, ..class });
+            } else if class.children.is_empty() {
+                section.rate = class.rate;
+                section.classes.push(class);
+            } else {
+                (section.rate, section.link_shape) = (class.rate, class.shape);
+                self.free_if_oversold(&mut class, section);
+                section.classes.extend(class.children);
+            }
+        }
+        if section.rate == 0 {
+            section.rate = section.classes.iter().map(|class| class.rate).max().unwrap_or(0);
+        }
+    }
+
+    /// What a top-level class can send: HTB's has nobody to borrow from, and HFSC's fills its limit.
+    fn top_rate(&self, minor: u16) -> u64 {
+        let shape = &self.qdisc.classes[&minor].shape;
+        let (rate, ceil) = rates(shape);
+        link::bits(self.wire.link, if shape.kind() == Kind::Htb { rate } else { ceil.unwrap_or(rate) })
+    }
+
+    fn settle_top(&mut self, class: &mut Class) {
+        let (rate, id) = (self.top_rate(class.minor), self.id(class.minor));
+        match &mut class.shape {
+            Some(Shape::Htb(htb)) if class.ceil > rate => {
+                let ceil = units::rate(class.ceil);
+                self.note(format!(
+                    "{id} has no parent to borrow from, so its ceil of {ceil} did nothing and is left out"
+                ));
+                let bytes = units::bytes_in_ticks(htb.cburst_ticks, htb.ceil);
+                (htb.ceil, htb.cburst_ticks) = (htb.rate, units::ticks_to_send(bytes, htb.rate));
+            }
+            Some(Shape::Htb(_)) => return,
+            _ => {}
+        }
+        (class.rate, class.ceil) = (rate, rate);
+    }
+
+    /// HTB gives a class its rate whatever its parent has. Where no child borrows either, the
+    /// parent does nothing, and `separate` says so.
+    fn free_if_oversold(&mut self, link: &mut Class, section: &mut Section) {
+        let promised: u64 = link.children.iter().map(|class| class.rate).sum();
+        let never_borrow = link.children.iter().all(|class| class.rate == class.ceil);
+        if section.scheduler == Scheduler::Htb && promised > link.rate && never_borrow {
+            self.note(format!(
+                "the classes under {} are guaranteed {} of its {} and never borrow, so it limits nothing: \
+                 they are `separate` here. Lower their rates and remove `separate` to share the link",
+                self.id(link.minor),
+                units::rate(promised),
+                units::rate(link.rate)
+            ));
+            link.children.iter_mut().for_each(|class| class.separate = true);
+            section.link_shape = None;
+        }
+    }
+}
+
+/// For packets that the old tree gave to no class.
+pub fn unshaped_class(minor: u16) -> Class {
+    let (name, rate) = ("unshaped".into(), UNSHAPED_RATE);
+    Class { minor, name, is_named: true, separate: true, rate, ceil: rate, prio: DEFAULT_PRIO, ..Class::default() }
+}

@@ -1,0 +1,217 @@
+//! A draft as text, laid out as a person would write it.
+
+use std::collections::BTreeMap;
+
+use super::draft::{Class, Draft, Hosts, Mirror, Section};
+use super::entries;
+use super::queue::Queue;
+use crate::compile::AUTO_KINDS;
+use crate::policy::{DEFAULT_PRIO, Framing, Link, ONLY_CLASS, PRESETS, Scheduler};
+use crate::units::{self, rate_literal};
+
+const WIDTH: usize = 100;
+
+type Pairs = Vec<(&'static str, String)>;
+
+/// YAML refuses some of these, and ends a line at others.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// Someone's text, quoted unless every YAML reader takes it as it stands.
+pub fn scalar(text: &str) -> String {
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+        && !["null", "true", "false", "yes", "no", "on", "off", "y", "n"].contains(&text.to_lowercase().as_str());
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        c if is_unprintable(c) => format!("\\u{:04x}", c as u32),
+        c => c.into(),
+    };
+    if is_plain { text.into() } else { format!("\"{}\"", text.chars().map(escape).collect::<String>()) }
+}
+
+pub fn list(values: &[String]) -> String {
+    if let [only] = values { only.clone() } else { format!("[{}]", values.join(", ")) }
+}
+
+pub fn mapping(pairs: &[(&str, String)]) -> String {
+    format!("{{{}}}", pairs.iter().map(|(key, value)| format!("{key}: {value}")).collect::<Vec<_>>().join(", "))
+}
+
+pub fn network(network: ipnet::IpNet) -> String {
+    let text = crate::policy::show_network(network);
+    if network.addr().is_ipv4() { text } else { format!("\"{text}\"") }
+}
+
+pub fn comment(indent: &str, text: &str) -> String {
+    let mut lines = vec![format!("{indent}#")];
+    for word in text.replace(is_unprintable, "\u{fffd}").split(' ') {
+        match lines.last_mut().filter(|line| line.len() + word.len() < WIDTH) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(format!("{indent}#   {word}")),
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+fn block(indent: &str, pairs: &[(&str, String)]) -> String {
+    pairs.iter().map(|(key, value)| format!("{indent}{key}: {value}\n")).collect()
+}
+
+pub fn render(draft: &Draft) -> String {
+    let names: Vec<String> = draft.interfaces.iter().map(|name| scalar(name)).collect();
+    let device: Pairs = draft.device.iter().map(|(setting, value)| (setting.name(), setting.show(*value))).collect();
+    let mut pairs = vec![("interface", list(&names))];
+    pairs.extend((names.len() > 1).then(|| ("shared", "true".into())));
+    pairs.extend(draft.link.map(|own| ("link", link(own))));
+    pairs.extend(draft.mark_mask.map(|mask| ("mark_mask", format!("{mask:#x}"))));
+    pairs.extend(draft.nftables.then(|| ("firewall", "nftables".into())));
+    pairs.extend((!device.is_empty()).then(|| ("device", mapping(&device))));
+    block("", &pairs) + &draft.sections.iter().map(section).collect::<String>()
+}
+
+fn link(link: Link) -> String {
+    if let Some((name, _)) = PRESETS.iter().find(|(_, preset)| *preset == link) {
+        return name.to_string();
+    }
+    let mut pairs = Pairs::new();
+    pairs.extend((link.framing != Framing::None).then(|| ("framing", format!("{:?}", link.framing).to_lowercase())));
+    pairs.push(("overhead", link.overhead.to_string()));
+    pairs.extend((link.mpu > 0).then(|| ("mpu", link.mpu.to_string())));
+    mapping(&pairs)
+}
+
+fn queue(queue: Option<&Queue>) -> String {
+    let Some(queue) = queue else { return "auto".into() };
+    match (queue.live.name(), queue.settings()) {
+        (_, settings) if settings.is_empty() && queue.live.kind == AUTO_KINDS[0] => "auto".into(),
+        (kind, settings) if settings.is_empty() => kind.into(),
+        (kind, settings) => mapping(&[vec![("kind", kind.to_string())], settings].concat()),
+    }
+}
+
+/// The queue that the section names for its classes, where that saves repeating one.
+fn usual_queue(section: &Section) -> String {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    let leaves = section.leaves();
+    leaves.iter().for_each(|class| *counts.entry(queue(class.queue.as_ref())).or_default() += 1);
+    let usual = counts.into_iter().max_by_key(|(text, count)| (*count, text == "auto"));
+    usual.filter(|(_, count)| *count > 1 || leaves.len() == 1).map_or("auto".into(), |(text, _)| text)
+}
+
+/// Whether the classes say no more than the section's own keys do.
+fn needs_no_classes(section: &Section) -> bool {
+    match &section.classes[..] {
+        _ if !section.scheduler.has_classes() => true,
+        [only] => {
+            (only.rate, only.ceil, only.prio) == (section.rate, section.rate, DEFAULT_PRIO)
+                && (only.name == ONLY_CLASS || !only.is_named)
+                && only.children.is_empty()
+                && only.keys.is_empty()
+                && !only.separate
+        }
+        _ => false,
+    }
+}
+
+fn section(section: &Section) -> String {
+    let says = |part| section.mirror.is_none_or(|mirror| mirror >= part);
+    let usual = usual_queue(section);
+    let mut pairs = Pairs::new();
+    pairs.extend((section.rate > 0).then(|| ("rate", rate_literal(section.rate))));
+    pairs.extend(section.mirror.map(|_| ("mirror", "true".into())));
+    if section.mirror.is_none() && section.scheduler != Scheduler::Htb {
+        pairs.push(("scheduler", section.scheduler.name().into()));
+    }
+    if says(Mirror::Scheduler) {
+        match section.shaper.as_ref().map(|shaper| (shaper.live.kind.name(), shaper.settings())) {
+            // The tbf above qfq has no key of its own.
+            Some((_, given)) if section.scheduler == Scheduler::Qfq => {
+                pairs.extend(given.into_iter().filter(|(name, _)| *name == "burst"));
+            }
+            Some((kind, given)) if !given.is_empty() => pairs.push((kind, mapping(&given))),
+            _ => {}
+        }
+        pairs.extend(section.r2q.map(|r2q| ("r2q", r2q.to_string())));
+        pairs.extend(section.burst.clone().map(|burst| ("burst", burst)));
+    }
+    pairs.extend((says(Mirror::Queue) && usual != "auto").then(|| ("qdisc", usual.clone())));
+    if section.mirror.is_some() || needs_no_classes(section) {
+        return format!("{}:\n{}", section.direction, block("  ", &pairs));
+    }
+
+    let default = section.leaves().into_iter().find(|class| class.minor == section.default);
+    pairs.extend(default.map(|class| ("default", scalar(&class.name))));
+    let writer = Writer { section, usual };
+    let classes: String = section.classes.iter().map(|class| writer.class(class, section.rate, "    ")).collect();
+    format!("{}:\n{}  classes:\n{classes}", section.direction, block("  ", &pairs))
+}
+
+struct Writer<'a> {
+    section: &'a Section,
+    usual: String,
+}
+
+impl Writer<'_> {
+    fn class(&self, class: &Class, parent_ceil: u64, indent: &str) -> String {
+        let mut pairs = vec![("name", scalar(&class.name))];
+        pairs.extend(class.separate.then(|| ("separate", "true".into())));
+        pairs.push(("rate", rate_literal(class.rate)));
+        let implied_ceil = if class.separate { class.rate } else { parent_ceil };
+        pairs.extend((class.ceil != implied_ceil).then(|| ("ceil", rate_literal(class.ceil))));
+
+        // Hosts take their prio and their queue from the class above them.
+        let host = class.hosts.as_ref().zip(class.children.first());
+        let leaf = host.map(|(_, host)| host).or(class.children.is_empty().then_some(class));
+        pairs.extend(leaf.filter(|leaf| leaf.prio != DEFAULT_PRIO).map(|leaf| ("prio", leaf.prio.to_string())));
+        pairs.extend(class.keys.iter().cloned());
+        let own_queue = leaf.map(|leaf| queue(leaf.queue.as_ref())).filter(|text| *text != self.usual);
+        pairs.extend(own_queue.map(|text| ("qdisc", text)));
+        pairs.extend(host.map(|(hosts, host)| ("per_host", per_host(class, hosts, host))));
+
+        let entries = entries::of(&class.cases, self.section.is_ours);
+        let matches = (!entries.is_empty()).then(|| ("match", format!("[{}]", entries.join(", "))));
+        let line = format!("{indent}- {}\n", mapping(&[pairs.clone(), Vec::from_iter(matches.clone())].concat()));
+        if leaf.is_some() && line.len() <= WIDTH {
+            return line;
+        }
+        let inner = format!("{indent}  ");
+        let mut text = format!("{indent}- {}", block(&inner, &pairs).trim_start());
+        match matches {
+            Some(pair) if entries.len() == 1 => text += &block(&inner, &[pair]),
+            Some(_) => {
+                text += &format!("{inner}match:\n");
+                text.extend(entries.iter().map(|entry| format!("{inner}  - {entry}\n")));
+            }
+            None => {}
+        }
+        if leaf.is_none() {
+            text += &format!("{inner}classes:\n");
+            text.extend(class.children.iter().map(|child| self.class(child, class.ceil, &format!("{inner}  "))));
+        }
+        text
+    }
+}
+
+fn per_host(class: &Class, hosts: &Hosts, host: &Class) -> String {
+    let mut pairs = vec![("network", list(&hosts.networks.iter().copied().map(network).collect::<Vec<_>>()))];
+    pairs.extend(hosts.prefix.map(|prefix| ("prefix", prefix.to_string())));
+    let is_equal_share = (class.rate / hosts.count).min(host.ceil) / 8 == host.rate / 8;
+    pairs.extend((!is_equal_share).then(|| ("rate", units::rate_literal(host.rate))));
+    pairs.extend((host.ceil != class.ceil).then(|| ("ceil", units::rate_literal(host.ceil))));
+    mapping(&pairs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_text_can_leave_its_scalar_or_its_comment() {
+        assert_eq!(scalar("voice-2"), "voice-2");
+        assert_eq!(scalar("No"), "\"No\"");
+        assert_eq!(scalar("a\", b: {\u{2028}\\"), r#""a\", b: {\u2028\\""#);
+        assert_eq!(comment("", "a\nrate: 1\u{85}b"), "# a\u{fffd}rate: 1\u{fffd}b\n");
+    }
+}

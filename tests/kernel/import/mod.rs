@@ -1,0 +1,6 @@
+//! `import`: of what qosctl applied, of the articles' scripts, and of other tools' set-ups.
+
+mod own;
+mod probes;
+mod scripts;
+mod tools;

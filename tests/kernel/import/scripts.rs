@@ -1,0 +1,262 @@
+//! Set-ups made with plain `tc` and `iptables`, most of them after published articles.
+
+use super::probes::{Migration, Probe, migrate, quiet_site, tcp, udp};
+use crate::support::Family::{V4, V6};
+use crate::support::*;
+
+fn mangle(host: &Namespace, program: &str, rules: &str) {
+    let lines: String = rules.lines().flat_map(|line| [line.trim(), "\n"]).collect();
+    host.feed(&format!("{program}-restore"), &format!("*mangle\n{lines}COMMIT\n"));
+}
+
+#[test]
+#[ignore]
+fn a_web_server_marked_in_output() {
+    let site = quiet_site();
+    site.gateway.tc("qdisc add dev wan0 root handle 1: htb default 20
+        class add dev wan0 parent 1: classid 1:10 htb rate 200kbit ceil 200kbit prio 1 mtu 1500
+        class add dev wan0 parent 1: classid 1:20 htb rate 824kbit ceil 1024kbit prio 2 mtu 1500
+        filter add dev wan0 parent 1: protocol ip prio 1 handle 80 fw flowid 1:10");
+    mangle(&site.gateway, "iptables", "-A OUTPUT -o wan0 -p tcp --sport 80 -j MARK --set-mark 80");
+    let from =
+        |family: Family, port| Probe::Local(Packet::tcp((family.wan(), port), (family.unanswering(), 40_000), SYN));
+    let migration = migrate(&site, &[from(V4, 80), from(V4, 81), from(V6, 80)], "");
+    migration.assert_reached(2);
+    migration.assert_noted("no parent to borrow from");
+    migration.assert_noted("only IPv4 was classified");
+}
+
+#[test]
+#[ignore]
+fn a_home_gateway_that_marks_connections_by_their_syn() {
+    let site = quiet_site();
+    let mut commands = "qdisc add dev wan0 root handle 1: htb default 999 r2q 40
+        class add dev wan0 parent 1: classid 1:1 htb rate 1600kbit\n"
+        .to_string();
+    for (id, shape, queue) in [
+        (100, "160kbit ceil 1600kbit prio 1", "pfifo limit 10"),
+        (200, "320kbit ceil 1600kbit prio 2", "pfifo limit 10"),
+        (300, "160kbit ceil 1120kbit burst 15k prio 3", "sfq perturb 10 limit 32"),
+        (400, "800kbit ceil 1600kbit burst 30k prio 4", "sfq perturb 10 limit 32"),
+        (999, "160kbit ceil 1600kbit prio 7", "sfq perturb 10 limit 32"),
+    ] {
+        commands += &format!(
+            "class add dev wan0 parent 1:1 classid 1:{id} htb rate {shape}
+             qdisc add dev wan0 parent 1:{id} handle 1{id}: {queue}
+             filter add dev wan0 parent 1: protocol ip prio {id} handle {id} fw flowid 1:{id}\n"
+        );
+    }
+    site.gateway.tc(&commands);
+    mangle(
+        &site.gateway,
+        "iptables",
+        "-A POSTROUTING -o wan0 -p udp -j CONNMARK --set-mark 100
+         -A POSTROUTING -o wan0 -p tcp --tcp-flags SYN SYN --dport 22 -j CONNMARK --set-mark 300
+         -A POSTROUTING -o wan0 -p tcp --tcp-flags SYN SYN -m multiport --dports 80,443 -j CONNMARK --set-mark 400
+         -A POSTROUTING -j CONNMARK --restore-mark
+         -A POSTROUTING -o wan0 -p tcp --tcp-flags ALL ACK -m length --length 40:64 -j MARK --set-mark 200",
+    );
+    let mut probes = Vec::from([22, 80, 443, 25].map(|port| Probe::Stream(V4, port)));
+    probes.push(Probe::Stream(V6, 22));
+    let packets = [
+        udp(V4, 53),
+        udp(V6, 53),
+        tcp(V4, 22, SYN),
+        tcp(V4, 80, ACK),
+        Packet::echo_request(V4.lan(), V4.unanswering()),
+    ];
+    probes.extend(packets.map(Probe::Forwarded));
+    let migration = migrate(&site, &probes, "");
+    migration.assert_reached(5);
+    assert!(migration.policy.contains("qdisc: {kind: sfq, limit: 32, perturb: 10}"), "{}", migration.policy);
+}
+
+#[test]
+#[ignore]
+fn an_nfs_client_with_its_own_network_beside_the_circuit() {
+    let site = quiet_site();
+    site.gateway.run("ethtool -K wan0 tso off");
+    site.gateway.tc("qdisc add dev wan0 root handle 1: htb default 11
+        class add dev wan0 parent 1: classid 1:10 htb rate 100mbit
+        class add dev wan0 parent 1: classid 1:11 htb rate 43mbit
+        filter add dev wan0 parent 1: protocol ip prio 1 u32 match ip dst 198.18.0.0/25 flowid 1:10
+        qdisc add dev wan0 parent 1:10 handle 10: sfq quantum 1400b perturb 2
+        qdisc add dev wan0 parent 1:11 handle 11: sfq quantum 1400b perturb 2");
+    let to = |address| Probe::Local(Packet::udp((V4.wan(), 700), (address, 2049)));
+    let migration = migrate(&site, &[to(V4.next_hop()), to(V4.unanswering())], "");
+    migration.assert_reached(2);
+    assert!(migration.policy.contains("device: {tso: off}") && migration.policy.contains("separate: true"));
+}
+
+#[test]
+#[ignore]
+fn roots_with_no_classes_keep_their_parameters() {
+    let host = Namespace::with_wan();
+    for (root, expected) in [
+        (
+            "tbf rate 1mbit burst 10k latency 30ms linklayer atm",
+            "link: pppoa-llc\nuplink:\n  rate: 1mbit\n  scheduler: tbf\n",
+        ),
+        (
+            "cake bandwidth 9mbit docsis nat",
+            "link: docsis\nuplink:\n  rate: 9mbit\n  scheduler: cake\n  cake: {nat: on}\n",
+        ),
+        ("codel target 8ms", "scheduler: none\n  qdisc: {kind: codel, target: 8ms}\n"),
+    ] {
+        host.sh(&format!("tc qdisc del dev wan0 root 2>/dev/null || true; tc qdisc add dev wan0 root {root}"));
+        let imported = host.qosctl("import wan0").expect_code(0);
+        assert!(imported.stdout.contains(expected) && imported.stderr.is_empty(), "{}", imported.stdout);
+    }
+}
+
+#[test]
+#[ignore]
+fn hfsc_with_downloads_classified_by_the_connection_mark() {
+    let site = quiet_site();
+    site.gateway.ip("link add ifb0 type ifb\nlink set ifb0 up");
+    let tree = |device: &str, scale: u32| {
+        format!(
+            "qdisc add dev {device} root handle 1: stab overhead 26 linklayer atm hfsc default 20
+             class add dev {device} parent 1: classid 1:1 hfsc ls rate {0}mbit ul rate {0}mbit
+             class add dev {device} parent 1:1 classid 1:10 hfsc sc rate {scale}mbit
+             class add dev {device} parent 1:1 classid 1:20 hfsc ls rate {1}mbit
+             filter add dev {device} parent 1: prio 1 handle 1/0xff fw flowid 1:10\n",
+            4 * scale,
+            3 * scale
+        )
+    };
+    site.gateway.tc(&(tree("wan0", 1)
+        + &tree("ifb0", 5)
+        + "qdisc add dev wan0 ingress
+           filter add dev wan0 ingress u32 match u32 0 0 action connmark action mirred egress redirect dev ifb0"));
+    for program in ["iptables", "ip6tables"] {
+        mangle(
+            &site.gateway,
+            program,
+            ":SORT - [0:0]
+             -A POSTROUTING -o wan0 -j CONNMARK --restore-mark
+             -A POSTROUTING -o wan0 -m conntrack --ctstate NEW -j SORT
+             -A SORT -p udp --dport 5060 -m comment --comment \"calls: #1\" -j MARK --set-mark 1
+             -A SORT -j CONNMARK --save-mark",
+        );
+    }
+    let probes = FAMILIES.into_iter().flat_map(|family| {
+        [5060, 5061]
+            .into_iter()
+            .flat_map(move |port| [Probe::Forwarded(udp(family, port)), Probe::Answer(family, port)])
+    });
+    let migration = migrate(&site, &probes.collect::<Vec<_>>(), "ifb0");
+    migration.assert_reached(4);
+    for text in ["link: pppoe-llcsnap", "name: \"calls: #1\"", "{proto: udp, dport: 5060}", "{proto: udp, sport: 5060}"]
+    {
+        assert!(migration.policy.contains(text), "{}", migration.policy);
+    }
+}
+
+mod host {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn one_and_two_levels_of_htb_with_u32_filters() {
+        let one_level = [("1:1", "1:2", "2mbit", "1k"), ("1:1", "1:3", "28mbit", "17k")];
+        let below = [("1:3", "1:4", "10mbit", "6k"), ("1:3", "1:5", "5mbit", "3k"), ("1:3", "1:6", "13mbit", "7.8k")];
+        for (classes, reached) in [(one_level.to_vec(), 2), ([&one_level[..], &below].concat(), 4)] {
+            let site = quiet_site();
+            let mut commands = "qdisc add dev wan0 root handle 1: htb default 2
+                class add dev wan0 parent 1: classid 1:1 htb rate 30mbit burst 18k cburst 18k\n"
+                .to_string();
+            for (parent, id, rate, burst) in classes {
+                commands += &format!(
+                    "class add dev wan0 parent {parent} classid {id} htb rate {rate} ceil 30mbit burst {burst} cburst {burst}
+                     filter add dev wan0 parent 1: protocol ip prio 1 u32 match ip dport 520{} 0xffff flowid {id}\n",
+                    &id[2..]
+                );
+            }
+            site.gateway.tc(&commands);
+            let probes: Vec<Probe> = (5201..=5206).map(|port| Probe::Forwarded(udp(V4, port))).collect();
+            migrate(&site, &probes, "").assert_reached(reached);
+        }
+    }
+
+    #[test]
+    #[ignore]
+    fn what_is_lost_or_refused_is_named_and_not_mended() {
+        let host = Namespace::with_wan();
+        host.tc("qdisc add dev wan0 root handle 1: htb default 30
+            class add dev wan0 parent 1: classid 1:1 htb rate 10mbit
+            class add dev wan0 parent 1:1 classid 1:10 htb rate 8mbit ceil 10mbit
+            class add dev wan0 parent 1:1 classid 1:20 htb rate 7mbit ceil 10mbit
+            qdisc add dev wan0 parent 1:20 handle 20: htb
+            filter add dev wan0 parent 1: protocol ip prio 1 u32 match u8 1 0xff at 8 flowid 1:10
+            filter add dev wan0 parent 1: protocol arp prio 2 u32 match u32 0 0 flowid 1:10");
+        mangle(&host, "iptables", "-A POSTROUTING -m addrtype --dst-type MULTICAST -j CLASSIFY --set-class 1:20");
+        let before = host.snapshot();
+        let imported = host.qosctl("import wan0").expect_code(0);
+        before.assert_same(&host.snapshot());
+        let migration = Migration { policy: imported.stdout, warnings: imported.stderr, classes: Vec::new() };
+        for text in
+            ["-m addrtype", "01000000/ff000000 at 8", "EtherType 0x0806", "htb qdisc 20:", "passed unshaped", "(Q020)"]
+        {
+            migration.assert_noted(text);
+        }
+        assert!(host.qosctl_with("check", &migration.policy).expect_code(2).stderr.contains("Q020"));
+    }
+
+    /// Rules that overlap, negate, jump and return, where the last match often wins.
+    #[test]
+    #[ignore]
+    fn random_rules_send_packets_where_their_import_does() {
+        const TESTS: [&str; 10] = [
+            "-s 10.0.0.3",
+            "! -s 10.0.0.2/32",
+            "-s 10.0.0.0/24",
+            "-p udp --dport 53",
+            "-p udp ! --dport 50:60",
+            "-p udp -m multiport --ports 80,5000",
+            "-m dscp --dscp 46",
+            "-m length --length 0:200",
+            "-m mark --mark 0",
+            "-m mark ! --mark 2/2",
+        ];
+        let mut probes = Vec::new();
+        for (source, port) in
+            [V4.lan(), V4.guest()].into_iter().flat_map(|source| [53, 80, 999].map(|port| (source, port)))
+        {
+            let packet = Packet::udp((source, 40_000), (V4.unanswering(), port));
+            probes.extend([packet.clone(), packet.clone().tos(46 << 2), packet.payload(300)].map(Probe::Forwarded));
+        }
+        let mut varied = 0;
+        let count = lab_setting("SAMPLES", 6);
+        for seed in 0..count {
+            let (site, mut rng) = (quiet_site(), fastrand::Rng::with_seed(seed));
+            let mut rules = ":MAIN - [0:0]\n:SUB - [0:0]\n-A POSTROUTING -o wan0 -j MAIN\n".to_string();
+            for chain in ["MAIN", "SUB", "MAIN", "MAIN", "SUB", "MAIN", "SUB", "MAIN"] {
+                let target = match rng.u8(..8) {
+                    0 => "-j RETURN".into(),
+                    1 if chain == "MAIN" => "-j SUB".into(),
+                    2 if chain == "MAIN" => "-g SUB".into(),
+                    3 => "-j MARK --or-mark 1".into(),
+                    _ => format!("-j MARK --set-mark {}", rng.u8(1..=3)),
+                };
+                rules += &format!("-A {chain} {} {target}\n", rng.choice(TESTS).unwrap());
+            }
+            // Protocols other than UDP are kept out, since no policy can say "all but UDP".
+            rules = rules.replace("-o wan0 -j MAIN", "-o wan0 -p udp -j MAIN");
+            let mut commands = "qdisc add dev wan0 root handle 1: htb default 4
+                class add dev wan0 parent 1: classid 1:9 htb rate 10mbit\n"
+                .to_string();
+            for class in 1..=4 {
+                rules += &format!("-A POSTROUTING -m mark --mark {class} -j CLASSIFY --set-class 1:{class}\n");
+                commands +=
+                    &format!("class add dev wan0 parent 1:9 classid 1:{class} htb rate {class}mbit ceil 10mbit\n");
+            }
+            site.gateway.tc(&commands);
+            mangle(&site.gateway, "iptables", &rules);
+            let classes = migrate(&site, &probes, "").classes;
+            varied += u64::from(classes.iter().any(|class| *class != classes[0]));
+        }
+        println!("  {count} rule sets of {} packets each agree; {varied} use several classes", probes.len());
+        assert!(2 * varied >= count);
+    }
+}
