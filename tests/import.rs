@@ -76,3 +76,16 @@ downlink:
 ";
     assert_eq!(round_trip(policy, &Features::default()), Ok(format!("# Imported from wan0.\n{policy}")));
 }
+
+#[test]
+fn every_example_comes_back_under_both_firewalls() {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
+    let paths = files.map(|file| file.unwrap().path()).filter(|path| path.extension().is_some_and(|end| end == "yaml"));
+    let policies: Vec<String> = paths.map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    assert!(policies.len() >= 10);
+    for (policy, iptables) in policies.iter().flat_map(|policy| [(policy, true), (policy, false)]) {
+        if let Err(failure) = round_trip(policy, &Features { iptables, ..Features::default() }) {
+            panic!("{failure}");
+        }
+    }
+}

@@ -13,7 +13,7 @@ uplink:
 downlink: {rate: 50mbit}
 ";
 
-mod everywhere {
+mod host_and_lab {
     use super::*;
 
     #[test]

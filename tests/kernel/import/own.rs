@@ -25,8 +25,6 @@ fn examples(names: &[String], firewall: &str) {
     for name in names {
         let policy: String =
             example(name).lines().filter(|line| !line.starts_with("firewall:")).flat_map(|line| [line, "\n"]).collect();
-        // A veth has no driver queue.
-        let policy = policy.replace("bql_limit", "txqueuelen");
         assert_round_trip(&host, &format!("firewall: {firewall}\n{policy}"));
         println!("  {name} under {firewall}");
     }
@@ -34,36 +32,40 @@ fn examples(names: &[String], firewall: &str) {
 
 fn random_policies(variety: Variety, count: u64) {
     for seed in 0..count {
-        let (host, mut generator) = (with_two_wans(), Generator::new(seed, variety));
-        let first = generator.policy();
-        assert_round_trip(&host, &first.yaml());
+        assert_round_trip(&with_two_wans(), &Generator::new(seed, variety).policy().yaml());
     }
 }
 
 #[test]
 #[ignore]
-fn examples_come_back_under_iptables() {
-    examples(&["home-dsl", "office", "cable-cake"].map(String::from), "iptables");
-}
-
-#[test]
-#[ignore]
-fn examples_come_back_under_nftables() {
-    examples(&["home-dsl", "voip-hfsc", "two-wans"].map(String::from), "nftables");
+fn an_example_comes_back_under_each_firewall() {
+    examples(&["office".into()], "iptables");
+    examples(&["home-dsl".into()], "nftables");
 }
 
 mod long {
     use super::*;
 
+    const LARGEST: &str = "subscribers";
+
     #[test]
     #[ignore]
-    fn every_example_comes_back_under_both_firewalls() {
+    fn every_other_example_comes_back_under_both_firewalls() {
         let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
         let names = files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".yaml")?.to_string()));
         let mut names: Vec<String> = names.collect();
+        names.retain(|name| name != LARGEST);
         names.sort();
         for firewall in ["iptables", "nftables"] {
             examples(&names, firewall);
+        }
+    }
+
+    #[test]
+    #[ignore]
+    fn the_largest_example_comes_back_under_both_firewalls() {
+        for firewall in ["iptables", "nftables"] {
+            examples(&[LARGEST.into()], firewall);
         }
     }
 
@@ -74,7 +76,7 @@ mod long {
     }
 }
 
-mod host_and_lab {
+mod host {
     use super::*;
 
     #[test]
@@ -94,10 +96,6 @@ mod host_and_lab {
             assert!(imported.contains("per_host: {network: 10.0.8.0/27, ceil: 1mbit}"), "{imported}");
         }
     }
-}
-
-mod host {
-    use super::*;
 
     #[test]
     #[ignore]
