@@ -41,7 +41,7 @@ fn apply(host: &Namespace, policy: &str) -> f64 {
 /// The least that a script can do: the same objects from ready files, with no checks.
 fn script(host: &Namespace, policy: &str) -> f64 {
     let file =
-        |format: &str| host.write(format, &host.qosctl_with(&format!("compile - --format {format}"), policy).success());
+        |format: &str| host.write(format, &host.qosctl_with(&format!("compile --format {format}"), policy).success());
     let restore = |family| format!("{family}-restore --noflush {}", file(family));
     time(host, &[format!("tc -batch {}", file("tc")), restore("iptables"), restore("ip6tables")])
 }
@@ -50,7 +50,8 @@ fn script(host: &Namespace, policy: &str) -> f64 {
 fn by_port(classes: usize) -> (String, String) {
     let mut policy =
         "interface: wan0\nuplink:\n  rate: 1gbit\n  qdisc: pfifo\n  classes:\n    - {name: other}\n".to_string();
-    let mut fireqos = "FIREQOS_DEFAULT_QDISC=pfifo\ninterface46 wan0 world output rate 1000mbit\n".to_string();
+    let mut fireqos =
+        "FIREQOS_DEFAULT_QDISC=pfifo\ninterface46 wan0 world output rate 1000mbit minrate 1mbit\n".to_string();
     for port in 1001..1000 + classes {
         policy += &format!("    - {{name: p{port}, rate: 1mbit, match: [{{proto: tcp, dport: {port}}}]}}\n");
         fireqos += &format!("class p{port} rate 1mbit prio 4\nmatch tcp dport {port}\n");

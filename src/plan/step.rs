@@ -110,6 +110,7 @@ impl Step {
             Self::Set { setting: Setting::Txqueuelen | Setting::TxRing, .. } => Cost::Flush,
             Self::Tc { device, change } => match change {
                 Tc::PutQdisc { replaces: false, .. } if names::is_ifb(device) => Cost::Nothing,
+                Tc::PutQdisc { parent: Handle::ROOT, replaces: false, .. } => Cost::Flush,
                 Tc::PutQdisc { parent: Handle::ROOT, .. } | Tc::DeleteQdisc { parent: Handle::ROOT, .. } => {
                     Cost::Rebuild
                 }

@@ -9,9 +9,17 @@ use crate::model::{Label, Role, Shape, Tree};
 use crate::plan::Step;
 use crate::{firewall, units};
 
+const MOST_HOSTS_SHOWN: usize = 4;
+
 pub fn heading(tree: &Tree) -> String {
     let device = if tree.device == tree.interface { String::new() } else { format!(" (on {})", tree.device) };
     format!("{BOLD}{} {}{BOLD:#}{device}", tree.interface, tree.direction)
+}
+
+/// Whether `per_host` made the class; such siblings differ only in their address.
+fn is_host(label: &Label) -> bool {
+    let address = label.parent.as_ref().and_then(|parent| label.name.strip_prefix(parent)?.strip_prefix('/'));
+    address.is_some_and(|address| label.matches.iter().any(|entry| entry.contains(address)))
 }
 
 pub fn tree(compiled: &Compiled) -> String {
@@ -22,7 +30,18 @@ pub fn tree(compiled: &Compiled) -> String {
             heading(tree),
             listing(&properties::of_link(tree, &compiled.state).unwrap_or_default())
         ));
+        let mut hosts_in_a_row = 0;
         for (label, (branch, trunk)) in tree.classes.iter().zip(branches(&tree.classes)) {
+            hosts_in_a_row = if is_host(label) { hosts_in_a_row + 1 } else { 0 };
+            if hosts_in_a_row > MOST_HOSTS_SHOWN {
+                lines.truncate(lines.len() - usize::from(hosts_in_a_row > MOST_HOSTS_SHOWN + 1));
+                lines.push(format!(
+                    "{branch}and {} more like these, to {}",
+                    hosts_in_a_row - MOST_HOSTS_SHOWN,
+                    label.name
+                ));
+                continue;
+            }
             let Some(view) = ClassView::of(tree, label, &compiled.state) else { continue };
             let flags = [(label.default, ", default"), (label.separate, ", separate")]
                 .into_iter()

@@ -26,3 +26,4 @@ mod package;
 mod read_back;
 mod sandbox;
 mod status;
+mod subscribers;

@@ -30,6 +30,7 @@ fn settings(change: &Change) -> String {
     let one = |Setting { name, from, to }: &Setting| match (from, to) {
         (Some(from), Some(to)) => format!("{name} {from} → {to}"),
         (Some(from), None) if change.action == Verb::Change => format!("{name} {from} → none"),
+        (Some(value), None) | (None, Some(value)) if value == "yes" => name.clone(),
         (Some(value), None) | (None, Some(value)) => format!("{name} {value}"),
         (None, None) => name.clone(),
     };

@@ -27,11 +27,11 @@ mod long {
         shape(&site.gateway, name);
         let [up, down] = load_both_ways(&site, [5001, 5002, 5003, 5004]);
         sleep(3.0);
-        let ping = Ping::start(&site.lan, Family::V4.far(), PROBES, 0.015);
+        let ping = Ping::start(&site.lan, Family::V4.far(), PROBES, 0.01);
         let (udp, up, down) = thread::scope(|threads| {
-            let udp = threads.spawn(|| udp_echoes(&site, 7, PROBES, 0.015));
-            let up = threads.spawn(move || TcpFlow::goodput(&up, 6.0));
-            let down = threads.spawn(move || TcpFlow::goodput(&down, 6.0));
+            let udp = threads.spawn(|| udp_echoes(&site, 7, PROBES, 0.01));
+            let up = threads.spawn(|| TcpFlow::goodput(&up, 5.0));
+            let down = threads.spawn(|| TcpFlow::goodput(&down, 5.0));
             (udp.join().unwrap(), up.join().unwrap(), down.join().unwrap())
         });
         let icmp = ping.finish();

@@ -30,7 +30,7 @@ mod long {
             > 0.95 * streams.iter().map(|(.., offered)| offered * MBIT).sum::<f64>();
 
         let offered: Vec<String> =
-            streams.iter().map(|(_, frame, offered)| format!("{offered} at {frame} B")).collect();
+            streams.iter().map(|(_, frame, offered)| format!("{offered:.1} at {frame} B")).collect();
         let measured: Vec<f64> = expected
             .iter()
             .map(|(ports, _)| recording.rate(|frame| ports.contains(&frame.destination.port())) / MBIT)
