@@ -11,7 +11,7 @@ use crate::policy::{Load, Offer, Scheduler};
 use crate::units;
 
 /// Among more busy leaves than this, HTB is taken to reach the shares that it aims at.
-const MOST_REPLAYED: usize = 64;
+pub const MOST_REPLAYED: usize = 64;
 /// A replay this near to those shares, as a part of the tree's rate, only confirms them.
 const REPLAY_NOISE: f64 = 0.004;
 
@@ -20,6 +20,8 @@ pub struct Simulation {
     pub flows: BTreeMap<usize, Flow>,
     /// Bit/s by which the rates may differ in a rerun with other class ids; zero if they are exact.
     pub noise: u64,
+    /// Too many HTB leaves are busy for a replay, and some borrow, so the kernel may divide otherwise.
+    pub is_idealized: bool,
 }
 
 /// Rates are bit/s of the link, as the policy's are, unless they say IP.
@@ -50,13 +52,15 @@ pub fn simulate(subject: &Subject, load: &Load) -> Result<Simulation> {
     demands.keys().try_for_each(|leaf| check_predictable(subject, *leaf))?;
     let may_replay = demands.len() <= MOST_REPLAYED;
 
-    let mut simulation = Simulation { flows: BTreeMap::new(), noise: 0 };
+    let mut simulation = Simulation { flows: BTreeMap::new(), noise: 0, is_idealized: false };
     for BusyTree { nodes, leaves } in trees(subject, &demands) {
         let is_htb = subject.section.scheduler == Scheduler::Htb;
         let mut rates = if is_htb { shares::borrowed(&nodes) } else { shares::weighted(&nodes) };
         if is_htb && may_replay && leaves.len() > 1 && correct_by_replay(&nodes, &mut rates) {
             simulation.noise = simulation.noise.max((2.0 * REPLAY_NOISE * nodes[0].rate) as u64);
         }
+        let borrows = |(node, _): &(usize, usize)| rates[*node] > nodes[*node].rate * (1.0 + REPLAY_NOISE);
+        simulation.is_idealized |= is_htb && !may_replay && leaves.iter().any(borrows);
         for (node, leaf) in leaves {
             let Demand { rate: offered, length } = demands[&leaf];
             for class in subject.lineage(leaf) {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::compiled::heading;
 use super::{DIM, branches};
-use crate::analyze::simulate::Simulation;
+use crate::analyze::simulate::{MOST_REPLAYED, Simulation};
 use crate::analyze::{Subject, delay};
 use crate::units;
 
@@ -59,6 +59,12 @@ pub fn text(results: &[(Subject, Simulation)]) -> String {
             if subject.tree.rate == 0 { String::new() } else { format!(" of {}", units::rate(subject.tree.rate)) };
         out += &format!("{}: {used}{whole} in use\n{DIM}{}{DIM:#}\n", heading(subject.tree), line(&header));
         out.extend(rows.iter().map(|row| line(row) + "\n"));
+        if simulation.is_idealized {
+            out += &format!(
+                "With over {MOST_REPLAYED} busy leaves, these are the shares that HTB aims at. Guarantees and ceilings \
+                 hold, but it may divide spare bandwidth otherwise.\n"
+            );
+        }
     }
     out
 }
@@ -83,5 +89,6 @@ pub fn json(results: &[(Subject, Simulation)]) -> Value {
             })
         })
     });
-    json!({ "classes": classes.collect::<Vec<_>>() })
+    let is_idealized = results.iter().any(|(_, simulation)| simulation.is_idealized);
+    json!({ "classes": classes.collect::<Vec<_>>(), "idealized": is_idealized })
 }

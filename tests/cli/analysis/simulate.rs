@@ -41,6 +41,28 @@ fn a_parents_own_rate_comes_before_an_outsiders_prio() {
 }
 
 #[test]
+fn a_ceiling_that_cuts_turns_short_costs_a_class_its_share() {
+    let entry = |leaf, rate, ceil| {
+        format!("{{name: leaf{leaf}, rate: {rate}%, ceil: {ceil}%, match: [{{proto: udp, dport: 500{leaf}}}]}}")
+    };
+    let leaves = [entry(0, 21, 51), entry(1, 26, 54), entry(2, 8, 100)].join(", ");
+    let policy =
+        format!("{{interface: wan0, link: ethernet, uplink: {{rate: 1mbit, default: leaf0, classes: [{leaves}]}}}}");
+    // The lab's kernel gave these. In proportion to its rate, the last would get 145.
+    let measured = [369, 436, 195];
+    let predicted = rates("leaf0=max@600 leaf1=max leaf2=max", &policy);
+    assert!(predicted.iter().zip(measured).all(|(ours, real)| ours.abs_diff(real) < 15), "{predicted:?}");
+}
+
+#[test]
+fn with_many_borrowers_it_says_that_the_shares_are_ideal() {
+    let policy = classes(&["name: hosts, per_host: {network: 10.0.0.0/25}"]);
+    let is_idealized = |load| json(&format!("simulate - {load}"), &policy)["idealized"] == true;
+    assert_eq!(["hosts=max", "", "hosts/10.0.0.1=max"].map(is_idealized), [true, false, false]);
+    assert_eq!(rates("hosts=max", &policy)[..2], [10_000, 78]);
+}
+
+#[test]
 fn small_packets_pay_the_links_overhead() {
     // 200 B and 40 B of overhead fill five ATM cells of 53 B.
     let policy = classes(&[]) + "link: pppoe-llcsnap\n";
