@@ -72,32 +72,27 @@ mod host {
     }
 }
 
-mod both_labs {
-    use super::*;
+/// Only a real driver has a ring and BQL. The lab's emulated card is plugged into nothing.
+#[test]
+#[ignore]
+fn the_ring_and_the_byte_queue_limit_of_a_network_card() {
+    assert!(std::env::var_os("QOSCTL_LAB_KERNEL").is_some(), "this test takes the card of lab/vm");
+    let host = Namespace::new("host");
+    // It returns to the first namespace under this name, where a `wan0` would be in other tests' way.
+    let policy = |settings| policy(settings).replace("wan0", "card0");
+    let take_card = "modprobe e1000; cd /sys/bus/pci/drivers/e1000/0*/net; ip link set * netns $0 name card0";
+    Outcome::of(std::process::Command::new("sh").args(["-ec", take_card, host.name()]), "").success();
+    let read = || host.sh("ethtool -g card0; grep -H . /sys/class/net/card0/queues/tx-0/byte_queue_limits/limit_max");
+    let original = read();
 
-    /// Only a real driver has a ring and BQL. The lab's emulated card is plugged into nothing.
-    #[test]
-    #[ignore]
-    fn the_ring_and_the_byte_queue_limit_of_a_network_card() {
-        assert!(std::env::var_os("QOSCTL_LAB_KERNEL").is_some(), "this test takes the card of lab/vm");
-        let host = Namespace::new("host");
-        // It returns to the first namespace under this name, where a `wan0` would be in other tests' way.
-        let policy = |settings| policy(settings).replace("wan0", "card0");
-        let take_card = "modprobe e1000; cd /sys/bus/pci/drivers/e1000/0*/net; ip link set * netns $0 name card0";
-        Outcome::of(std::process::Command::new("sh").args(["-ec", take_card, host.name()]), "").success();
-        let read =
-            || host.sh("ethtool -g card0; grep -H . /sys/class/net/card0/queues/tx-0/byte_queue_limits/limit_max");
-        let original = read();
-
-        let small = policy("tx_ring: 64, bql_limit: 3028");
-        assert_has(&host.apply(&small).stdout, &["tx_ring", "bql_limit"]);
-        assert_has(&read(), &["TX:\t\t64\n", "limit_max:3028\n"]);
-        assert_has(&host.qosctl_with("apply", &policy("tx_ring: 5000")).expect_code(2).stderr, &["at most 4096"]);
-        // The driver rounds this up.
-        let rounded = host.qosctl_with("apply", &policy("tx_ring: 70")).expect_code(3).stderr;
-        assert_has(&rounded, &["72"]);
-        assert_has(&read(), &["TX:\t\t64\n", "limit_max:3028\n"]);
-        host.qosctl("clear").expect_code(0);
-        assert_eq!(read(), original);
-    }
+    let small = policy("tx_ring: 64, bql_limit: 3028");
+    assert_has(&host.apply(&small).stdout, &["tx_ring", "bql_limit"]);
+    assert_has(&read(), &["TX:\t\t64\n", "limit_max:3028\n"]);
+    assert_has(&host.qosctl_with("apply", &policy("tx_ring: 5000")).expect_code(2).stderr, &["at most 4096"]);
+    // The driver rounds this up.
+    let rounded = host.qosctl_with("apply", &policy("tx_ring: 70")).expect_code(3).stderr;
+    assert_has(&rounded, &["72"]);
+    assert_has(&read(), &["TX:\t\t64\n", "limit_max:3028\n"]);
+    host.qosctl("clear").expect_code(0);
+    assert_eq!(read(), original);
 }

@@ -187,10 +187,14 @@ fn by_tc(classes: &BTreeMap<String, ClassStatus>, arguments: impl Fn(&Leaf) -> &
 }
 
 fn assert_traffic_passes_at_the_rate(bundle: &Bundle, scene: &str) {
-    let load = |index| bundle.upload(0, FAMILIES[index % 2], port(index), 1000, 1.25 * RATE);
-    let rates = packet_rates(&(0..LEAVES.len()).map(load).collect::<Vec<_>>(), 0.3, 0.7);
-    let figure = |(leaf, rate): (&Leaf, f64)| (format!("{}, {scene}, bit/s", leaf.name), rate * 1014.0 * 8.0, RATE);
-    assert_all_within(LEAVES.iter().zip(rates).map(figure), 3.0);
+    // With autorate, cake chooses a rate of its own from the gaps between packets.
+    let leaves = || LEAVES.iter().enumerate().filter(|(_, leaf)| leaf.name != "cake_autorate");
+    let load = |(index, _)| bundle.upload(0, FAMILIES[index % 2], port(index), 1000, 1.25 * RATE);
+    let rates = packet_rates(&leaves().map(load).collect::<Vec<_>>(), 0.3, 0.7);
+    let figure = |((_, leaf), rate): ((usize, &Leaf), f64)| {
+        (format!("{}, {scene}, bit/s", leaf.name), rate * 1014.0 * 8.0, RATE)
+    };
+    assert_all_within(leaves().zip(rates).map(figure), 3.0);
 }
 
 mod both_labs {

@@ -109,16 +109,6 @@ mod both_labs {
 
 #[test]
 #[ignore]
-fn connmark_stands_in_for_ctinfo() {
-    let _hidden = HiddenModules::new(&["act_ctinfo"]);
-    let site = site();
-    site.gateway.apply(&policy("nftables"));
-    assert!(site.gateway.run("tc filter show dev wan0 ingress").contains("connmark"));
-    assert_downloads_find_their_class(&site, 0);
-}
-
-#[test]
-#[ignore]
 fn a_kernel_without_either_action_shapes_only_a_classless_downlink() {
     let _hidden = HiddenModules::new(&["act_ctinfo", "act_connmark"]);
     let bundle = Bundle::new(1, 0);
@@ -127,4 +117,18 @@ fn a_kernel_without_either_action_shapes_only_a_classless_downlink() {
     assert!(refusal.contains("act_ctinfo or act_connmark") && refusal.contains("no classes"), "{refusal}");
     let rates = packet_rates(&[bundle.download(0, Family::V4, 9, 986, 1.5 * MBIT)], 0.2, 0.5);
     assert_within("classless downlink, kbit/s", rates[0] * 8.0, 1000.0, 3.0);
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn connmark_stands_in_for_ctinfo() {
+        let _hidden = HiddenModules::new(&["act_ctinfo"]);
+        let site = site();
+        site.gateway.apply(&policy("nftables"));
+        assert!(site.gateway.run("tc filter show dev wan0 ingress").contains("connmark"));
+        assert_downloads_find_their_class(&site, 0);
+    }
 }
