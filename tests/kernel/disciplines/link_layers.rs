@@ -20,6 +20,9 @@ fn assert_charges(link: &str, costs: &[(usize, f64)]) {
     let policy = |(_, keys): &(&str, &str)| format!("link: {link}\nuplink: {{{keys}}}\ndownlink: {{{keys}}}");
     bundle.qosctl_with("apply", &schedulers.iter().map(policy).collect::<Vec<_>>()).expect_code(0);
 
+    // New links announce themselves for a while, and those packets would use some of the rate.
+    sleep(3.0);
+
     let mut figures = Vec::new();
     for &(length, cost) in costs {
         let expected = RATE / 8.0 / cost;
