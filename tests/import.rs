@@ -30,9 +30,10 @@ fn round_trip(policy: &str, features: &Features) -> Result<String, String> {
     let steps = plan::plan(&applied.state, &scope.overlay(&applied.state, &wanted)).steps;
     match again.is_valid() && steps.is_empty() && imported.notes.is_empty() {
         true => Ok(text),
-        false => {
-            Err(format!("{policy}\nwas imported as\n{text}\nwhich takes {:.1500}", format!("{:?}", steps.first())))
-        }
+        false => Err(format!(
+            "{policy}\nwas imported as\n{text:.3000}\nwhich takes {:.1500}",
+            format!("{:?}", steps.first())
+        )),
     }
 }
 

@@ -207,8 +207,9 @@ impl Reader<'_> {
                 (class.name, class.is_named) = (name.clone(), true);
             }
             class.mark = marks.get(&class.minor).copied();
+            let has_steps = own.contains_key(&class.minor);
             class.cases = own.remove(&class.minor).into_iter().flat_map(|(_, cases)| cases).flatten().collect();
-            if let Some(mark) = class.mark.filter(|_| class.cases.is_empty()) {
+            if let Some(mark) = class.mark.filter(|_| has_steps && class.cases.is_empty()) {
                 class.give_mark(mark);
             }
         });

@@ -86,6 +86,7 @@ mod host {
         for firewall in ["iptables", "nftables"] {
             let policy = format!(
                 "interface: wan0\nfirewall: {firewall}\nuplink:\n  rate: 100mbit\n  classes:
+    - {{name: printer, rate: 1mbit, match: [{{src: 10.0.8.5}}]}}
     - {{name: guests, rate: 10mbit, per_host: {{network: 10.0.8.0/27, ceil: 1mbit}}}}
     - {{name: ssh, rate: 1mbit, match: [{{dport: 22}}]}}
     - {{name: peers, rate: 10mbit, match: [{{host: [{}]}}]}}
