@@ -37,6 +37,11 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     warnings.iter().for_each(output::warn);
 
     let inputs = match &args.policy {
+        Some(path) if !path.exists() && path.to_str().is_some_and(|name| load::links().contains_key(name)) => {
+            let name = path.display();
+            return Err(Error::new(format!("`{name}` is an interface, not a policy file"))
+                .fix(format!("run `qosctl doctor --interface {name}`")));
+        }
         Some(path) => {
             // What is wrong with the policy itself is no finding about the machine.
             let mut input = load::input(path, globals)?;

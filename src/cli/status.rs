@@ -125,6 +125,9 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     }
     let status = view.status();
     output::print(&match args.format {
+        Format::Text if view.readings.is_empty() && only.is_some() => {
+            format!("qosctl does not shape `{}`.\n", only.unwrap_or_default())
+        }
         Format::Text => {
             let columns = screen::size().map_or(usize::MAX, |(columns, _)| columns);
             let classes = if args.all { usize::MAX } else { MOST_CLASSES };

@@ -136,7 +136,8 @@ fn frame(link: &Link) -> u64 {
 
 /// Every other kind of queue has a limit of its own.
 fn fifo_length(subject: &Subject, link: &Link, report: &mut Report) {
-    let uplink = subject.policy.section(Direction::Uplink).filter(|_| subject.interfaces.len() == 1);
+    let uplink =
+        subject.policy.section(Direction::Uplink).filter(|uplink| uplink.rate > 0 && subject.interfaces.len() == 1);
     let fifos = uplink.into_iter().flat_map(|uplink| uplink.leaves()).map(|(_, class)| class);
     let fifos = fifos.filter(|class| class.queue.kind == Some(Kind::PfifoFast) && class.ceil > 0);
     let Some(class) = fifos.min_by_key(|class| class.ceil) else { return };

@@ -18,6 +18,10 @@ const FEW_PACKETS: u64 = 10;
 
 pub fn check(deployments: &[Deployment], system: &mut System, report: &mut Report) -> Result<()> {
     for drift in monitor::drift(system, deployments)? {
+        // An interface that is gone has a finding already, and no apply would mend it.
+        if drift.interfaces.iter().all(|name| system.link(name).is_err()) {
+            continue;
+        }
         let name = drift.interfaces.join(",");
         let remedy = "apply the policy again";
         if drift.in_firewall {

@@ -57,6 +57,15 @@ pub fn read(deployments: &[Deployment], only: Option<&str>) -> Result<Vec<Readin
             unshaped_packets: queues.direct_packets,
             taken: Instant::now(),
         };
+        // With no shaper, a class's rate only stands in for tuning its queue.
+        if tree.rate == 0 {
+            reading
+                .tree
+                .classes
+                .iter_mut()
+                .filter(|label| label.minor == 0)
+                .for_each(|label| (label.rate, label.ceil) = (0, 0));
+        }
         reading.derive();
         readings.push(reading);
     }

@@ -150,6 +150,11 @@ mod host {
         assert_says(&doctor_for(&host, &PLAIN.replace("wan0", "wan9")).finds(&["no-interface"]), "`wan0`?");
         let refused = host.qosctl_with("doctor", &PLAIN.replace("100mbit", "100mbps")).expect_code(2);
         assert_says(&refused.stderr, "could mean bits");
+        assert_says(&host.qosctl("doctor wan0").expect_code(2).stderr, "--interface wan0");
+
+        host.apply(PLAIN);
+        host.ip("link del wan0");
+        doctor(&host).finds(&["no-interface"]);
     }
 
     #[test]
