@@ -5,10 +5,8 @@ use crate::support::*;
 /// The share of a full IPv4 frame that is TCP's payload.
 const PAYLOAD: f64 = 1448.0 / 1514.0;
 
-#[test]
-#[ignore]
-fn office_keeps_its_rates_and_its_latency_under_load() {
-    let duration = lab_setting("SECONDS", 2) as f64;
+/// Requires the rates, and that this percentile of the pings is at most 2.7 ms above the base.
+fn assert_office_under_load(duration: f64, percent: usize) {
     let site = Site::with_modem("10mbit", "50mbit", 20);
     site.gateway.apply(&example("office"));
     let far = Family::V4.far();
@@ -27,7 +25,25 @@ fn office_keeps_its_rates_and_its_latency_under_load() {
     let pings = ping.finish();
     let [median, p99] = [50, 99].map(|percent| pings.percentile(percent) - base);
     println!("  {up:.2} Mbit up, {down:.2} down; above a base of {base} ms: median {median:.1}, p99 {p99:.1}");
-    assert!(up >= 7.9 && down >= 45.0 && p99 <= 2.7 && pings.lost == 0, "{pings:?}");
+    let delay = pings.percentile(percent) - base;
+    assert!(up >= 7.9 && down >= 45.0 && delay <= 2.7 && pings.lost == 0, "{pings:?}");
+}
+
+/// A hundred pings are too few for a p99.
+#[test]
+#[ignore]
+fn office_keeps_its_rates_and_its_latency_under_load() {
+    assert_office_under_load(2.0, 90);
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn office_matches_the_best_peers_p99() {
+        assert_office_under_load(lab_setting("SECONDS", 5) as f64, 99);
+    }
 }
 
 #[test]
