@@ -141,6 +141,7 @@ impl Generator {
         match edit {
             Edit::Rates => self.choose_rates(class),
             Edit::Prio => class.prio = self.prio(),
+            Edit::Matches if self.variety.match_keys.is_empty() => return None,
             Edit::Matches if self.rng.bool() => class.matches.push(self.match_entry(is_downlink)),
             Edit::Matches if class.matches.len() > 1 && self.rng.bool() => drop(class.matches.pop()),
             Edit::Matches => class.matches = self.matches(is_downlink),

@@ -32,6 +32,9 @@ const PROTOCOLS: [&str; 7] = ["tcp", "udp", "sctp", "icmp", "gre", "esp", "253"]
 
 impl Generator {
     pub(super) fn matches(&mut self, is_downlink: bool) -> Vec<String> {
+        if self.variety.match_keys.is_empty() {
+            return Vec::new();
+        }
         if self.variety.many_hosts && self.one_in(16) {
             return vec![self.address_run()];
         }
