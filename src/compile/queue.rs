@@ -151,8 +151,16 @@ fn reconcile(discipline: &mut Discipline, queue: &Queue, context: &Context) -> R
     }
 }
 
-/// The kernel quietly lowers `limit` and `flows` to fit each other.
+/// The kernel quietly lowers `flows` to `divisor`, then `limit` and `flows` to fit each other.
 fn reconcile_sfq(sfq: &mut Discipline, given: &dyn Fn(&str) -> bool) -> Result<(), UnitError> {
+    let divisor = sfq.get("divisor");
+    if given("flows") && sfq.get("flows") > divisor {
+        return Err(UnitError::new(
+            format!("{} flows cannot be active in {divisor} buckets", sfq.get("flows")),
+            "raise `divisor`, or lower `flows`",
+        ));
+    }
+    sfq.set("flows", sfq.get("flows").min(divisor));
     let (limit, flows, depth) = (sfq.get("limit"), sfq.get("flows"), sfq.get("depth"));
     if given("limit") && limit > flows * depth {
         return Err(UnitError::new(
