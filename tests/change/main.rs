@@ -8,3 +8,4 @@ mod gateway;
 mod generator;
 mod model;
 mod properties;
+mod state_files;

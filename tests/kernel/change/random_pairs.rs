@@ -74,7 +74,9 @@ impl<'a> Machine<'a> {
 /// Drops the values that the kernel sets by itself: HTB copies `direct_qlen` from the device.
 fn without_self_tuned(line: &str) -> String {
     let mut words: Vec<&str> = line.split(' ').collect();
-    for (sign, key) in [("htb", "direct_qlen"), ("adaptive", "probability"), ("autorate-ingress", "bandwidth")] {
+    for (sign, key) in
+        [("htb", "direct_qlen"), ("qfq", "maxpkt"), ("adaptive", "probability"), ("autorate-ingress", "bandwidth")]
+    {
         if let Some(at) = words.iter().position(|word| *word == key).filter(|_| words.contains(&sign)) {
             words.drain(at..at + 2);
         }
