@@ -13,7 +13,7 @@ uplink:
 downlink: {rate: 50mbit}
 ";
 
-mod host_and_lab {
+mod host {
     use super::*;
 
     #[test]
@@ -32,10 +32,6 @@ mod host_and_lab {
         before.assert_same(&host.snapshot());
         assert!(!host.path("state").exists());
     }
-}
-
-mod host {
-    use super::*;
 
     #[test]
     #[ignore]
