@@ -6,7 +6,7 @@ use crate::support::*;
 const PAYLOAD: f64 = 1448.0 / 1514.0;
 
 /// Requires the rates, and that this percentile of the pings is at most 2.7 ms above the base.
-fn assert_office_under_load(duration: f64, percent: usize) {
+fn assert_office_under_load(settle: f64, duration: f64, percent: usize) {
     let site = Site::with_modem("10mbit", "50mbit", 20);
     site.gateway.apply(&example("office"));
     let far = Family::V4.far();
@@ -14,7 +14,7 @@ fn assert_office_under_load(duration: f64, percent: usize) {
 
     let uploads = [0, 1, 2, 3].map(|n| TcpFlow::upload(&site.lan, Family::V4.lan(), &site.far, (far, 5201 + n)));
     let downloads = [0, 1, 2, 3].map(|n| TcpFlow::download(&site.lan, Family::V4.lan(), &site.far, (far, 5301 + n)));
-    sleep(lab_setting("SETTLE", 2) as f64);
+    sleep(settle);
     let ping = Ping::start(&site.lan, far, (duration * 50.0) as usize, 0.02);
     let (up, down) = std::thread::scope(|scope| {
         let up = scope.spawn(|| TcpFlow::goodput(&uploads, duration) / MBIT);
@@ -33,7 +33,7 @@ fn assert_office_under_load(duration: f64, percent: usize) {
 #[test]
 #[ignore]
 fn office_keeps_its_rates_and_its_latency_under_load() {
-    assert_office_under_load(2.0, 90);
+    assert_office_under_load(2.0, 2.0, 90);
 }
 
 mod long {
@@ -42,7 +42,7 @@ mod long {
     #[test]
     #[ignore]
     fn office_matches_the_best_peers_p99() {
-        assert_office_under_load(lab_setting("SECONDS", 5) as f64, 99);
+        assert_office_under_load(4.0, lab_setting("SECONDS", 20) as f64, 99);
     }
 }
 
