@@ -1,15 +1,17 @@
 //! The address sets behind hashed look-up under iptables.
 
 use super::program;
-use crate::error::Result;
+use crate::error::{During, Result};
 use crate::model::names::CHAIN_PREFIX;
 use crate::model::{Ruleset, Set};
+use crate::netlink;
 use crate::plan::RulesetChange;
 
 /// Set by set, since other software's may hold millions of addresses.
 pub fn read() -> Result<Ruleset> {
     let mut ruleset = Ruleset::default();
-    for name in program::run("ipset", &["list", "-name"], "")?.lines().filter(|name| name.starts_with(CHAIN_PREFIX)) {
+    let names = netlink::ipset_names().during(|| "list the ipsets".into())?;
+    for name in names.iter().filter(|name| name.starts_with(CHAIN_PREFIX)) {
         ruleset.sets.insert(name.into(), parse(&program::run("ipset", &["save", name], "")?));
     }
     Ok(ruleset)

@@ -1,11 +1,11 @@
 //! Asks the kernel what it has, without changing anything that traffic passes through.
 
 use nix::sched::{CloneFlags, unshare};
-use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
+use rtnetlink::packet_core::{NLA_F_NET_BYTEORDER, NLM_F_CREATE, NLM_F_REPLACE};
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
 use super::action::TCA_ACT_KIND;
-use super::attributes::Bytes;
+use super::attributes::{Bytes, View};
 use super::request::{filter_message, qdisc_message};
 use super::socket::{Failure, Socket};
 use super::stab::TCA_STAB;
@@ -16,6 +16,13 @@ const LOOPBACK: u32 = 1;
 const TCA_ACT_TAB: u16 = 1;
 const NFT_GET_TABLE: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETTABLE) as u16;
 const NFTA_TABLE_NAME: u16 = 1;
+const NFGENMSG: usize = 4;
+const IPSET_LIST: u16 = (libc::NFNL_SUBSYS_IPSET << 8 | 7) as u16;
+const IPSET_PROTOCOL: u8 = 6;
+const IPSET_ATTR_PROTOCOL: u16 = 1;
+const IPSET_ATTR_SETNAME: u16 = 2;
+const IPSET_ATTR_FLAGS: u16 = 6;
+const IPSET_FLAG_LIST_SETNAME: u32 = 1 << 1;
 
 /// The kernel looks a kind up before it reads the rest, so only ENOENT means that it lacks it.
 fn is_known(reply: Result<(), Failure>) -> bool {
@@ -82,6 +89,16 @@ fn get_nft_table(name: &str) -> Result<(), Failure> {
 /// Far quicker than starting `nft` to find nothing.
 pub fn has_nft_table(name: &str) -> bool {
     get_nft_table(name).is_ok()
+}
+
+/// Far quicker than starting `ipset` to find none.
+pub fn ipset_names() -> Result<Vec<String>, Failure> {
+    let request = Bytes::default()
+        .words(&[0])
+        .attr(IPSET_ATTR_PROTOCOL, &[IPSET_PROTOCOL])
+        .attr(IPSET_ATTR_FLAGS | NLA_F_NET_BYTEORDER, &IPSET_FLAG_LIST_SETNAME.to_be_bytes());
+    let name = |set: View| set.skip(NFGENMSG).get(IPSET_ATTR_SETNAME).map(View::text);
+    Socket::with_protocol(NETLINK_NETFILTER)?.dump(IPSET_LIST, &request.0, name)
 }
 
 /// Whether this process has CAP_NET_ADMIN over this network namespace. Even reading netfilter
