@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use super::output::Format;
 use super::{Exit, Globals, load, output};
 use crate::error::{Error, Result};
 use crate::journal::{Deployment, Journal};
@@ -18,13 +19,6 @@ pub struct Args {
     policy: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {

@@ -1,4 +1,5 @@
-use super::question::{self, Format, Question};
+use super::output::Format;
+use super::question::{self, Question};
 use super::{Exit, Globals, output};
 use crate::analyze::explain::explain;
 use crate::error::{Error, Result};

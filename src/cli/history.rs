@@ -1,5 +1,6 @@
 use serde_json::json;
 
+use super::output::Format;
 use super::{Exit, Globals, change, output};
 use crate::apply::trial;
 use crate::error::Result;
@@ -11,13 +12,6 @@ use crate::report;
 pub struct Args {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {

@@ -12,6 +12,14 @@ use crate::system::syslog;
 
 static COPIES_TO_SYSLOG: AtomicBool = AtomicBool::new(false);
 
+/// For the commands that print just these two.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
 /// A result. A reader that has gone away is no error.
 pub fn print(text: &str) -> Result<()> {
     let mut out = anstream::stdout().lock();

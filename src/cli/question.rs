@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::output::Format;
 use super::{Exit, Globals, load};
 use crate::analyze::Subject;
 use crate::error::{Error, Result};
@@ -18,13 +19,6 @@ pub struct Question {
     downlink: bool,
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-pub enum Format {
-    #[default]
-    Text,
-    Json,
 }
 
 impl Question {

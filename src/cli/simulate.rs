@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
-use super::question::{self, Format, Question};
+use super::output::Format;
+use super::question::{self, Question};
 use super::{Exit, Globals, output};
 use crate::analyze::simulate::simulate;
 use crate::error::Result;

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::matches::{self, Proto};
+use super::match_values::{self, Proto};
 use super::reader::{integer, size, word};
 use super::vocabulary::{DSCP_NAMES, PROTOCOLS, PROTOCOLS_WITH_PORTS};
 use super::{Family, SystemNames, TCP, TcpKind, check_interface_name};
@@ -55,16 +55,16 @@ impl Packet {
 
     pub fn set(&mut self, key: &str, text: &str, names: &dyn SystemNames) -> Result<(), UnitError> {
         match key {
-            "family" => self.family = Some(matches::parse_family(text)?),
-            "proto" => self.proto = Some(matches::parse_proto(text)?),
+            "family" => self.family = Some(match_values::parse_family(text)?),
+            "proto" => self.proto = Some(match_values::parse_proto(text)?),
             "src" => self.src = Some(parse_address(text)?),
             "dst" => self.dst = Some(parse_address(text)?),
             "sport" => self.sport = Some(parse_port(text, names)?),
             "dport" => self.dport = Some(parse_port(text, names)?),
             "from" => self.from = Some(check_interface_name(text)?),
             "to" => self.to = Some(check_interface_name(text)?),
-            "user" => self.user = Some(matches::parse_user(text, names)?),
-            "dscp" => self.dscp = Some(matches::parse_dscp(text)?),
+            "user" => self.user = Some(match_values::parse_user(text, names)?),
+            "dscp" => self.dscp = Some(match_values::parse_dscp(text)?),
             "length" => self.length = Some(size(20..=65_535)(text)? as u16),
             "tcp" => self.tcp = Some(word(text, "kind of TCP packet", TCP_KINDS)?),
             "conn_bytes" => self.conn_bytes = Some(units::parse_size(text)?),
@@ -88,7 +88,7 @@ impl Packet {
         let kind = |kind| TCP_KINDS.iter().find(|(_, known)| *known == kind).map(|(name, _)| name.to_string());
         let values = [
             self.family.map(|family| family.name().into()),
-            self.proto.map(matches::show_proto),
+            self.proto.map(match_values::show_proto),
             self.src.map(|address| address.to_string()),
             self.dst.map(|address| address.to_string()),
             self.sport.map(|port| port.to_string()),
@@ -96,7 +96,7 @@ impl Packet {
             self.from.clone(),
             self.to.clone(),
             self.user.map(|user| user.to_string()),
-            self.dscp.map(|dscp| matches::name_of(dscp, DSCP_NAMES)),
+            self.dscp.map(|dscp| match_values::name_of(dscp, DSCP_NAMES)),
             self.length.map(|length| length.to_string()),
             self.tcp.and_then(kind),
             self.conn_bytes.map(units::size_literal),
@@ -120,7 +120,7 @@ impl Packet {
             self.proto.is_none_or(|proto| matches!(proto, Proto::Number(number) if allowed.contains(&number)))
         };
         if self.sport.or(self.dport).is_some() && !is_among(&PROTOCOLS_WITH_PORTS) {
-            let with_ports = PROTOCOLS_WITH_PORTS.map(|number| matches::name_of(number, PROTOCOLS)).join(", ");
+            let with_ports = PROTOCOLS_WITH_PORTS.map(|number| match_values::name_of(number, PROTOCOLS)).join(", ");
             return Err(UnitError::new("this protocol has no ports", format!("remove them, or use {with_ports}")));
         }
         if self.tcp.is_some() && !is_among(&[TCP]) {
@@ -161,7 +161,7 @@ fn parse_address(text: &str) -> Result<IpAddr, UnitError> {
 }
 
 fn parse_port(text: &str, names: &dyn SystemNames) -> Result<u16, UnitError> {
-    match matches::parse_ports(text, names)? {
+    match match_values::parse_ports(text, names)? {
         range if range.low == range.high => Ok(range.low),
         range => Err(UnitError::new("a packet has one port at each end", format!("write `{}`", range.low))),
     }

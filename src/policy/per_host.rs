@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 
 use super::class::{Draft, Tree, Written};
-use super::matches::{parse_network, show_network};
+use super::match_values::{parse_network, show_network};
 use super::reader::{Reader, integer};
 use super::yaml::Node;
 use super::{Case, Class, Family, Match};

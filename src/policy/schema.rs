@@ -141,7 +141,7 @@ fn match_key(key: &str) -> Key {
         "user" => ("The owner of locally sent traffic.", defined("scalar")),
         "dscp" => ("The DSCP, by name or number.", or_number(names_in(DSCP_NAMES))),
         "length" => ("The IP length, such as 64 or 0-128.", defined("scalar")),
-        "tcp" => ("A first packet, or a bare acknowledgement.", names_in(matches::TCP_KINDS)),
+        "tcp" => ("A first packet, or a bare acknowledgement.", names_in(super::match_values::TCP_KINDS)),
         "conn_bytes" => ("The connection has carried at least this much.", defined("scalar")),
         _ => return None,
     };
