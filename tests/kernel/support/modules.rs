@@ -23,7 +23,11 @@ impl HiddenModules {
             let state = format!("/sys/module/{module}/initstate");
             // Earlier tests' namespaces hold it until the kernel has cleaned them up.
             wait_until(&format!("{module} unloads"), || {
-                !Path::new(&state).exists() || Command::new("rmmod").arg(module).output().unwrap().status.success()
+                // Modules that build on it go first, as sch_fq_pie does on sch_pie.
+                let holders = fs::read_dir(format!("/sys/module/{module}/holders")).into_iter().flatten();
+                let mut rmmod = Command::new("rmmod");
+                rmmod.args(holders.map(|holder| holder.unwrap().file_name())).arg(module);
+                !Path::new(&state).exists() || rmmod.output().unwrap().status.success()
             });
         }
         hidden
