@@ -3,7 +3,7 @@
 use super::Subject;
 use super::simulate::{self, own_limit};
 use crate::diagnostic::{Code, Diagnostics};
-use crate::model::{Direction, Kind};
+use crate::model::{Direction, Kind, Knob};
 use crate::policy::{Class, DEFAULT_PRIO, Load, Scheduler, TcpKind};
 use crate::units;
 
@@ -35,7 +35,7 @@ pub fn of(subject: &Subject, leaf: usize) -> Option<Delay> {
     Some(Delay {
         packet: micros(1.0),
         worst: capacity(subject, leaf, length).map(micros),
-        target: Some(subject.queue(leaf).get("target")).filter(|target| *target > 0),
+        target: Some(subject.queue(leaf).get(Knob::Target)).filter(|target| *target > 0),
     })
 }
 
@@ -45,13 +45,13 @@ pub(super) fn capacity(subject: &Subject, leaf: usize, length: u16) -> Option<f6
     let in_bytes = |bytes: u64| bytes as f64 / subject.wire.size(length.into()).max(1) as f64;
     Some(match queue.kind {
         Kind::PfifoFast => return None,
-        Kind::Bfifo | Kind::Red | Kind::Tbf => in_bytes(queue.get("limit")),
-        Kind::Cake if queue.get("memlimit") > 0 => in_bytes(queue.get("memlimit")),
+        Kind::Bfifo | Kind::Red | Kind::Tbf => in_bytes(queue.get(Knob::Limit)),
+        Kind::Cake if queue.get(Knob::Memlimit) > 0 => in_bytes(queue.get(Knob::Memlimit)),
         Kind::Cake => {
-            in_bytes(units::bytes_in(4 * queue.get("rtt"), queue.get("bandwidth") * 8).max(CAKE_LEAST_MEMORY))
+            in_bytes(units::bytes_in(4 * queue.get(Knob::Rtt), queue.get(Knob::Bandwidth) * 8).max(CAKE_LEAST_MEMORY))
         }
-        Kind::FqCodel | Kind::FqPie => in_bytes(queue.get("memory_limit")).min(queue.get("limit") as f64),
-        _ => queue.get("limit") as f64,
+        Kind::FqCodel | Kind::FqPie => in_bytes(queue.get(Knob::MemoryLimit)).min(queue.get(Knob::Limit) as f64),
+        _ => queue.get(Knob::Limit) as f64,
     })
 }
 

@@ -6,7 +6,7 @@ use super::shares::{self, Node};
 use super::{Subject, delay, replay};
 use crate::error::{Error, Result};
 use crate::model::names::LINK_MINOR;
-use crate::model::{Kind, Shape};
+use crate::model::{Kind, Knob, Shape};
 use crate::policy::{Load, Offer, Scheduler};
 use crate::units;
 
@@ -116,8 +116,8 @@ fn demands(subject: &Subject, load: &Load) -> BTreeMap<usize, Demand> {
 pub(super) fn own_limit(subject: &Subject, leaf: usize) -> Option<f64> {
     let queue = subject.queue(leaf);
     let bytes = match queue.kind {
-        Kind::Tbf => queue.get("rate"),
-        Kind::Cake => queue.get("bandwidth"),
+        Kind::Tbf => queue.get(Knob::Rate),
+        Kind::Cake => queue.get(Knob::Bandwidth),
         _ => 0,
     };
     // A tbf's default rate is the ceiling, in the kernel's units.
@@ -128,9 +128,9 @@ pub(super) fn own_limit(subject: &Subject, leaf: usize) -> Option<f64> {
 
 fn check_predictable(subject: &Subject, leaf: usize) -> Result<()> {
     let (queue, scheduler) = (subject.queue(leaf), subject.section.scheduler);
-    let has_flow_limit = queue.values().any(|(param, value)| param.name == "maxrate" && !param.is_off(value));
+    let has_flow_limit = queue.values().any(|(param, value)| param.knob == Knob::Maxrate && !param.is_off(value));
     let (reason, fix) = match own_limit(subject, leaf) {
-        _ if queue.get("autorate-ingress") == 1 => ("cake's `autorate-ingress` follows the traffic", "remove it"),
+        _ if queue.get(Knob::AutorateIngress) == 1 => ("cake's `autorate-ingress` follows the traffic", "remove it"),
         _ if has_flow_limit => ("fq's `maxrate` makes it depend on the number of flows", "leave that class idle"),
         None if scheduler == Scheduler::None => ("with no shaper, the device sets the pace", "choose a scheduler"),
         Some(_) if matches!(scheduler, Scheduler::Hfsc | Scheduler::Qfq) => (

@@ -2,7 +2,7 @@
 
 use super::{Context, red, report_missing};
 use crate::diagnostic::{Code, Diagnostics};
-use crate::model::{Classifier, Direction, Discipline, FLOW_KEYS, Filter, FilterSlot, Kind, Qdisc};
+use crate::model::{Classifier, Direction, Discipline, FLOW_KEYS, Filter, FilterSlot, Kind, Knob, Qdisc};
 use crate::policy::{Class, Queue};
 use crate::units::{self, UnitError};
 
@@ -68,41 +68,44 @@ fn tuned(kind: Kind, class: &Class, context: &Context) -> Discipline {
     let packets_in = |micros| bytes_in(micros).div_ceil(frame);
     let queue = Discipline::new(kind);
     // A target below one packet's time would drop from a queue of one.
-    let target = queue.get("target").max((units::time_to_send(frame, class.rate) * 3 / 2).min(2_000_000));
-    let interval = queue.get("interval") + target - queue.get("target");
+    let target = queue.get(Knob::Target).max((units::time_to_send(frame, class.rate) * 3 / 2).min(2_000_000));
+    let interval = queue.get(Knob::Interval) + target - queue.get(Knob::Target);
     let bandwidth = context.byte_rate(class.rate).min(u32::MAX.into());
-    let queue = if class.per_host && kind != Kind::Sfq { queue.with("flows", FLOWS_PER_HOST) } else { queue };
+    let queue = if class.per_host && kind != Kind::Sfq { queue.with(Knob::Flows, FLOWS_PER_HOST) } else { queue };
     match kind {
-        Kind::Pfifo => queue.with("limit", packets_in(FIFO_MICROS).clamp(10, 1000)),
-        Kind::Bfifo => queue.with("limit", bytes_in(FIFO_MICROS).clamp(GSO_BYTES, 1 << 30)),
-        Kind::Sfq => queue.with("quantum", frame),
-        Kind::Codel | Kind::Pie => queue.with("target", target).with("interval", interval),
+        Kind::Pfifo => queue.with(Knob::Limit, packets_in(FIFO_MICROS).clamp(10, 1000)),
+        Kind::Bfifo => queue.with(Knob::Limit, bytes_in(FIFO_MICROS).clamp(GSO_BYTES, 1 << 30)),
+        Kind::Sfq => queue.with(Knob::Quantum, frame),
+        Kind::Codel | Kind::Pie => queue.with(Knob::Target, target).with(Knob::Interval, interval),
         Kind::FqCodel => queue
-            .with("target", target)
-            .with("interval", interval)
-            .with("quantum", if class.ceil < SMALL_QUANTUM_BELOW { 300 } else { frame.max(256) })
-            .with("limit", packets_in(AQM_LIMIT_MICROS).clamp(256, 10_240)),
-        Kind::FqPie => queue.with("target", target).with("quantum", frame.max(256)),
-        Kind::Fq => queue.with("quantum", (2 * frame).max(256)).with("initial_quantum", 10 * frame),
-        Kind::Red => {
-            queue.with("limit", bytes_in(AQM_LIMIT_MICROS).clamp(GSO_BYTES, 2 << 20)).with("bandwidth", bandwidth)
+            .with(Knob::Target, target)
+            .with(Knob::Interval, interval)
+            .with(Knob::Quantum, if class.ceil < SMALL_QUANTUM_BELOW { 300 } else { frame.max(256) })
+            .with(Knob::Limit, packets_in(AQM_LIMIT_MICROS).clamp(256, 10_240)),
+        Kind::FqPie => queue.with(Knob::Target, target).with(Knob::Quantum, frame.max(256)),
+        Kind::Fq => queue.with(Knob::Quantum, (2 * frame).max(256)).with(Knob::InitialQuantum, 10 * frame),
+        Kind::Red => queue
+            .with(Knob::Limit, bytes_in(AQM_LIMIT_MICROS).clamp(GSO_BYTES, 2 << 20))
+            .with(Knob::Bandwidth, bandwidth),
+        Kind::Choke => {
+            queue.with(Knob::Limit, packets_in(AQM_LIMIT_MICROS).clamp(48, 2000)).with(Knob::Bandwidth, bandwidth)
         }
-        Kind::Choke => queue.with("limit", packets_in(AQM_LIMIT_MICROS).clamp(48, 2000)).with("bandwidth", bandwidth),
-        Kind::Tbf => queue.with("rate", context.byte_rate(class.ceil)),
+        Kind::Tbf => queue.with(Knob::Rate, context.byte_rate(class.ceil)),
         _ => queue,
     }
 }
 
 /// Lays the policy's parameters over `base`, and brings the result to what the kernel will hold.
 pub fn complete(base: Discipline, queue: &Queue, context: &Context, problems: &mut Diagnostics) -> Discipline {
-    let mut discipline = queue.given.iter().fold(base, |discipline, (name, given)| discipline.with(name, given.value));
+    let mut discipline = queue.given.iter().fold(base, |discipline, (knob, given)| discipline.with(*knob, given.value));
     if let Err(error) = reconcile(&mut discipline, queue, context) {
         problems.error(Code::QueueParameters, queue.span, format!("{}: {}", discipline.name(), error.cause), error.fix);
     }
     for (param, value) in discipline.clone().values().filter(|(param, value)| !param.is_off(*value)) {
-        discipline.set(param.name, param.unit.representable(value, context.features.jiffy_nanos));
+        discipline.set(param.knob, param.unit.representable(value, context.features.jiffy_nanos));
     }
-    if let Some(limit) = queue.given.get("limit").filter(|limit| discipline.kind == Kind::Bfifo && limit.value < 65_536)
+    if let Some(limit) =
+        queue.given.get(&Knob::Limit).filter(|limit| discipline.kind == Kind::Bfifo && limit.value < 65_536)
     {
         let message = format!(
             "a bfifo of {} cannot hold one GSO packet, which stalls TCP sent by this machine",
@@ -119,32 +122,38 @@ pub fn complete(base: Discipline, queue: &Queue, context: &Context, problems: &m
 }
 
 fn reconcile(discipline: &mut Discipline, queue: &Queue, context: &Context) -> Result<(), UnitError> {
-    let given = |name: &str| queue.given.contains_key(name);
-    let needs =
-        |discipline: &Discipline, dependents: &[&str], basis: &str| match dependents.iter().find(|name| given(name)) {
-            Some(name) if !given(basis) || discipline.get(basis) == 0 => Err(UnitError::new(
-                format!("`{name}` has no effect without `{basis}`"),
-                format!("set `{basis}`, or remove `{name}`"),
-            )),
-            _ => Ok(()),
-        };
+    let given = |knob: Knob| queue.given.contains_key(&knob);
+    let needs = |discipline: &Discipline, dependents: &[Knob], basis: Knob| match dependents
+        .iter()
+        .find(|knob| given(**knob))
+    {
+        Some(knob) if !given(basis) || discipline.get(basis) == 0 => Err(UnitError::new(
+            format!("`{knob}` has no effect without `{basis}`"),
+            format!("set `{basis}`, or remove `{knob}`"),
+        )),
+        _ => Ok(()),
+    };
     match discipline.kind {
         Kind::Sfq => {
-            needs(discipline, &["min", "max", "avpkt", "burst", "probability", "ecn", "harddrop"], "redflowlimit")?;
+            needs(
+                discipline,
+                &[Knob::Min, Knob::Max, Knob::Avpkt, Knob::Burst, Knob::Probability, Knob::Ecn, Knob::Harddrop],
+                Knob::Redflowlimit,
+            )?;
             reconcile_sfq(discipline, &given)
         }
-        Kind::Red => needs(discipline, &["nodrop"], "ecn").and_then(|()| red::derive(discipline)),
+        Kind::Red => needs(discipline, &[Knob::Nodrop], Knob::Ecn).and_then(|()| red::derive(discipline)),
         Kind::Choke => red::derive(discipline),
-        Kind::FqCodel if given("ce_threshold_selector") && !given("ce_threshold") => {
-            needs(discipline, &["ce_threshold_selector"], "ce_threshold")
+        Kind::FqCodel if given(Knob::CeThresholdSelector) && !given(Knob::CeThreshold) => {
+            needs(discipline, &[Knob::CeThresholdSelector], Knob::CeThreshold)
         }
-        Kind::Tbf => needs(discipline, &["mtu"], "peakrate").and_then(|()| reconcile_tbf(discipline, context)),
-        Kind::Cake if discipline.get("raw") == 1 && given("raw") && given("overhead") => {
+        Kind::Tbf => needs(discipline, &[Knob::Mtu], Knob::Peakrate).and_then(|()| reconcile_tbf(discipline, context)),
+        Kind::Cake if discipline.get(Knob::Raw) == 1 && given(Knob::Raw) && given(Knob::Overhead) => {
             Err(UnitError::new("`raw` turns `overhead` off", "remove one of them"))
         }
         Kind::Cake => {
-            discipline.set("target", discipline.get("rtt") / 20);
-            discipline.set("raw", if given("overhead") { 0 } else { discipline.get("raw") });
+            discipline.set(Knob::Target, discipline.get(Knob::Rtt) / 20);
+            discipline.set(Knob::Raw, if given(Knob::Overhead) { 0 } else { discipline.get(Knob::Raw) });
             Ok(())
         }
         _ => Ok(()),
@@ -152,80 +161,80 @@ fn reconcile(discipline: &mut Discipline, queue: &Queue, context: &Context) -> R
 }
 
 /// The kernel quietly lowers `flows` to `divisor`, then `limit` and `flows` to fit each other.
-fn reconcile_sfq(sfq: &mut Discipline, given: &dyn Fn(&str) -> bool) -> Result<(), UnitError> {
-    let divisor = sfq.get("divisor");
-    if given("flows") && sfq.get("flows") > divisor {
+fn reconcile_sfq(sfq: &mut Discipline, given: &dyn Fn(Knob) -> bool) -> Result<(), UnitError> {
+    let divisor = sfq.get(Knob::Divisor);
+    if given(Knob::Flows) && sfq.get(Knob::Flows) > divisor {
         return Err(UnitError::new(
-            format!("{} flows cannot be active in {divisor} buckets", sfq.get("flows")),
+            format!("{} flows cannot be active in {divisor} buckets", sfq.get(Knob::Flows)),
             "raise `divisor`, or lower `flows`",
         ));
     }
-    sfq.set("flows", sfq.get("flows").min(divisor));
-    let (limit, flows, depth) = (sfq.get("limit"), sfq.get("flows"), sfq.get("depth"));
-    if given("limit") && limit > flows * depth {
+    sfq.set(Knob::Flows, sfq.get(Knob::Flows).min(divisor));
+    let (limit, flows, depth) = (sfq.get(Knob::Limit), sfq.get(Knob::Flows), sfq.get(Knob::Depth));
+    if given(Knob::Limit) && limit > flows * depth {
         return Err(UnitError::new(
             format!("{flows} flows of depth {depth} cannot hold a limit of {limit}"),
             "raise `flows` or `depth`, or lower `limit`",
         ));
     }
-    if given("limit") && given("flows") && flows > limit {
+    if given(Knob::Limit) && given(Knob::Flows) && flows > limit {
         return Err(UnitError::new(
             format!("{flows} flows cannot be active under a limit of {limit}"),
             "raise `limit`, or lower `flows`",
         ));
     }
-    sfq.set("limit", limit.min(flows * depth));
-    if given("limit") {
-        sfq.set("flows", flows.min(limit));
+    sfq.set(Knob::Limit, limit.min(flows * depth));
+    if given(Knob::Limit) {
+        sfq.set(Knob::Flows, flows.min(limit));
     }
-    if !given("redflowlimit") {
+    if !given(Knob::Redflowlimit) {
         return Ok(());
     }
     let usual = Discipline::new(Kind::Red);
-    for name in ["avpkt", "probability"].into_iter().filter(|name| !given(name)) {
-        sfq.set(name, usual.get(name));
+    for knob in [Knob::Avpkt, Knob::Probability].into_iter().filter(|knob| !given(*knob)) {
+        sfq.set(knob, usual.get(knob));
     }
     red::derive(sfq)
 }
 
 fn reconcile_tbf(tbf: &mut Discipline, context: &Context) -> Result<(), UnitError> {
     let frame = context.wire.frame();
-    let (rate, peak) = (tbf.get("rate"), tbf.get("peakrate"));
+    let (rate, peak) = (tbf.get(Knob::Rate), tbf.get(Knob::Peakrate));
     if peak != 0 && peak <= rate {
         return Err(UnitError::new(
             format!("a peakrate of {} is not above the rate of {}", units::rate(peak * 8), units::rate(rate * 8)),
             "raise it, or remove it",
         ));
     }
-    if tbf.get("limit") != 0 && tbf.get("latency") != 0 {
+    if tbf.get(Knob::Limit) != 0 && tbf.get(Knob::Latency) != 0 {
         return Err(UnitError::new("`limit` and `latency` both size the queue", "remove one of them"));
     }
-    for (name, rate, least) in
-        [("burst", rate, 2 * frame), ("mtu", peak, frame)].into_iter().filter(|(_, rate, _)| *rate > 0)
+    for (knob, rate, least) in
+        [(Knob::Burst, rate, 2 * frame), (Knob::Mtu, peak, frame)].into_iter().filter(|(_, rate, _)| *rate > 0)
     {
-        let bytes = if tbf.get(name) == 0 { (rate / 1000).max(least) } else { tbf.get(name) };
+        let bytes = if tbf.get(knob) == 0 { (rate / 1000).max(least) } else { tbf.get(knob) };
         if bytes < frame {
             return Err(UnitError::new(
-                format!("a {name} of {bytes} B would drop every full packet"),
+                format!("a {knob} of {bytes} B would drop every full packet"),
                 format!("write at least {frame}"),
             ));
         }
         let ticks = tbf.bucket_ticks(bytes, rate);
         if ticks == u32::MAX {
             return Err(UnitError::new(
-                format!("a {name} of {} lasts longer than the kernel can count", units::size(bytes)),
+                format!("a {knob} of {} lasts longer than the kernel can count", units::size(bytes)),
                 "lower it, or raise the rate",
             ));
         }
-        tbf.set(name, tbf.bucket_bytes(ticks, rate));
+        tbf.set(knob, tbf.bucket_bytes(ticks, rate));
     }
-    match tbf.get("limit") {
+    match tbf.get(Knob::Limit) {
         0 => {
-            let latency = if tbf.get("latency") == 0 { FIFO_MICROS } else { tbf.get("latency") };
+            let latency = if tbf.get(Knob::Latency) == 0 { FIFO_MICROS } else { tbf.get(Knob::Latency) };
             let held =
                 |rate: u64, bucket| (u128::from(rate) * u128::from(latency) / 1_000_000) as u64 + tbf.get(bucket);
-            let limit = held(rate, "burst").min(if peak == 0 { u64::MAX } else { held(peak, "mtu") });
-            tbf.set("limit", limit.min(i32::MAX as u64));
+            let limit = held(rate, Knob::Burst).min(if peak == 0 { u64::MAX } else { held(peak, Knob::Mtu) });
+            tbf.set(Knob::Limit, limit.min(i32::MAX as u64));
             Ok(())
         }
         limit if limit < frame => Err(UnitError::new(

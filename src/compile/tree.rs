@@ -4,7 +4,7 @@ use super::allocate::parent_minor;
 use super::{Context, burst, hfsc, htb, queue, scheduler_kinds, steering};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::model::names::{self, DEFAULT_MINOR, LINK_MINOR, Slot};
-use crate::model::{self, Direction, Discipline, Kind, Qdisc, Shape};
+use crate::model::{self, Direction, Discipline, Kind, Knob, Qdisc, Shape};
 use crate::policy::{Class, Queue, Scheduler};
 
 /// The one class of a tbf, which its child qdisc hangs from.
@@ -52,7 +52,7 @@ pub fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
             tbf(&shaper, Some(qfq), context, problems)
         }
         Scheduler::Tbf => {
-            let sizes_own_queue = shaper.given.contains_key("limit") || shaper.given.contains_key("latency");
+            let sizes_own_queue = shaper.given.contains_key(&Knob::Limit) || shaper.given.contains_key(&Knob::Latency);
             let child = (!sizes_own_queue)
                 .then(|| queue::leaf(only_class, names::handle(&context.device, Slot::UnderTbf), context, problems));
             tbf(&shaper, child, context, problems)
@@ -68,7 +68,7 @@ fn classful(
     shape: impl Fn(&Class, &mut Diagnostics) -> Shape,
 ) -> Qdisc {
     let section = context.section;
-    let mut qdisc = Qdisc::new(context.handle(), Discipline::new(kind).with("default", DEFAULT_MINOR.into()));
+    let mut qdisc = Qdisc::new(context.handle(), Discipline::new(kind).with(Knob::Default, DEFAULT_MINOR.into()));
     let is_flat = kind == Kind::Qfq;
     for (class, ids) in section.classes.iter().zip(&context.ids) {
         let parent = if is_flat { 0 } else { parent_minor(class, &context.ids) };
@@ -98,7 +98,7 @@ fn tbf(given: &Queue, child: Option<Qdisc>, context: &Context, problems: &mut Di
     let section = context.section;
     let burst = section.burst.map_or(0, |_| burst::bytes(None, section.rate, "burst", context, problems));
     let burst = if section.scheduler == Scheduler::Qfq { qfq_burst(burst, context, problems) } else { burst };
-    let base = Discipline::new(Kind::Tbf).with("rate", context.byte_rate(section.rate)).with("burst", burst);
+    let base = Discipline::new(Kind::Tbf).with(Knob::Rate, context.byte_rate(section.rate)).with(Knob::Burst, burst);
     let given = Queue { span: if given.kind.is_some() { given.span } else { section.span }, ..given.clone() };
     let discipline = if section.rate == 0 { base } else { queue::complete(base, &given, context, problems) };
     let mut root = Qdisc::new(names::handle(&context.device, Slot::Tbf), discipline);
@@ -120,14 +120,15 @@ fn qfq_burst(given: u64, context: &Context, problems: &mut Diagnostics) -> u64 {
 /// cake counts the link layer by itself, from the IP length, so it needs no size table.
 fn cake(given: &Queue, context: &Context, problems: &mut Diagnostics) -> Qdisc {
     let is_downlink = context.section.direction == Direction::Downlink;
-    let mut base =
-        Discipline::new(Kind::Cake).with("bandwidth", context.section.rate / 8).with("ingress", is_downlink.into());
+    let mut base = Discipline::new(Kind::Cake)
+        .with(Knob::Bandwidth, context.section.rate / 8)
+        .with(Knob::Ingress, is_downlink.into());
     if let Some(link) = context.wire.link {
         base = base
-            .with("raw", 0)
-            .with("framing", link.framing as u64)
-            .with("overhead", (link.overhead as u32).into())
-            .with("mpu", link.mpu.into());
+            .with(Knob::Raw, 0)
+            .with(Knob::Framing, link.framing as u64)
+            .with(Knob::Overhead, (link.overhead as u32).into())
+            .with(Knob::Mpu, link.mpu.into());
     }
     Qdisc::new(context.handle(), queue::complete(base, given, context, problems))
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::{Check, Report, Subject};
-use crate::model::{Direction, Kind, Qdisc, Setting};
+use crate::model::{Direction, Kind, Knob, Qdisc, Setting};
 use crate::netlink::Link;
 use crate::system::{ethtool, settings};
 use crate::units::{self, time_to_send};
@@ -69,7 +69,7 @@ fn link_speed(subject: &Subject, report: &mut Report) {
 /// Whether aggregates are cut into packets before they are scheduled.
 fn splits_aggregates(qdisc: &Qdisc) -> bool {
     match qdisc.discipline.kind {
-        Kind::Cake => qdisc.discipline.get("split-gso") == 1,
+        Kind::Cake => qdisc.discipline.get(Knob::SplitGso) == 1,
         Kind::Tbf => true,
         _ => !qdisc.children.is_empty() && qdisc.children.values().all(splits_aggregates),
     }

@@ -254,8 +254,8 @@ impl Round {
         }
         self.has_added |= queue.approach(&compiled.discipline);
         for param in queue.misfits(&compiled.discipline) {
-            let (kind, value) = (queue.live.name(), param.show(queue.live.get(param.name)));
-            self.misfits.push(format!("{what} had a {kind} with {} {value}, which is not kept", param.name));
+            let (kind, value) = (queue.live.name(), param.show(queue.live.get(param.knob)));
+            self.misfits.push(format!("{what} had a {kind} with {} {value}, which is not kept", param.knob));
         }
     }
 

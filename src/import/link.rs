@@ -1,7 +1,7 @@
 //! The link layer, from a size table or a shaper's own accounting.
 
 use super::{Notes, Place};
-use crate::model::{Kind, LinkFacts, Qdisc, Shape};
+use crate::model::{Kind, Knob, LinkFacts, Qdisc, Shape};
 use crate::policy::{Framing, Link, PRESETS};
 
 const VLAN_TAG: i32 = 4;
@@ -33,15 +33,17 @@ fn links(root: &Qdisc, header: i32) -> Vec<Option<Link>> {
         let framing = if atm { Framing::Atm } else { Framing::None };
         (atm || overhead != 0 || mpu != 0).then_some(Link { framing, overhead: overhead + header, mpu })
     };
-    let get = |name| root.discipline.get(name);
+    let get = |knob| root.discipline.get(knob);
     match (root.stab, root.discipline.kind) {
-        (_, Kind::Cake) if get("raw") == 0 || get("framing") != 0 || get("mpu") != 0 => vec![Some(Link {
-            framing: [Framing::None, Framing::Atm, Framing::Ptm][get("framing").min(2) as usize],
-            overhead: get("overhead") as i32 + if get("raw") == 0 { 0 } else { header },
-            mpu: get("mpu") as u32,
+        (_, Kind::Cake) if get(Knob::Raw) == 0 || get(Knob::Framing) != 0 || get(Knob::Mpu) != 0 => vec![Some(Link {
+            framing: [Framing::None, Framing::Atm, Framing::Ptm][get(Knob::Framing).min(2) as usize],
+            overhead: get(Knob::Overhead) as i32 + if get(Knob::Raw) == 0 { 0 } else { header },
+            mpu: get(Knob::Mpu) as u32,
         })],
         (Some(stab), _) => vec![from_frame(stab.atm, stab.overhead, stab.mpu)],
-        (None, Kind::Tbf) => vec![from_frame(get("linklayer") == 1, get("overhead") as i32, get("mpu") as u32)],
+        (None, Kind::Tbf) => {
+            vec![from_frame(get(Knob::Linklayer) == 1, get(Knob::Overhead) as i32, get(Knob::Mpu) as u32)]
+        }
         (None, _) => (root.classes.values())
             .map(|class| match class.shape {
                 Shape::Htb(htb) => from_frame(htb.atm, htb.overhead.into(), htb.mpu.into()),
@@ -58,7 +60,7 @@ fn with_ptm(link: Link, root: &Qdisc) -> Link {
         PRESETS.iter().any(|(_, preset)| Link { overhead: preset.overhead + tags * VLAN_TAG, ..*preset } == ptm)
     };
     let classes = root.classes.values().map(|class| super::tree::rates(&class.shape).0);
-    let bytes = classes.max().unwrap_or(root.discipline.get("rate"));
+    let bytes = classes.max().unwrap_or(root.discipline.get(Knob::Rate));
     let is_round = |link| bits(Some(link), bytes).is_multiple_of(1000);
     let is_ptm = link.framing == Framing::None && root.stab.is_some() && (0..=2).any(is_preset) && is_round(ptm);
     if is_ptm && !is_round(link) { ptm } else { link }

@@ -7,7 +7,7 @@ use super::queue::Queue;
 use super::{Live, Notes, Place, link};
 use crate::compile::Wire;
 use crate::model::names::{self, DEFAULT_MINOR, LINK_MINOR, Slot};
-use crate::model::{Direction, Discipline, Handle, Kind, Qdisc, Setting, Shape};
+use crate::model::{Direction, Discipline, Handle, Kind, Knob, Qdisc, Setting, Shape};
 use crate::policy::{DEFAULT_PRIO, Scheduler};
 use crate::units;
 
@@ -21,7 +21,7 @@ pub fn is_shaper(place: &Place) -> bool {
     let discipline = &place.root.discipline;
     match discipline.kind {
         _ if place.is_ours => place.root.handle != names::handle(place.device, Slot::Unshaped),
-        Kind::Cake => discipline.get("bandwidth") > 0,
+        Kind::Cake => discipline.get(Knob::Bandwidth) > 0,
         kind => matches!(kind, Kind::Htb | Kind::Hfsc | Kind::Tbf),
     }
 }
@@ -67,19 +67,20 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
             section.classes[0].queue = reader.queue(root);
         }
         Kind::Cake => {
-            (section.scheduler, section.rate) = (Scheduler::Cake, root.discipline.get("bandwidth") * 8);
+            (section.scheduler, section.rate) = (Scheduler::Cake, root.discipline.get(Knob::Bandwidth) * 8);
             section.shaper = Some(Queue::shaper(&root.discipline));
             reader.note_filters(root);
         }
         Kind::Tbf => {
-            (section.scheduler, section.rate) = (Scheduler::Tbf, link::bits(wire.link, root.discipline.get("rate")));
+            (section.scheduler, section.rate) =
+                (Scheduler::Tbf, link::bits(wire.link, root.discipline.get(Knob::Rate)));
             let mut shaper = Queue::shaper(&root.discipline);
             match root.children.values().next() {
                 Some(child) if child.discipline.kind == Kind::Qfq && !child.classes.is_empty() => {
                     reader.weighted(&mut section);
                 }
                 Some(child) => section.classes[0].queue = reader.queue(child),
-                None => shaper.give("limit"),
+                None => shaper.give(Knob::Limit),
             }
             // Beside another queue, tbf's limit means nothing.
             shaper.ignores_limit = section.scheduler == Scheduler::Tbf && !root.children.is_empty();
@@ -151,7 +152,7 @@ impl Reader<'_> {
             Some(qdisc) => self.queue(qdisc),
             // The kernel's own queue for a leaf that was given none.
             None => {
-                let fifo = Discipline::new(Kind::Pfifo).with("limit", self.txqueuelen.max(1));
+                let fifo = Discipline::new(Kind::Pfifo).with(Knob::Limit, self.txqueuelen.max(1));
                 self.queue(&Qdisc::new(0, fifo))
             }
         };
@@ -207,7 +208,7 @@ impl Reader<'_> {
     fn hierarchy(&mut self, section: &mut Section, is_ours: bool) {
         let qdisc = self.qdisc;
         section.scheduler = if qdisc.discipline.kind == Kind::Htb { Scheduler::Htb } else { Scheduler::Hfsc };
-        section.kernel_r2q = qdisc.discipline.get("r2q");
+        section.kernel_r2q = qdisc.discipline.get(Knob::R2q);
         section.default = qdisc.default_minor().unwrap_or(0);
         let tops = self.children.get(&0).cloned().unwrap_or_default();
         let above_default = qdisc.lineage(section.default).last().filter(|minor| tops.contains(minor));

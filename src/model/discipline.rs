@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::atm_cells;
 use super::params::{self, Param, Role};
+use super::{Knob, atm_cells};
 use crate::units;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     Pfifo,
     Bfifo,
@@ -50,25 +51,7 @@ impl Kind {
     pub const CLASSFUL: [Self; 3] = [Self::Htb, Self::Hfsc, Self::Qfq];
 
     pub fn name(self) -> &'static str {
-        [
-            "pfifo",
-            "bfifo",
-            "pfifo_fast",
-            "sfq",
-            "codel",
-            "fq_codel",
-            "red",
-            "choke",
-            "tbf",
-            "cake",
-            "fq",
-            "pie",
-            "fq_pie",
-            "htb",
-            "hfsc",
-            "qfq",
-            "other",
-        ][self as usize]
+        self.into()
     }
 
     pub fn named(name: &str) -> Self {
@@ -80,10 +63,10 @@ impl Kind {
     }
 
     /// Whether a flow filter can choose its buckets, and the parameter that counts them.
-    pub fn buckets_param(self) -> Option<&'static str> {
+    pub fn buckets_param(self) -> Option<Knob> {
         match self {
-            Self::Sfq => Some("divisor"),
-            Self::FqCodel => Some("flows"),
+            Self::Sfq => Some(Knob::Divisor),
+            Self::FqCodel => Some(Knob::Flows),
             _ => None,
         }
     }
@@ -121,19 +104,19 @@ impl Discipline {
     }
 
     /// Zero for a parameter that the kind lacks.
-    pub fn get(&self, name: &str) -> u64 {
-        self.values().find(|(param, _)| param.name == name).map_or(0, |(_, value)| value)
+    pub fn get(&self, knob: Knob) -> u64 {
+        self.values().find(|(param, _)| param.knob == knob).map_or(0, |(_, value)| value)
     }
 
     /// Does nothing for a parameter that the kind lacks.
-    pub fn set(&mut self, name: &str, value: u64) {
-        if let Some(index) = self.kind.params().iter().position(|param| param.name == name) {
+    pub fn set(&mut self, knob: Knob, value: u64) {
+        if let Some(index) = self.kind.params().iter().position(|param| param.knob == knob) {
             self.values[index] = value;
         }
     }
 
-    pub fn with(mut self, name: &str, value: u64) -> Self {
-        self.set(name, value);
+    pub fn with(mut self, knob: Knob, value: u64) -> Self {
+        self.set(knob, value);
         self
     }
 
@@ -146,9 +129,9 @@ impl Discipline {
     }
 
     fn adjusts_itself(&self, param: &Param) -> bool {
-        match param.name {
-            "probability" => self.get("adaptive") == 1,
-            "bandwidth" => self.get("autorate-ingress") == 1,
+        match param.knob {
+            Knob::Probability => self.get(Knob::Adaptive) == 1,
+            Knob::Bandwidth => self.get(Knob::AutorateIngress) == 1,
             _ => false,
         }
     }
@@ -165,8 +148,8 @@ impl Discipline {
 
     /// tbf keeps a bucket as the time that its bytes take, with the link layer's cost.
     pub fn bucket_ticks(&self, bytes: u64, bytes_per_second: u64) -> u32 {
-        let framed = bytes + self.get("overhead");
-        units::ticks_to_send(if self.get("linklayer") == 0 { framed } else { atm_cells(framed) }, bytes_per_second)
+        let framed = bytes + self.get(Knob::Overhead);
+        units::ticks_to_send(if self.get(Knob::Linklayer) == 0 { framed } else { atm_cells(framed) }, bytes_per_second)
     }
 
     pub fn bucket_bytes(&self, ticks: u32, bytes_per_second: u64) -> u64 {
@@ -174,17 +157,17 @@ impl Discipline {
         let nearest = units::bytes_in_ticks(ticks, bytes_per_second);
         let takes_as_long = |bytes: &u64| units::ticks_to_send(*bytes, bytes_per_second) == ticks;
         let wire = [nearest, nearest.saturating_sub(1)].into_iter().find(takes_as_long).unwrap_or(nearest);
-        if self.get("linklayer") == 0 { wire } else { wire / 53 * 48 }.saturating_sub(self.get("overhead"))
+        if self.get(Knob::Linklayer) == 0 { wire } else { wire / 53 * 48 }.saturating_sub(self.get(Knob::Overhead))
     }
 
     /// How many powers of e RED's average falls by in each tick that the queue is idle.
     pub fn idle_decay_per_tick(&self) -> f64 {
         // A dump lacks the inputs, and only bounds the result by the table's cell size.
-        if self.get("bandwidth") == 0 {
-            return 31.0 / (384.0 * (self.get("Scell_log") as f64).exp2());
+        if self.get(Knob::Bandwidth) == 0 {
+            return 31.0 / (384.0 * (self.get(Knob::ScellLog) as f64).exp2());
         }
-        let packet_ticks = units::ticks_to_send(self.get("avpkt"), self.get("bandwidth"));
-        -(1.0 - (-(self.get("ewma") as f64)).exp2()).ln() / f64::from(packet_ticks)
+        let packet_ticks = units::ticks_to_send(self.get(Knob::Avpkt), self.get(Knob::Bandwidth));
+        -(1.0 - (-(self.get(Knob::Ewma) as f64)).exp2()).ln() / f64::from(packet_ticks)
     }
 
     /// These unmodelled kinds accept their own dump as their options, and lose nothing by it.
@@ -208,7 +191,7 @@ impl From<Discipline> for Stored {
     fn from(discipline: Discipline) -> Self {
         Self {
             kind: discipline.name().into(),
-            params: discipline.values().map(|(param, value)| (param.name.into(), value)).collect(),
+            params: discipline.values().map(|(param, value)| (param.name().into(), value)).collect(),
             options: discipline.raw_options().into(),
         }
     }
@@ -219,7 +202,8 @@ impl From<Stored> for Discipline {
         match Kind::named(&stored.kind) {
             Kind::Other => Self::other(&stored.kind, &stored.options),
             kind => {
-                stored.params.iter().fold(Self::new(kind), |discipline, (name, value)| discipline.with(name, *value))
+                let known = stored.params.iter().filter_map(|(name, value)| Some((name.parse().ok()?, *value)));
+                known.fold(Self::new(kind), |discipline, (knob, value)| discipline.with(knob, value))
             }
         }
     }

@@ -6,6 +6,7 @@
 mod discipline;
 mod features;
 mod filter;
+mod knob;
 mod label;
 pub mod names;
 mod params;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use discipline::{Discipline, Kind};
 pub use features::{Features, LinkFacts, MarkRestore};
 pub use filter::{Action, Classifier, FLOW_KEYS, Filter, FilterSlot, U32Key, U32Node, Verdict};
+pub use knob::Knob;
 pub use label::{Direction, Label, Tree};
 pub use params::{Param, Role, Unit};
 pub use qdisc::{Class, Curve, Handle, HtbClass, Qdisc, Shape, Stab, atm_cells};

@@ -1,11 +1,11 @@
 //! Each kind's parameters under tc's names: one table behind parsing, comparing and printing.
 
-use super::Kind;
+use super::{Kind, Knob};
 use crate::units;
 
 #[derive(Debug, PartialEq)]
 pub struct Param {
-    pub name: &'static str,
+    pub knob: Knob,
     pub unit: Unit,
     /// The kernel's default, or zero where the compiler derives the value.
     pub default: u64,
@@ -94,6 +94,10 @@ impl Unit {
 }
 
 impl Param {
+    pub fn name(&self) -> &'static str {
+        self.knob.into()
+    }
+
     pub fn is_off(&self, value: u64) -> bool {
         self.off_by_default && value == self.default
     }
@@ -121,167 +125,167 @@ const I32: u64 = i32::MAX as u64;
 /// CoDel's times are 32 bits of nanoseconds on their way into the kernel.
 const LONGEST_TARGET: u64 = 4_000_000;
 
-const fn param(name: &'static str, unit: Unit, default: u64) -> Param {
-    Param { name, unit, default, least: 1, most: I32, role: Role::Live, off_by_default: false }
+const fn param(knob: Knob, unit: Unit, default: u64) -> Param {
+    Param { knob, unit, default, least: 1, most: I32, role: Role::Live, off_by_default: false }
 }
 
-const fn switch(name: &'static str, default: u64) -> Param {
-    param(name, Unit::Switch, default).within(0, 1)
+const fn switch(knob: Knob, default: u64) -> Param {
+    param(knob, Unit::Switch, default).within(0, 1)
 }
 
-const fn choice(name: &'static str, words: &'static [&'static str], default: u64) -> Param {
-    param(name, Unit::Choice(words), default).within(0, U32)
+const fn choice(knob: Knob, words: &'static [&'static str], default: u64) -> Param {
+    param(knob, Unit::Choice(words), default).within(0, U32)
 }
 
-const fn derived(name: &'static str) -> Param {
-    param(name, Unit::Count, 0).role(Role::Derived)
+const fn derived(knob: Knob) -> Param {
+    param(knob, Unit::Count, 0).role(Role::Derived)
 }
 
 use Role::{Fixed, Input};
 use Unit::{Bytes, CodelTime, Count, Jiffies, PieTime, PowerOfTwo, Rate, Time};
 
-const CODEL_TARGET: Param = param("target", CodelTime, 5_000).within(2, LONGEST_TARGET);
-const CODEL_INTERVAL: Param = param("interval", CodelTime, 100_000).within(2, LONGEST_TARGET);
+const CODEL_TARGET: Param = param(Knob::Target, CodelTime, 5_000).within(2, LONGEST_TARGET);
+const CODEL_INTERVAL: Param = param(Knob::Interval, CodelTime, 100_000).within(2, LONGEST_TARGET);
 /// The default is the time that the kernel turns into its "disabled" value.
-const CODEL_CE_THRESHOLD: Param = param("ce_threshold", CodelTime, 2_199_023_255).within(0, LONGEST_TARGET).off();
-const MEMORY_LIMIT: Param = param("memory_limit", Bytes, 32 << 20);
-const FLOWS: Param = param("flows", Count, 1024).within(1, 65_535).role(Fixed);
-const FLOW_QUANTUM: Param = param("quantum", Bytes, 0).within(256, 1 << 20);
-const PIE_TARGET: Param = param("target", PieTime, 15_000).within(8, LONGEST_TARGET);
-const PIE_TUPDATE: Param = param("tupdate", Jiffies, 15_000).within(1_000, LONGEST_TARGET);
-const PIE_ALPHA: Param = param("alpha", Count, 2).within(1, 32);
-const PIE_BETA: Param = param("beta", Count, 20).within(1, 32);
-const RED_AVPKT: Param = param("avpkt", Bytes, 1000).within(1, 65_535).role(Input);
-const RED_BURST: Param = param("burst", Count, 0).role(Input);
-const RED_BANDWIDTH: Param = param("bandwidth", Rate, 0).within(1, U32).role(Input);
-const RED_PROBABILITY: Param = param("probability", Unit::Probability, 85_899_345).within(1, U32);
+const CODEL_CE_THRESHOLD: Param = param(Knob::CeThreshold, CodelTime, 2_199_023_255).within(0, LONGEST_TARGET).off();
+const MEMORY_LIMIT: Param = param(Knob::MemoryLimit, Bytes, 32 << 20);
+const FLOWS: Param = param(Knob::Flows, Count, 1024).within(1, 65_535).role(Fixed);
+const FLOW_QUANTUM: Param = param(Knob::Quantum, Bytes, 0).within(256, 1 << 20);
+const PIE_TARGET: Param = param(Knob::Target, PieTime, 15_000).within(8, LONGEST_TARGET);
+const PIE_TUPDATE: Param = param(Knob::Tupdate, Jiffies, 15_000).within(1_000, LONGEST_TARGET);
+const PIE_ALPHA: Param = param(Knob::Alpha, Count, 2).within(1, 32);
+const PIE_BETA: Param = param(Knob::Beta, Count, 20).within(1, 32);
+const RED_AVPKT: Param = param(Knob::Avpkt, Bytes, 1000).within(1, 65_535).role(Input);
+const RED_BURST: Param = param(Knob::Burst, Count, 0).role(Input);
+const RED_BANDWIDTH: Param = param(Knob::Bandwidth, Rate, 0).within(1, U32).role(Input);
+const RED_PROBABILITY: Param = param(Knob::Probability, Unit::Probability, 85_899_345).within(1, U32);
 
-const PFIFO: &[Param] = &[param("limit", Count, 0)];
-const BFIFO: &[Param] = &[param("limit", Bytes, 0)];
+const PFIFO: &[Param] = &[param(Knob::Limit, Count, 0)];
+const BFIFO: &[Param] = &[param(Knob::Limit, Bytes, 0)];
 const SFQ: &[Param] = &[
-    param("limit", Count, 127).within(2, 127 * 65_408),
-    param("quantum", Bytes, 0).within(1, 200_000),
-    param("perturb", Unit::Seconds, 0).within(0, 1_000_000).off(),
-    param("divisor", PowerOfTwo, 1024).within(1, 65_536),
-    param("flows", Count, 128).within(1, 65_408),
-    param("depth", Count, 127).within(1, 127),
-    switch("headdrop", 0),
-    param("redflowlimit", Bytes, 0).role(Input).off(),
-    param("min", Bytes, 0).off(),
-    param("max", Bytes, 0).off(),
+    param(Knob::Limit, Count, 127).within(2, 127 * 65_408),
+    param(Knob::Quantum, Bytes, 0).within(1, 200_000),
+    param(Knob::Perturb, Unit::Seconds, 0).within(0, 1_000_000).off(),
+    param(Knob::Divisor, PowerOfTwo, 1024).within(1, 65_536),
+    param(Knob::Flows, Count, 128).within(1, 65_408),
+    param(Knob::Depth, Count, 127).within(1, 127),
+    switch(Knob::Headdrop, 0),
+    param(Knob::Redflowlimit, Bytes, 0).role(Input).off(),
+    param(Knob::Min, Bytes, 0).off(),
+    param(Knob::Max, Bytes, 0).off(),
     Param { default: 0, ..RED_AVPKT }.off(),
     RED_BURST.off(),
     Param { default: 0, ..RED_PROBABILITY }.off(),
-    switch("ecn", 0),
-    switch("harddrop", 0),
-    derived("ewma"),
-    derived("Plog"),
+    switch(Knob::Ecn, 0),
+    switch(Knob::Harddrop, 0),
+    derived(Knob::Ewma),
+    derived(Knob::Plog),
 ];
 const CODEL: &[Param] =
-    &[param("limit", Count, 1000), CODEL_TARGET, CODEL_INTERVAL, switch("ecn", 0), CODEL_CE_THRESHOLD];
+    &[param(Knob::Limit, Count, 1000), CODEL_TARGET, CODEL_INTERVAL, switch(Knob::Ecn, 0), CODEL_CE_THRESHOLD];
 const FQ_CODEL: &[Param] = &[
-    param("limit", Count, 10_240),
+    param(Knob::Limit, Count, 10_240),
     CODEL_TARGET,
     CODEL_INTERVAL,
     FLOW_QUANTUM,
     FLOWS.within(1, 65_536),
     MEMORY_LIMIT,
-    switch("ecn", 1),
-    param("drop_batch", Count, 64),
+    switch(Knob::Ecn, 1),
+    param(Knob::DropBatch, Count, 64),
     CODEL_CE_THRESHOLD,
-    param("ce_threshold_selector", Unit::ValueAndMask, 0).within(0, 0xffff).off(),
+    param(Knob::CeThresholdSelector, Unit::ValueAndMask, 0).within(0, 0xffff).off(),
 ];
 const RED: &[Param] = &[
-    param("limit", Bytes, 0),
-    param("min", Bytes, 0),
-    param("max", Bytes, 0),
+    param(Knob::Limit, Bytes, 0),
+    param(Knob::Min, Bytes, 0),
+    param(Knob::Max, Bytes, 0),
     RED_AVPKT,
     RED_BURST,
     RED_PROBABILITY,
     RED_BANDWIDTH,
-    switch("ecn", 0),
-    switch("harddrop", 0),
-    switch("nodrop", 0),
-    switch("adaptive", 0),
-    derived("ewma"),
-    derived("Plog"),
-    derived("Scell_log"),
+    switch(Knob::Ecn, 0),
+    switch(Knob::Harddrop, 0),
+    switch(Knob::Nodrop, 0),
+    switch(Knob::Adaptive, 0),
+    derived(Knob::Ewma),
+    derived(Knob::Plog),
+    derived(Knob::ScellLog),
 ];
 const CHOKE: &[Param] = &[
-    param("limit", Count, 0).within(2, 131_071),
-    param("min", Count, 0),
-    param("max", Count, 0),
+    param(Knob::Limit, Count, 0).within(2, 131_071),
+    param(Knob::Min, Count, 0),
+    param(Knob::Max, Count, 0),
     RED_AVPKT,
     RED_BURST,
     RED_PROBABILITY,
     RED_BANDWIDTH,
-    switch("ecn", 0),
-    derived("ewma"),
-    derived("Plog"),
-    derived("Scell_log"),
+    switch(Knob::Ecn, 0),
+    derived(Knob::Ewma),
+    derived(Knob::Plog),
+    derived(Knob::ScellLog),
 ];
 const TBF: &[Param] = &[
-    param("rate", Rate, 0).within(1, FASTEST),
-    param("burst", Bytes, 0),
-    param("limit", Bytes, 0),
-    param("latency", Time, 0).role(Input).off(),
-    param("peakrate", Rate, 0).within(1, FASTEST).off(),
-    param("mtu", Bytes, 0).off(),
-    param("overhead", Bytes, 0).within(0, 1024).off(),
-    param("mpu", Bytes, 0).within(0, 1024).off(),
-    choice("linklayer", &["ethernet", "atm"], 0).off(),
+    param(Knob::Rate, Rate, 0).within(1, FASTEST),
+    param(Knob::Burst, Bytes, 0),
+    param(Knob::Limit, Bytes, 0),
+    param(Knob::Latency, Time, 0).role(Input).off(),
+    param(Knob::Peakrate, Rate, 0).within(1, FASTEST).off(),
+    param(Knob::Mtu, Bytes, 0).off(),
+    param(Knob::Overhead, Bytes, 0).within(0, 1024).off(),
+    param(Knob::Mpu, Bytes, 0).within(0, 1024).off(),
+    choice(Knob::Linklayer, &["ethernet", "atm"], 0).off(),
 ];
 const CAKE: &[Param] = &[
-    param("bandwidth", Rate, 0).within(1, FASTEST).off(),
-    choice("diffserv", &["diffserv3", "diffserv4", "diffserv8", "besteffort", "precedence"], 0),
+    param(Knob::Bandwidth, Rate, 0).within(1, FASTEST).off(),
+    choice(Knob::Diffserv, &["diffserv3", "diffserv4", "diffserv8", "besteffort", "precedence"], 0),
     choice(
-        "isolation",
+        Knob::Isolation,
         &["flowblind", "srchost", "dsthost", "hosts", "flows", "dual-srchost", "dual-dsthost", "triple-isolate"],
         7,
     ),
-    switch("nat", 0),
-    switch("wash", 0),
-    switch("ingress", 0),
-    switch("autorate-ingress", 0),
-    choice("ack-filter", &["no-ack-filter", "ack-filter", "ack-filter-aggressive"], 0),
-    switch("split-gso", 1),
-    param("rtt", Time, 100_000).within(20, 3_600_000_000),
-    derived("target"),
-    param("memlimit", Bytes, 0).off(),
-    param("fwmark", Unit::Mask, 0).within(0, U32).off(),
-    choice("framing", &["noatm", "atm", "ptm"], 0),
-    switch("raw", 1),
-    param("overhead", Unit::Signed, 0).within(0, U32),
-    param("mpu", Bytes, 0).within(0, 256).off(),
+    switch(Knob::Nat, 0),
+    switch(Knob::Wash, 0),
+    switch(Knob::Ingress, 0),
+    switch(Knob::AutorateIngress, 0),
+    choice(Knob::AckFilter, &["no-ack-filter", "ack-filter", "ack-filter-aggressive"], 0),
+    switch(Knob::SplitGso, 1),
+    param(Knob::Rtt, Time, 100_000).within(20, 3_600_000_000),
+    derived(Knob::Target),
+    param(Knob::Memlimit, Bytes, 0).off(),
+    param(Knob::Fwmark, Unit::Mask, 0).within(0, U32).off(),
+    choice(Knob::Framing, &["noatm", "atm", "ptm"], 0),
+    switch(Knob::Raw, 1),
+    param(Knob::Overhead, Unit::Signed, 0).within(0, U32),
+    param(Knob::Mpu, Bytes, 0).within(0, 256).off(),
 ];
 const FQ: &[Param] = &[
-    param("limit", Count, 10_000),
-    param("flow_limit", Count, 100),
+    param(Knob::Limit, Count, 10_000),
+    param(Knob::FlowLimit, Count, 100),
     FLOW_QUANTUM,
-    param("initial_quantum", Bytes, 0),
-    param("maxrate", Rate, U32).within(1, U32 - 1).off(),
-    param("buckets", PowerOfTwo, 1024).within(2, 1 << 18),
-    switch("pacing", 1),
-    param("refill_delay", Jiffies, 40_000),
-    param("low_rate_threshold", Rate, 68_750).within(0, U32),
-    param("orphan_mask", Count, 1023).within(0, U32),
-    param("timer_slack", Time, 10).within(0, LONGEST_TARGET),
-    param("ce_threshold", Time, U32).off(),
-    param("horizon", Time, 10_000_000),
-    choice("beyond_horizon", &["horizon_cap", "horizon_drop"], 1),
+    param(Knob::InitialQuantum, Bytes, 0),
+    param(Knob::Maxrate, Rate, U32).within(1, U32 - 1).off(),
+    param(Knob::Buckets, PowerOfTwo, 1024).within(2, 1 << 18),
+    switch(Knob::Pacing, 1),
+    param(Knob::RefillDelay, Jiffies, 40_000),
+    param(Knob::LowRateThreshold, Rate, 68_750).within(0, U32),
+    param(Knob::OrphanMask, Count, 1023).within(0, U32),
+    param(Knob::TimerSlack, Time, 10).within(0, LONGEST_TARGET),
+    param(Knob::CeThreshold, Time, U32).off(),
+    param(Knob::Horizon, Time, 10_000_000),
+    choice(Knob::BeyondHorizon, &["horizon_cap", "horizon_drop"], 1),
 ];
 const PIE: &[Param] = &[
-    param("limit", Count, 1000),
+    param(Knob::Limit, Count, 1000),
     PIE_TARGET,
     PIE_TUPDATE,
     PIE_ALPHA,
     PIE_BETA,
-    switch("ecn", 0),
-    switch("bytemode", 0),
-    switch("dq_rate_estimator", 0),
+    switch(Knob::Ecn, 0),
+    switch(Knob::Bytemode, 0),
+    switch(Knob::DqRateEstimator, 0),
 ];
 const FQ_PIE: &[Param] = &[
-    param("limit", Count, 10_240),
+    param(Knob::Limit, Count, 10_240),
     FLOWS,
     PIE_TARGET,
     PIE_TUPDATE,
@@ -289,18 +293,18 @@ const FQ_PIE: &[Param] = &[
     PIE_BETA,
     FLOW_QUANTUM,
     MEMORY_LIMIT,
-    param("ecn_prob", Count, 10).within(1, 99),
-    switch("ecn", 0),
-    switch("bytemode", 0),
-    switch("dq_rate_estimator", 0),
+    param(Knob::EcnProb, Count, 10).within(1, 99),
+    switch(Knob::Ecn, 0),
+    switch(Knob::Bytemode, 0),
+    switch(Knob::DqRateEstimator, 0),
 ];
 const HTB: &[Param] = &[
-    param("default", Unit::Mask, 0).role(Fixed),
-    param("r2q", Count, 10).role(Fixed),
+    param(Knob::Default, Unit::Mask, 0).role(Fixed),
+    param(Knob::R2q, Count, 10).role(Fixed),
     // It follows the device's txqueuelen at creation, so it is kept but never compared.
-    param("direct_qlen", Count, U32).role(Input).off(),
+    param(Knob::DirectQlen, Count, U32).role(Input).off(),
 ];
-const HFSC: &[Param] = &[param("default", Unit::Mask, 0)];
+const HFSC: &[Param] = &[param(Knob::Default, Unit::Mask, 0)];
 
 pub(super) fn of(kind: Kind) -> &'static [Param] {
     match kind {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Discipline, Filter, FilterSlot, Kind};
+use super::{Discipline, Filter, FilterSlot, Kind, Knob};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Handle {
@@ -113,7 +113,7 @@ impl Qdisc {
 
     /// The class that takes unclassified packets.
     pub fn default_minor(&self) -> Option<u16> {
-        matches!(self.discipline.kind, Kind::Htb | Kind::Hfsc).then(|| self.discipline.get("default") as u16)
+        matches!(self.discipline.kind, Kind::Htb | Kind::Hfsc).then(|| self.discipline.get(Knob::Default) as u16)
     }
 }
 

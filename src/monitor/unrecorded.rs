@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::error::Result;
 use crate::model::names::{self, DEFAULT_MINOR, DOWNLINK_IFB_PREFIX, LINK_MINOR};
-use crate::model::{Direction, Handle, Kind, Label, Qdisc, Shape, State, Tree};
+use crate::model::{Direction, Handle, Kind, Knob, Label, Qdisc, Shape, State, Tree};
 use crate::netlink::{Link, Queues};
 use crate::plan::Scope;
 use crate::system::System;
@@ -36,7 +36,7 @@ fn tree(name: &str, state: &State) -> Option<Tree> {
     let scheduler = root.children.values().find(|child| child.discipline.kind == Kind::Qfq).unwrap_or(root);
     let rate = match scheduler.classes.get(&LINK_MINOR) {
         Some(link) => rates(&link.shape, 0).0,
-        None => 8 * root.discipline.get("rate").max(root.discipline.get("bandwidth")),
+        None => 8 * root.discipline.get(Knob::Rate).max(root.discipline.get(Knob::Bandwidth)),
     };
     Some(Tree {
         interface: if feeders.is_empty() { name.into() } else { feeders.join(",") },

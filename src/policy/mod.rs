@@ -40,7 +40,7 @@ pub use section::ONLY_CLASS;
 pub use vocabulary::{DSCP_NAMES, PROTOCOLS, PROTOCOLS_WITH_PORTS, SystemNames, TCP, UDP};
 
 use crate::diagnostic::{Diagnostics, Span};
-use crate::model::{Direction, Kind, Setting};
+use crate::model::{Direction, Kind, Knob, Setting};
 use crate::units::Share;
 
 pub const MOST_BYTES: u64 = 16 << 20;
@@ -209,8 +209,8 @@ pub struct Queue {
     /// `None` is `auto`.
     pub kind: Option<Kind>,
     pub span: Span,
-    /// By the names, and in the units, of the kind's `Param`s.
-    pub given: BTreeMap<&'static str, At<u64>>,
+    /// In the units of the kind's `Param`s.
+    pub given: BTreeMap<Knob, At<u64>>,
     /// A bit for each of `FLOW_KEYS`; zero for the kind's own hash.
     pub hash_keys: u32,
 }

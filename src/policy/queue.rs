@@ -5,16 +5,16 @@ use super::reader::{Fields, Reader, within, word};
 use super::yaml::{Entry, Node, Value};
 use super::{At, Queue};
 use crate::diagnostic::Code;
-use crate::model::{FLOW_KEYS, Kind, Param, Role, Unit};
+use crate::model::{FLOW_KEYS, Kind, Knob, Param, Role, Unit};
 use crate::units::{self, UnitError};
 
 /// tc's other names for parameters.
-pub const SYNONYMS: &[(&str, &str)] = &[
-    ("buffer", "burst"),
-    ("maxburst", "burst"),
-    ("minburst", "mtu"),
-    ("adaptative", "adaptive"),
-    ("flowmode", "isolation"),
+pub const SYNONYMS: &[(&str, Knob)] = &[
+    ("buffer", Knob::Burst),
+    ("maxburst", Knob::Burst),
+    ("minburst", Knob::Mtu),
+    ("adaptative", Knob::Adaptive),
+    ("flowmode", Knob::Isolation),
 ];
 const CAKE_RTTS: &[(&str, u64)] = &[
     ("datacentre", 100),
@@ -27,7 +27,8 @@ const CAKE_RTTS: &[(&str, u64)] = &[
     ("interplanetary", 1_000_000_000),
 ];
 /// A scheduler takes these from the section's `rate` and the policy's `link`.
-pub const SET_BY_THE_LINK: &[&str] = &["rate", "bandwidth", "overhead", "mpu", "linklayer", "framing", "raw"];
+pub const SET_BY_THE_LINK: &[Knob] =
+    &[Knob::Rate, Knob::Bandwidth, Knob::Overhead, Knob::Mpu, Knob::Linklayer, Knob::Framing, Knob::Raw];
 
 pub fn read(node: &Node, reader: &mut Reader) -> Option<Queue> {
     let (kind_node, entries) = match &node.value {
@@ -75,12 +76,12 @@ pub fn read_shaper(kind: Kind, section: Fields, reader: &mut Reader) -> Queue {
         reader.problems.error(Code::NoEffect, value.span, message, "set it there");
     }
     if section.has("qdisc") {
-        for (name, value) in queue.given.iter().filter(|(name, _)| ["limit", "latency"].contains(name)) {
+        for (name, value) in queue.given.iter().filter(|(name, _)| [Knob::Limit, Knob::Latency].contains(name)) {
             let message = format!("`{name}` sizes tbf's own queue, which `qdisc` replaces");
             reader.problems.error(Code::NoEffect, value.span, message, "remove one of them");
         }
     }
-    if queue.given.contains_key("burst") {
+    if queue.given.contains_key(&Knob::Burst) {
         reader.forbid(section, &["burst"], "beside the `burst` in `tbf`", "remove one of them");
     }
     queue
@@ -91,7 +92,7 @@ fn read_entry(entry: &Entry, kind: Kind, queue: &mut Queue, reader: &mut Reader)
     let is = |name: &str| name.replace('-', "_") == entry.key.replace('-', "_");
     let synonym = SYNONYMS.iter().find(|(other, _)| is(other)).map(|(_, name)| *name);
 
-    let found = if let Some(param) = params().find(|param| is(param.name) || synonym == Some(param.name)) {
+    let found = if let Some(param) = params().find(|param| is(param.name()) || synonym == Some(param.knob)) {
         reader.value(&entry.node, |text| parse_value(param, text)).map(|value| (param, value))
     } else if let Some((param, index)) =
         params().find_map(|param| Some((param, words(param).iter().position(|word| is(word))?)))
@@ -108,16 +109,16 @@ fn read_entry(entry: &Entry, kind: Kind, queue: &mut Queue, reader: &mut Reader)
         None
     } else {
         let known: Vec<&str> =
-            params().map(|param| param.name).chain(kind.buckets_param().map(|_| "hash_keys")).collect();
+            params().map(|param| param.name()).chain(kind.buckets_param().map(|_| "hash_keys")).collect();
         reader.unknown_key(entry, kind.name(), &known);
         None
     };
     if let Some((param, value)) = found
-        && let Some(first) = queue.given.insert(param.name, value)
+        && let Some(first) = queue.given.insert(param.knob, value)
     {
         reader
             .problems
-            .error(Code::DuplicateKey, entry.span, format!("`{}` is set twice", param.name), "keep one of them")
+            .error(Code::DuplicateKey, entry.span, format!("`{}` is set twice", param.name()), "keep one of them")
             .see(first.span, "first here");
     }
 }
@@ -142,7 +143,7 @@ fn parse_value(param: &Param, text: &str) -> Result<u64, UnitError> {
         Unit::Bytes => units::parse_size(text)?,
         Unit::Rate if text == "unlimited" && param.off_by_default => return Ok(param.default),
         Unit::Rate => units::parse_rate(text)? / 8,
-        Unit::Time if param.name == "rtt" => word(text, "time", CAKE_RTTS).or_else(|_| units::parse_time(text))?,
+        Unit::Time if param.knob == Knob::Rtt => word(text, "time", CAKE_RTTS).or_else(|_| units::parse_time(text))?,
         Unit::Time | Unit::CodelTime | Unit::PieTime | Unit::Jiffies => units::parse_time(text)?,
         Unit::Seconds => units::parse_integer(text.trim_end_matches("sec").trim_end_matches('s'))?,
         Unit::Switch => units::parse_switch(text)?.into(),
@@ -175,7 +176,7 @@ fn parse_choice(param: &Param, words: &[&str], text: &str) -> Result<u64, UnitEr
     }
     let by_tail = words
         .iter()
-        .position(|word| word.strip_prefix(param.name).is_some_and(|tail| tail.trim_start_matches('-') == text));
+        .position(|word| word.strip_prefix(param.name()).is_some_and(|tail| tail.trim_start_matches('-') == text));
     let choices: Vec<(&str, usize)> = words.iter().copied().zip(0..).collect();
-    Ok(by_tail.map_or_else(|| word(text, param.name, &choices), Ok)? as u64)
+    Ok(by_tail.map_or_else(|| word(text, param.name(), &choices), Ok)? as u64)
 }

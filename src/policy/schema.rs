@@ -177,10 +177,10 @@ fn qdisc() -> Value {
 fn parameters(kind: Kind) -> Value {
     let mut keys = Map::new();
     for param in kind.params().iter().filter(|param| param.role != Role::Derived) {
-        let synonyms = queue::SYNONYMS.iter().filter(|(_, name)| *name == param.name).map(|(synonym, _)| *synonym);
-        keys.extend(synonyms.chain([param.name]).map(|name| (name.into(), parameter(param))));
+        let synonyms = queue::SYNONYMS.iter().filter(|(_, knob)| *knob == param.knob).map(|(synonym, _)| *synonym);
+        keys.extend(synonyms.chain([param.name()]).map(|name| (name.into(), parameter(param))));
         let bare_words =
-            queue::words(param).iter().filter(|word| word.replace('-', "_") != param.name.replace('-', "_"));
+            queue::words(param).iter().filter(|word| word.replace('-', "_") != param.name().replace('-', "_"));
         keys.extend(bare_words.map(|word| (word.to_string(), defined("switch"))));
     }
     if kind.buckets_param().is_some() {

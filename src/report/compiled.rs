@@ -106,7 +106,7 @@ fn class(tree: &Tree, label: &Label, compiled: &Compiled) -> Value {
         let values =
             queue.discipline.values().filter(|(param, value)| param.role != Role::Derived && !param.is_off(*value));
         let parameters: Map<String, Value> =
-            values.map(|(param, value)| (param.name.into(), param.unit.literal(value).into())).collect();
+            values.map(|(param, value)| (param.name().into(), param.unit.literal(value).into())).collect();
         json!({ "kind": queue.discipline.name(), "parameters": parameters })
     });
     json!({

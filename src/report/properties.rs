@@ -2,7 +2,7 @@
 
 use super::tc;
 use crate::model::names::LINK_MINOR;
-use crate::model::{Classifier, Curve, Kind, Label, Qdisc, Role, Shape, State, Tree};
+use crate::model::{Classifier, Curve, Kind, Knob, Label, Qdisc, Role, Shape, State, Tree};
 use crate::units;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,8 +71,8 @@ pub fn of_qdisc(title: &str, qdisc: &Qdisc) -> Vec<Property> {
     let mut all = vec![property(title, qdisc.discipline.name())];
     let kept = qdisc.discipline.values().filter(|(param, _)| matches!(param.role, Role::Live | Role::Fixed));
     for (param, value) in kept.filter(|_| !Kind::CLASSFUL.contains(&qdisc.discipline.kind)) {
-        let notable = value != param.default || ["limit", "target", "interval"].contains(&param.name);
-        all.push(Property { notable, ..property(param.name, param.show(value)) });
+        let notable = value != param.default || [Knob::Limit, Knob::Target, Knob::Interval].contains(&param.knob);
+        all.push(Property { notable, ..property(param.name(), param.show(value)) });
     }
     for filter in qdisc.filters.values() {
         if let Classifier::Flow { keys, .. } = filter.classifier {

@@ -2,7 +2,7 @@
 
 use crate::firewall;
 use crate::model::{
-    Action, Curve, Discipline, FLOW_KEYS, FilterSlot, Handle, Kind, Role, Setting, Shape, Stab, Unit, Verdict,
+    Action, Curve, Discipline, FLOW_KEYS, FilterSlot, Handle, Kind, Knob, Role, Setting, Shape, Stab, Unit, Verdict,
 };
 use crate::plan::{FilterEntry, Step, Tc};
 use crate::units;
@@ -108,17 +108,17 @@ pub fn qdisc(discipline: &Discipline) -> String {
     for (param, value) in
         discipline.values().filter(|(param, value)| param.role != Role::Derived && !param.is_off(*value))
     {
-        words.push(match (param.name, param.unit) {
+        words.push(match (param.knob, param.unit) {
             // tbf's limit holds the latency; cake is raw unless it has an overhead; sfq's default
             // limit, unlike a given one, leaves `flows` alone.
-            ("latency" | "raw", _) => continue,
-            ("overhead", _) if discipline.get("raw") == 1 => continue,
-            ("limit", _) if discipline.kind == Kind::Sfq && discipline.get("flows") > value => continue,
-            (name, Unit::Switch) if value == 1 => name.into(),
+            (Knob::Latency | Knob::Raw, _) => continue,
+            (Knob::Overhead, _) if discipline.get(Knob::Raw) == 1 => continue,
+            (Knob::Limit, _) if discipline.kind == Kind::Sfq && discipline.get(Knob::Flows) > value => continue,
+            (name, Unit::Switch) if value == 1 => name.to_string(),
             (_, Unit::Switch) if param.default == 0 => continue,
-            (name @ "split-gso", _) => format!("no-{name}"),
+            (name @ Knob::SplitGso, _) => format!("no-{name}"),
             (name, Unit::Switch) => format!("no{name}"),
-            (name, Unit::Choice(_)) if name != "linklayer" => param.unit.literal(value),
+            (name, Unit::Choice(_)) if name != Knob::Linklayer => param.unit.literal(value),
             (name, unit) => format!("{name} {}", unit.literal(value)),
         });
     }

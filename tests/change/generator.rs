@@ -26,7 +26,7 @@ fn random_policies_use_every_key_kind_parameter_and_edit() {
     for kind in Kind::LEAVES {
         let queues: Vec<_> = text.lines().filter(|line| line.contains(&format!("kind: {},", kind.name()))).collect();
         for param in kind.params().iter().filter(|param| param.role != Role::Derived) {
-            let key = format!(" {}: ", param.name);
+            let key = format!(" {}: ", param.name());
             assert!(queues.iter().any(|queue| queue.contains(&key)), "no {} has `{key}`", kind.name());
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use qosctl::apply::{Outcome, transaction};
 use qosctl::compile::Compiled;
-use qosctl::model::{Features, Kind, Label, MarkRestore, State, Tree};
+use qosctl::model::{Features, Kind, Knob, Label, MarkRestore, State, Tree};
 use qosctl::plan::Cost;
 use qosctl::report::diff;
 use qosctl::source::Input;
@@ -183,7 +183,7 @@ fn assert_spares_bystanders(gateway: &Gateway, planned: &Planned, old: &Tree, ne
 
         let queue = |tree: &Tree, state| Some(tree.scheduler(state)?.children.get(&label.minor)?.discipline.clone());
         if let (Some(was), Some(is)) = (queue(old, &planned.before), queue(new, &planned.wanted.state)) {
-            let is_live = !matches!(was.kind, Kind::Sfq | Kind::Red) && was.get("flows") == is.get("flows");
+            let is_live = !matches!(was.kind, Kind::Sfq | Kind::Red) && was.get(Knob::Flows) == is.get(Knob::Flows);
             let must_last = was.kind == is.kind && (is_live || was.same_as(&is));
             assert!(!(must_last && gateway.model.emptied.contains(&id)), "{name} lost its queue");
         }

@@ -37,7 +37,7 @@ fn the_policy_page_has_every_code_and_parameter() {
         .into_iter()
         .flat_map(Kind::params)
         .filter(|param| param.role != Role::Derived)
-        .map(|param| param.name.to_string());
+        .map(|param| param.name().to_string());
     for word in codes.iter().map(|code| format!("Q{code:03}")).chain(parameters) {
         assert!(page.contains(&word), "qosctl-policy(5) lacks {word}");
     }

@@ -2,7 +2,7 @@
 //!
 //! Every parameter is always sent, since one that is left out keeps its old value.
 
-use crate::model::{Discipline, Kind, Role, Unit};
+use crate::model::{Discipline, Kind, Knob, Role, Unit};
 use crate::netlink::attributes::{Bytes, View};
 
 /// How a parameter differs from a plain 32-bit attribute.
@@ -21,44 +21,47 @@ enum Form {
 use Form::{Byte, BytePair, Flag, Log2, Nanoseconds, Wide, Word};
 
 #[rustfmt::skip]
-fn attributes(kind: Kind) -> &'static [(&'static str, u16, Form)] {
+fn attributes(kind: Kind) -> &'static [(Knob, u16, Form)] {
+    use Knob::*;
     match kind {
-        Kind::Codel => &[("target", 1, Word), ("limit", 2, Word), ("interval", 3, Word), ("ecn", 4, Word), ("ce_threshold", 5, Word)],
+        Kind::Codel => &[
+            (Target, 1, Word), (Limit, 2, Word), (Interval, 3, Word), (Ecn, 4, Word), (CeThreshold, 5, Word),
+        ],
         Kind::FqCodel => &[
-            ("target", 1, Word), ("limit", 2, Word), ("interval", 3, Word), ("ecn", 4, Word), ("flows", 5, Word),
-            ("quantum", 6, Word), ("ce_threshold", 7, Word), ("drop_batch", 8, Word), ("memory_limit", 9, Word),
-            ("ce_threshold_selector", 10, BytePair),
+            (Target, 1, Word), (Limit, 2, Word), (Interval, 3, Word), (Ecn, 4, Word), (Flows, 5, Word),
+            (Quantum, 6, Word), (CeThreshold, 7, Word), (DropBatch, 8, Word), (MemoryLimit, 9, Word),
+            (CeThresholdSelector, 10, BytePair),
         ],
         Kind::Cake => &[
-            ("bandwidth", 2, Wide), ("diffserv", 3, Word), ("framing", 4, Word), ("isolation", 5, Word),
-            ("overhead", 6, Word), ("rtt", 7, Word), ("target", 8, Word), ("autorate-ingress", 9, Word),
-            ("memlimit", 10, Word), ("nat", 11, Word), ("raw", 12, Flag), ("wash", 13, Word), ("mpu", 14, Word),
-            ("ingress", 15, Word), ("ack-filter", 16, Word), ("split-gso", 17, Word), ("fwmark", 18, Word),
+            (Bandwidth, 2, Wide), (Diffserv, 3, Word), (Framing, 4, Word), (Isolation, 5, Word),
+            (Overhead, 6, Word), (Rtt, 7, Word), (Target, 8, Word), (AutorateIngress, 9, Word),
+            (Memlimit, 10, Word), (Nat, 11, Word), (Raw, 12, Flag), (Wash, 13, Word), (Mpu, 14, Word),
+            (Ingress, 15, Word), (AckFilter, 16, Word), (SplitGso, 17, Word), (Fwmark, 18, Word),
         ],
         Kind::Fq => &[
-            ("limit", 1, Word), ("flow_limit", 2, Word), ("quantum", 3, Word), ("initial_quantum", 4, Word),
-            ("pacing", 5, Word), ("maxrate", 7, Word), ("buckets", 8, Log2), ("refill_delay", 9, Word),
-            ("orphan_mask", 10, Word), ("low_rate_threshold", 11, Word), ("ce_threshold", 12, Word),
-            ("timer_slack", 13, Nanoseconds), ("horizon", 14, Word), ("beyond_horizon", 15, Byte),
+            (Limit, 1, Word), (FlowLimit, 2, Word), (Quantum, 3, Word), (InitialQuantum, 4, Word),
+            (Pacing, 5, Word), (Maxrate, 7, Word), (Buckets, 8, Log2), (RefillDelay, 9, Word),
+            (OrphanMask, 10, Word), (LowRateThreshold, 11, Word), (CeThreshold, 12, Word),
+            (TimerSlack, 13, Nanoseconds), (Horizon, 14, Word), (BeyondHorizon, 15, Byte),
         ],
         Kind::Pie => &[
-            ("target", 1, Word), ("limit", 2, Word), ("tupdate", 3, Word), ("alpha", 4, Word), ("beta", 5, Word),
-            ("ecn", 6, Word), ("bytemode", 7, Word), ("dq_rate_estimator", 8, Word),
+            (Target, 1, Word), (Limit, 2, Word), (Tupdate, 3, Word), (Alpha, 4, Word), (Beta, 5, Word),
+            (Ecn, 6, Word), (Bytemode, 7, Word), (DqRateEstimator, 8, Word),
         ],
         Kind::FqPie => &[
-            ("limit", 1, Word), ("flows", 2, Word), ("target", 3, Word), ("tupdate", 4, Word), ("alpha", 5, Word),
-            ("beta", 6, Word), ("quantum", 7, Word), ("memory_limit", 8, Word), ("ecn_prob", 9, Word),
-            ("ecn", 10, Word), ("bytemode", 11, Word), ("dq_rate_estimator", 12, Word),
+            (Limit, 1, Word), (Flows, 2, Word), (Target, 3, Word), (Tupdate, 4, Word), (Alpha, 5, Word),
+            (Beta, 6, Word), (Quantum, 7, Word), (MemoryLimit, 8, Word), (EcnProb, 9, Word), (Ecn, 10, Word),
+            (Bytemode, 11, Word), (DqRateEstimator, 12, Word),
         ],
         _ => &[],
     }
 }
 
 pub fn encode(discipline: &Discipline, with_fixed: bool) -> Bytes {
-    let is_fixed = |name| discipline.kind.params().iter().any(|param| param.name == name && param.role == Role::Fixed);
-    let sent = attributes(discipline.kind).iter().filter(|(name, ..)| with_fixed || !is_fixed(*name));
-    sent.fold(Bytes::default(), |bytes, &(name, id, form)| {
-        let value = discipline.get(name);
+    let is_fixed = |knob| discipline.kind.params().iter().any(|param| param.knob == knob && param.role == Role::Fixed);
+    let sent = attributes(discipline.kind).iter().filter(|(knob, ..)| with_fixed || !is_fixed(*knob));
+    sent.fold(Bytes::default(), |bytes, &(knob, id, form)| {
+        let value = discipline.get(knob);
         match form {
             Word => bytes.attr_u32(id, value as u32),
             Wide => bytes.attr(id, &value.to_ne_bytes()),
@@ -74,7 +77,7 @@ pub fn encode(discipline: &Discipline, with_fixed: bool) -> Bytes {
 
 /// A parameter that the kernel does not dump keeps its default.
 pub fn decode(mut discipline: Discipline, options: View) -> Discipline {
-    for &(name, id, form) in attributes(discipline.kind) {
+    for &(knob, id, form) in attributes(discipline.kind) {
         let dumped = options.get(id).map(View::number);
         let value = match (form, dumped) {
             (Flag, _) => dumped.is_some().into(),
@@ -84,14 +87,14 @@ pub fn decode(mut discipline: Discipline, options: View) -> Discipline {
             (BytePair, Some(high)) => high << 8 | options.at(id + 1).number(),
             (_, Some(value)) => value,
         };
-        let unit = discipline.kind.params().iter().find(|param| param.name == name).map(|param| param.unit);
+        let unit = discipline.kind.params().iter().find(|param| param.knob == knob).map(|param| param.unit);
         // The kernel rounds these times down on the way in, and again on the way out.
         let value = match unit {
             Some(Unit::CodelTime) => value + u64::from(value * 1000 % 1024 != 0),
             Some(Unit::PieTime) => value.next_multiple_of(8),
             _ => value,
         };
-        discipline.set(name, value);
+        discipline.set(knob, value);
     }
     discipline
 }

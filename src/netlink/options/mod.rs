@@ -7,7 +7,7 @@ mod sfq;
 mod tbf;
 
 use super::attributes::{Bytes, View};
-use crate::model::{Discipline, Kind};
+use crate::model::{Discipline, Kind, Knob};
 
 pub const TCA_OPTIONS: u16 = 2;
 
@@ -16,7 +16,7 @@ pub fn encode(discipline: &Discipline) -> Bytes {
     let nested = |inner| Bytes::default().nest(TCA_OPTIONS, inner);
     let plain = |inner: Bytes| Bytes::default().attr(TCA_OPTIONS, &inner.0);
     match discipline.kind {
-        Kind::Pfifo | Kind::Bfifo => plain(Bytes::default().words(&[discipline.get("limit") as u32])),
+        Kind::Pfifo | Kind::Bfifo => plain(Bytes::default().words(&[discipline.get(Knob::Limit) as u32])),
         Kind::Sfq => plain(sfq::encode(discipline)),
         Kind::Red | Kind::Choke => nested(red::encode(discipline)),
         Kind::Tbf => nested(tbf::encode(discipline)),
@@ -41,12 +41,12 @@ pub fn encode_change(discipline: &Discipline) -> Bytes {
 pub fn decode(name: &str, options: View) -> Discipline {
     let discipline = Discipline::new(Kind::named(name));
     match discipline.kind {
-        Kind::Pfifo | Kind::Bfifo => discipline.with("limit", options.u32(0).into()),
+        Kind::Pfifo | Kind::Bfifo => discipline.with(Knob::Limit, options.u32(0).into()),
         Kind::Sfq => sfq::decode(options),
         Kind::Red | Kind::Choke => red::decode(discipline, options),
         Kind::Tbf => tbf::decode(options),
         Kind::Htb => classful::decode_htb(options),
-        Kind::Hfsc => discipline.with("default", options.u16(0).into()),
+        Kind::Hfsc => discipline.with(Knob::Default, options.u16(0).into()),
         Kind::Codel | Kind::FqCodel | Kind::Cake | Kind::Fq | Kind::Pie | Kind::FqPie => {
             flat::decode(discipline, options)
         }

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use qosctl::apply::Kernel;
 use qosctl::error::{Error, Result};
-use qosctl::model::{Action, Classifier, Device, Filter, Handle, Ifb, Qdisc, Role, Setting, Shape, State, Table};
+use qosctl::model::{Action, Classifier, Device, Filter, Handle, Ifb, Knob, Qdisc, Role, Setting, Shape, State, Table};
 use qosctl::plan::{Scope, Step};
 
 type Reply = std::result::Result<(), &'static str>;
@@ -144,7 +144,7 @@ impl Kernel for Model {
 
 fn forget_undumped(qdisc: &mut Qdisc) {
     for param in qdisc.discipline.kind.params().iter().filter(|param| param.role == Role::Input) {
-        qdisc.discipline.set(param.name, param.default);
+        qdisc.discipline.set(param.knob, param.default);
     }
     for minor in qdisc.inner_classes() {
         if let Some(Shape::Htb(class)) = qdisc.classes.get_mut(&minor).map(|class| &mut class.shape) {
@@ -155,7 +155,7 @@ fn forget_undumped(qdisc: &mut Qdisc) {
 }
 
 fn forget_self_tuned(qdisc: &mut Qdisc) {
-    for (switch, value) in [("adaptive", "probability"), ("autorate-ingress", "bandwidth")] {
+    for (switch, value) in [(Knob::Adaptive, Knob::Probability), (Knob::AutorateIngress, Knob::Bandwidth)] {
         if qdisc.discipline.get(switch) == 1 {
             qdisc.discipline.set(value, 0);
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use qosctl::model::{
-    Action, Class, Classifier, Discipline, Filter, FilterSlot, Handle, HtbClass, Ingress, Kind, Qdisc, Shape, Stab,
-    U32Node,
+    Action, Class, Classifier, Discipline, Filter, FilterSlot, Handle, HtbClass, Ingress, Kind, Knob, Qdisc, Shape,
+    Stab, U32Node,
 };
 use qosctl::plan::{FilterEntry, Tc};
 
@@ -127,11 +127,11 @@ impl Model {
         if let Some(options) = options {
             refuse_if(options.kind != kind, "the handle has another kind")?;
             refuse_if(matches!(kind, Kind::Htb | Kind::Sfq | Kind::Qfq | Kind::PfifoFast), "this kind cannot change")?;
-            qdisc.discipline = options.clone().with("flows", qdisc.discipline.get("flows"));
+            qdisc.discipline = options.clone().with(Knob::Flows, qdisc.discipline.get(Knob::Flows));
             let fifos =
                 qdisc.children.values_mut().filter(|child| matches!(child.discipline.kind, Kind::Pfifo | Kind::Bfifo));
             for fifo in fifos.filter(|_| kind == Kind::Tbf) {
-                fifo.discipline.set("limit", options.get("limit"));
+                fifo.discipline.set(Knob::Limit, options.get(Knob::Limit));
             }
         }
         qdisc.stab = stab;

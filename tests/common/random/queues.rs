@@ -55,19 +55,19 @@ impl Generator {
     fn parameters(&mut self, kind: Kind, left_out: &[&str]) -> Vec<String> {
         let mut chosen: Vec<(&Param, u64)> = Vec::new();
         for param in kind.params().iter().filter(|param| param.role != Role::Derived) {
-            let has = |name| chosen.iter().any(|(other, value)| other.name == name && *value != 0);
+            let has = |name| chosen.iter().any(|(other, value)| other.name() == name && *value != 0);
             let lacks_basis =
-                DEPENDENT.iter().any(|(of, basis, names)| *of == kind && names.contains(&param.name) && !has(*basis));
-            if !lacks_basis && !left_out.contains(&param.name) && (kind.params().len() == 1 || self.one_in(3)) {
+                DEPENDENT.iter().any(|(of, basis, names)| *of == kind && names.contains(&param.name()) && !has(*basis));
+            if !lacks_basis && !left_out.contains(&param.name()) && (kind.params().len() == 1 || self.one_in(3)) {
                 chosen.push((param, self.value(kind, param).clamp(param.least, param.most)));
             }
         }
-        chosen.iter().map(|(param, value)| format!("{}: \"{}\"", param.name, param.unit.literal(*value))).collect()
+        chosen.iter().map(|(param, value)| format!("{}: \"{}\"", param.name(), param.unit.literal(*value))).collect()
     }
 
     /// A value that an operator might write, seldom a round one.
     fn value(&mut self, kind: Kind, param: &Param) -> u64 {
-        let range = match (kind, param.name, param.unit) {
+        let range = match (kind, param.name(), param.unit) {
             (Kind::Choke, "min", _) => 4..12,
             (Kind::Choke, "max", _) => 15..45,
             (Kind::Choke, "limit", _) => 200..2000,
