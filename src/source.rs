@@ -67,7 +67,7 @@ pub struct Input {
 impl Input {
     pub fn new(source: Source) -> Self {
         let mut problems = Diagnostics::default();
-        let mut policy = policy::parse(&source.text, &HostNames::default(), &mut problems);
+        let mut policy = policy::parse(&source.text, &HostNames::default(), compile::scheduler::grammar, &mut problems);
         if let (Some(policy), Some(name)) = (&mut policy, &source.interface) {
             let span = policy.interfaces.first().map_or(Span::default(), |first| first.span);
             policy.interfaces = vec![At { value: name.clone(), span }];

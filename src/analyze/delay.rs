@@ -4,7 +4,7 @@ use super::Subject;
 use super::simulate::{self, own_limit};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::model::{Direction, Kind, Knob};
-use crate::policy::{Class, DEFAULT_PRIO, Load, Scheduler, TcpKind};
+use crate::policy::{ClassSpec, DEFAULT_PRIO, Load, TcpKind};
 use crate::units;
 
 /// Calls and games notice a wait beyond this many microseconds.
@@ -28,7 +28,7 @@ pub struct Delay {
 
 /// `None` where no rate is guaranteed.
 pub fn of(subject: &Subject, leaf: usize) -> Option<Delay> {
-    let guaranteed = (subject.section.scheduler != Scheduler::None).then(|| subject.section.classes[leaf].rate as f64);
+    let guaranteed = subject.section.grammar.shapes.then(|| subject.section.classes[leaf].rate as f64);
     let rate = guaranteed.into_iter().chain(own_limit(subject, leaf)).reduce(f64::min)?;
     let length = subject.full_length();
     let micros = |packets: f64| (packets * subject.cost(length) / rate * 1e6).round() as u64;
@@ -60,8 +60,9 @@ pub fn warn_of_slow_classes(subject: &Subject, problems: &mut Diagnostics) {
     let section = subject.section;
     let prios = || section.leaves().map(|(_, class)| class.prio);
     let best_prio = prios().min().filter(|best| Some(*best) != prios().max());
-    let micros = |class: &Class, rate: u64| (subject.cost(longest_packet(class, subject)) / rate as f64 * 1e6) as u64;
-    let suspects: Vec<(usize, &Class, &str)> = section
+    let micros =
+        |class: &ClassSpec, rate: u64| (subject.cost(longest_packet(class, subject)) / rate as f64 * 1e6) as u64;
+    let suspects: Vec<(usize, &ClassSpec, &str)> = section
         .leaves()
         .filter_map(|(leaf, class)| Some((leaf, class, why_quick(class, best_prio)?)))
         .filter(|(_, class, _)| micros(class, class.rate) > QUICK_MICROS)
@@ -95,7 +96,7 @@ pub fn warn_of_slow_classes(subject: &Subject, problems: &mut Diagnostics) {
     }
 }
 
-fn why_quick(class: &Class, best_prio: Option<u8>) -> Option<&'static str> {
+fn why_quick(class: &ClassSpec, best_prio: Option<u8>) -> Option<&'static str> {
     let mut cases = class.matches.iter().flat_map(|entry| &entry.cases);
     // A class that cannot borrow has little use for a prio, short of the very first.
     let goes_first =
@@ -110,7 +111,7 @@ fn why_quick(class: &Class, best_prio: Option<u8>) -> Option<&'static str> {
     }
 }
 
-fn longest_packet(class: &Class, subject: &Subject) -> u16 {
+fn longest_packet(class: &ClassSpec, subject: &Subject) -> u16 {
     let full = subject.full_length();
     let is_default = std::ptr::eq(class, &subject.section.classes[subject.section.default]);
     let lengths = class.matches.iter().flat_map(|entry| &entry.cases).map(|case| {

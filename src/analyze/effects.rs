@@ -8,7 +8,7 @@ pub use super::moves::Move;
 use super::simulate::simulate;
 use super::{Subject, moves};
 use crate::model::Direction;
-use crate::policy::{Class, ClassNames, Load};
+use crate::policy::{ClassNames, ClassSpec, Load};
 
 /// A share that moves by less than this part of itself has not moved.
 const SMALLEST_SHIFT: f64 = 0.005;
@@ -57,8 +57,8 @@ pub fn between(old: &[Subject], new: &[Subject]) -> Vec<Effects> {
 fn shifts(old: &Subject, new: &Subject) -> Option<Vec<Shift>> {
     let (before, after) = (simulate(old, &Load::Full).ok()?, simulate(new, &Load::Full).ok()?);
     let old_names = ClassNames::new(old.section);
-    let own_lines = |class: &Class| (class.written, class.prio, class.quantum.map(|quantum| quantum.value));
-    let shift = |(index, class): (usize, &Class)| {
+    let own_lines = |class: &ClassSpec| (class.written, class.prio, class.quantum.map(|quantum| quantum.value));
+    let shift = |(index, class): (usize, &ClassSpec)| {
         let earlier = old_names.get(&class.name)?;
         let (from, to) = (before.rate(earlier), after.rate(index));
         // A class at its guarantee on both sides is exact, whatever the others' noise.

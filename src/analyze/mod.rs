@@ -13,6 +13,7 @@ pub mod simulate;
 
 use std::collections::BTreeMap;
 
+use crate::compile::scheduler::{self, Sharing};
 use crate::compile::{Compiled, Wire};
 use crate::diagnostic::Diagnostics;
 use crate::model::{Discipline, LinkFacts, Qdisc, Tree};
@@ -48,6 +49,10 @@ impl<'a> Subject<'a> {
         compiled.trees.iter().filter_map(of).collect()
     }
 
+    pub fn sharing(&self) -> Sharing {
+        scheduler::design(self.section.scheduler).sharing
+    }
+
     pub fn name(&self, class: usize) -> &'a str {
         &self.section.classes[class].name
     }
@@ -55,7 +60,7 @@ impl<'a> Subject<'a> {
     /// The queue that holds a leaf's packets.
     pub fn queue(&self, leaf: usize) -> &'a Discipline {
         let children = &self.scheduler.children;
-        let child = match self.section.scheduler.has_classes() {
+        let child = match self.section.grammar.has_classes() {
             true => children.get(&self.tree.classes[leaf].minor),
             false => children.values().next(),
         };

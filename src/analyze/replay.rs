@@ -18,7 +18,7 @@ const LEVELS: usize = 8;
 const PRIOS: usize = 8;
 
 #[derive(Clone, Default)]
-struct State {
+struct Progress {
     /// From these times on, the class is within its rate, and within its ceiling.
     under_rate: f64,
     under_ceil: f64,
@@ -36,13 +36,13 @@ struct State {
 
 struct Htb<'a> {
     nodes: &'a [Node],
-    states: Vec<State>,
+    states: Vec<Progress>,
     now: f64,
 }
 
 /// Each leaf's rate in one tree, whose root is the first node. `total` is roughly their sum.
 pub fn rates(nodes: &[Node], total: f64) -> Vec<f64> {
-    let mut htb = Htb { nodes, states: vec![State::default(); nodes.len()], now: 0.0 };
+    let mut htb = Htb { nodes, states: vec![Progress::default(); nodes.len()], now: 0.0 };
     for (index, node) in nodes.iter().enumerate() {
         htb.states[index].depth = node.parent.map_or(0, |parent| htb.states[parent].depth + 1).min(LEVELS - 1);
     }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::shares::{self, Node};
 use super::{Subject, delay, replay};
+use crate::compile::scheduler::Sharing;
 use crate::error::{Error, Result};
 use crate::model::names::LINK_MINOR;
 use crate::model::{Kind, Knob, Shape};
-use crate::policy::{Load, Offer, Scheduler};
+use crate::policy::{Load, Offer};
 use crate::units;
 
 /// Among more busy leaves than this, HTB is taken to reach the shares that it aims at.
@@ -54,13 +55,13 @@ pub fn simulate(subject: &Subject, load: &Load) -> Result<Simulation> {
 
     let mut simulation = Simulation { flows: BTreeMap::new(), noise: 0, is_idealized: false };
     for BusyTree { nodes, leaves } in trees(subject, &demands) {
-        let is_htb = subject.section.scheduler == Scheduler::Htb;
-        let mut rates = if is_htb { shares::borrowed(&nodes) } else { shares::weighted(&nodes) };
-        if is_htb && may_replay && leaves.len() > 1 && correct_by_replay(&nodes, &mut rates) {
+        let may_borrow = subject.sharing() == Sharing::Borrowed;
+        let mut rates = if may_borrow { shares::borrowed(&nodes) } else { shares::weighted(&nodes) };
+        if may_borrow && may_replay && leaves.len() > 1 && correct_by_replay(&nodes, &mut rates) {
             simulation.noise = simulation.noise.max((2.0 * REPLAY_NOISE * nodes[0].rate) as u64);
         }
         let borrows = |(node, _): &(usize, usize)| rates[*node] > nodes[*node].rate * (1.0 + REPLAY_NOISE);
-        simulation.is_idealized |= is_htb && !may_replay && leaves.iter().any(borrows);
+        simulation.is_idealized |= may_borrow && !may_replay && leaves.iter().any(borrows);
         for (node, leaf) in leaves {
             let Demand { rate: offered, length } = demands[&leaf];
             for class in subject.lineage(leaf) {
@@ -121,19 +122,19 @@ pub(super) fn own_limit(subject: &Subject, leaf: usize) -> Option<f64> {
         _ => 0,
     };
     // A tbf's default rate is the ceiling, in the kernel's units.
-    let is_the_ceiling = subject.section.scheduler != Scheduler::None
-        && bytes >= subject.wire.payload_rate(subject.section.classes[leaf].ceil) / 8;
+    let is_the_ceiling =
+        subject.section.grammar.shapes && bytes >= subject.wire.payload_rate(subject.section.classes[leaf].ceil) / 8;
     (bytes > 0 && !is_the_ceiling).then_some(bytes as f64 * 8.0)
 }
 
 fn check_predictable(subject: &Subject, leaf: usize) -> Result<()> {
-    let (queue, scheduler) = (subject.queue(leaf), subject.section.scheduler);
+    let (queue, sharing) = (subject.queue(leaf), subject.sharing());
     let has_flow_limit = queue.values().any(|(param, value)| param.knob == Knob::Maxrate && !param.is_off(value));
     let (reason, fix) = match own_limit(subject, leaf) {
         _ if queue.get(Knob::AutorateIngress) == 1 => ("cake's `autorate-ingress` follows the traffic", "remove it"),
         _ if has_flow_limit => ("fq's `maxrate` makes it depend on the number of flows", "leave that class idle"),
-        None if scheduler == Scheduler::None => ("with no shaper, the device sets the pace", "choose a scheduler"),
-        Some(_) if matches!(scheduler, Scheduler::Hfsc | Scheduler::Qfq) => (
+        None if sharing == Sharing::Unshaped => ("with no shaper, the device sets the pace", "choose a scheduler"),
+        Some(_) if sharing == Sharing::Weighted => (
             "its queue is a shaper, and stalls the other classes while it waits",
             "leave that class idle, or use `scheduler: htb`",
         ),
@@ -152,7 +153,7 @@ struct BusyTree {
 
 fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<BusyTree> {
     let (section, labels) = (subject.section, &subject.tree.classes);
-    let link_rate = if section.scheduler == Scheduler::None { f64::INFINITY } else { section.rate as f64 };
+    let link_rate = if section.grammar.shapes { section.rate as f64 } else { f64::INFINITY };
     let link = node(subject, LINK_MINOR, link_rate, link_rate);
     let mut trees = vec![BusyTree { nodes: vec![link], leaves: Vec::new() }];
     let mut places: HashMap<usize, (usize, usize)> = HashMap::new();
@@ -167,7 +168,7 @@ fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<BusyTree> 
         };
         trees.resize(trees.len().max(tree + 1), Default::default());
         let BusyTree { nodes, leaves } = &mut trees[tree];
-        let ceil = if section.scheduler.has_classes() { class.ceil as f64 } else { link_rate };
+        let ceil = if section.grammar.has_classes() { class.ceil as f64 } else { link_rate };
         let mut node = Node { parent, ..node(subject, labels[index].minor, class.rate as f64, ceil) };
         if let Some(demand) = demands.get(&index) {
             node.demand = demand.rate.min(own_limit(subject, index).unwrap_or(f64::INFINITY));

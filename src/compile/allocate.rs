@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 
 use crate::model::Label;
 use crate::model::names::{self, CLASS_MINORS, DEFAULT_MINOR, LINK_MINOR};
-use crate::policy::{Class, Section};
+use crate::policy::{ClassSpec, Section};
 
 #[derive(Clone, Copy, Default)]
 pub struct Ids {
@@ -18,7 +18,7 @@ pub struct Ids {
 
 pub fn ids(section: &Section, mask: u32, named_marks: &BTreeSet<u32>, earlier: &[Label]) -> Vec<Ids> {
     let mut ids = vec![Ids::default(); section.classes.len()];
-    if section.scheduler.has_classes() {
+    if section.grammar.has_classes() {
         let by_name: HashMap<&str, &Label> = earlier.iter().map(|label| (label.name.as_str(), label)).collect();
         assign_minors(&mut ids, section, &by_name);
         assign_marks(&mut ids, section, mask, named_marks, &by_name);
@@ -27,7 +27,7 @@ pub fn ids(section: &Section, mask: u32, named_marks: &BTreeSet<u32>, earlier: &
 }
 
 /// The minor of the kernel class above `class`.
-pub fn parent_minor(class: &Class, ids: &[Ids]) -> u16 {
+pub fn parent_minor(class: &ClassSpec, ids: &[Ids]) -> u16 {
     class.parent.map_or(if class.separate { 0 } else { LINK_MINOR }, |parent| ids[parent].minor)
 }
 

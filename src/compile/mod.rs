@@ -2,13 +2,11 @@
 
 mod allocate;
 mod burst;
-mod hfsc;
-mod htb;
 mod queue;
 mod red;
 mod rules;
+pub mod scheduler;
 mod steering;
-mod tree;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +19,7 @@ pub use wire::Wire;
 use crate::diagnostic::{Code, Diagnostics, Span};
 use crate::model::names::{self, DOWNLINK_IFB_PREFIX, UPLINK_IFB_PREFIX};
 use crate::model::{Device, Direction, Features, Ifb, Kind, Label, LinkFacts, State, Tree};
-use crate::policy::{Policy, Scheduler, Section};
+use crate::policy::{Policy, Section};
 use allocate::Ids;
 
 /// The machine that a policy is compiled for.
@@ -94,7 +92,7 @@ pub fn compile(
             ids: allocate::ids(section, policy.mark_mask, &named_marks, earlier),
         };
         let device = compiled.state.devices.entry(context.device.clone()).or_default();
-        device.root = Some(tree::build(&context, problems));
+        device.root = Some(context.build_tree(problems));
         if ifb.is_some() {
             device.ifb = Some(Ifb { up: true });
             for (name, _) in &present {
@@ -133,10 +131,11 @@ impl Needs {
             needs.kinds.extend(policy.shared.then_some(Kind::Htb));
             for section in &policy.sections {
                 let is_downlink = section.direction == Direction::Downlink;
-                needs.kinds.extend(scheduler_kinds(section.scheduler));
+                let design = scheduler::design(section.scheduler);
+                needs.kinds.extend(design.kinds);
                 needs.fw |= section.classifies();
                 needs.mirred |= is_downlink || policy.shared;
-                needs.u32 |= needs.mirred || section.scheduler == Scheduler::Qfq;
+                needs.u32 |= needs.mirred || design.needs_catch_all;
                 needs.mark_restore |= is_downlink && section.classifies();
                 for (_, class) in section.leaves() {
                     needs.kinds.extend(class.queue.kind);
@@ -146,17 +145,6 @@ impl Needs {
             }
         }
         needs
-    }
-}
-
-fn scheduler_kinds(scheduler: Scheduler) -> &'static [Kind] {
-    match scheduler {
-        Scheduler::Htb => &[Kind::Htb],
-        Scheduler::Hfsc => &[Kind::Hfsc],
-        Scheduler::Qfq => &[Kind::Tbf, Kind::Qfq],
-        Scheduler::Tbf => &[Kind::Tbf],
-        Scheduler::Cake => &[Kind::Cake],
-        Scheduler::None => &[],
     }
 }
 
@@ -179,7 +167,7 @@ impl Context<'_> {
 
     fn labels(&self, interface: &str) -> Tree {
         let section = self.section;
-        let label = |(index, class): (usize, &crate::policy::Class)| Label {
+        let label = |(index, class): (usize, &crate::policy::ClassSpec)| Label {
             name: class.name.clone(),
             parent: class.parent.map(|parent| section.classes[parent].name.clone()),
             minor: self.ids[index].minor,

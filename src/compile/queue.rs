@@ -3,7 +3,7 @@
 use super::{Context, red, report_missing};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::model::{Classifier, Direction, Discipline, FLOW_KEYS, Filter, FilterSlot, Kind, Knob, Qdisc};
-use crate::policy::{Class, Queue};
+use crate::policy::{ClassSpec, Queue};
 use crate::units::{self, UnitError};
 
 /// What `auto` tries, best first.
@@ -19,7 +19,7 @@ const SMALL_QUANTUM_BELOW: u64 = 100_000_000;
 /// One host has few flows, and each bucket costs kernel memory in thousands of classes.
 const FLOWS_PER_HOST: u64 = 128;
 
-pub fn leaf(class: &Class, handle: u16, context: &Context, problems: &mut Diagnostics) -> Qdisc {
+pub fn leaf(class: &ClassSpec, handle: u16, context: &Context, problems: &mut Diagnostics) -> Qdisc {
     let queue = &class.queue;
     let kind = queue.kind.unwrap_or_else(|| auto_kind(context, problems));
     context.require(kind, queue.span, problems);
@@ -62,7 +62,7 @@ fn auto_kind(context: &Context, problems: &mut Diagnostics) -> Kind {
 }
 
 /// Delay targets suit the class's rate, which it drains at under load; limits suit its ceiling.
-fn tuned(kind: Kind, class: &Class, context: &Context) -> Discipline {
+fn tuned(kind: Kind, class: &ClassSpec, context: &Context) -> Discipline {
     let frame = context.wire.frame();
     let bytes_in = |micros| units::bytes_in(micros, class.ceil);
     let packets_in = |micros| bytes_in(micros).div_ceil(frame);

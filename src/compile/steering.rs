@@ -9,7 +9,6 @@ use crate::model::{
     Action, Classifier, Device, Direction, Discipline, Filter, FilterSlot, Handle, Ingress, Kind, MarkRestore, Qdisc,
     Verdict,
 };
-use crate::policy::Scheduler;
 
 /// An fw filter cannot change its mask, so each mask has its own priority, and a new filter
 /// stands beside the old one until the rules have changed.
@@ -34,8 +33,7 @@ pub fn class_filters(context: &Context, problems: &mut Diagnostics) -> BTreeMap<
         filters
             .insert(FilterSlot::at(fw_prio(context.mask)), Filter::new(Classifier::Fw { mask: context.mask, entries }));
     }
-    // qfq has no default class, and drops what no filter takes.
-    if restores_marks || section.scheduler == Scheduler::Qfq {
+    if restores_marks || context.design().needs_catch_all {
         require_u32(context, problems);
         filters.insert(FilterSlot::at(CATCH_ALL_PRIO), Filter::catch_all(verdict(DEFAULT_MINOR)));
     }

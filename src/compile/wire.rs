@@ -2,13 +2,13 @@
 
 use crate::diagnostic::{Code, Diagnostics};
 use crate::model::{LinkFacts, Stab};
-use crate::policy::{Framing, Link, Policy};
+use crate::policy::{Framing, LinkLayer, Policy};
 
 const TABLE_ENTRIES: u32 = 2048;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Wire {
-    pub link: Option<Link>,
+    pub link: Option<LinkLayer>,
     pub facts: LinkFacts,
 }
 

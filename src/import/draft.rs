@@ -1,33 +1,34 @@
 //! A policy in the making: what the kernel holds, beside what has been written down so far.
 
-use super::queue::Queue;
+use super::queue::QueueDraft;
+use crate::compile::scheduler;
 use crate::model::{Direction, Setting, Shape};
-use crate::policy::{Case, DEFAULT_PRIO, Link, ONLY_CLASS, Scheduler};
+use crate::policy::{Case, DEFAULT_PRIO, LinkLayer, ONLY_CLASS, Scheduler};
 
 #[derive(Clone)]
-pub struct Draft {
+pub struct PolicyDraft {
     /// More than one share a budget.
     pub interfaces: Vec<String>,
-    pub link: Option<Link>,
+    pub link: Option<LinkLayer>,
     pub mark_mask: Option<u32>,
     pub nftables: bool,
     pub device: Vec<(Setting, u64)>,
-    pub sections: Vec<Section>,
+    pub sections: Vec<SectionDraft>,
 }
 
 #[derive(Clone)]
-pub struct Section {
+pub struct SectionDraft {
     pub direction: Direction,
     pub is_ours: bool,
     /// Bit/s; zero with no shaper.
     pub rate: u64,
     pub scheduler: Scheduler,
-    pub shaper: Option<Queue>,
+    pub shaper: Option<QueueDraft>,
     /// The kernel's class for the whole link.
     pub link_shape: Option<Shape>,
     /// What tc made the quanta from.
     pub kernel_r2q: u64,
-    pub classes: Vec<Class>,
+    pub classes: Vec<ClassDraft>,
     /// The default class's minor.
     pub default: u16,
     pub r2q: Option<u64>,
@@ -40,11 +41,11 @@ pub struct Section {
 pub enum Mirror {
     Rate,
     Scheduler,
-    Queue,
+    QueueDraft,
 }
 
 #[derive(Clone, Default)]
-pub struct Class {
+pub struct ClassDraft {
     pub minor: u16,
     pub name: String,
     /// Whether the name is someone's choice, not made from the minor.
@@ -55,11 +56,11 @@ pub struct Class {
     pub ceil: u64,
     pub prio: u8,
     pub shape: Option<Shape>,
-    pub queue: Option<Queue>,
+    pub queue: Option<QueueDraft>,
     /// The mark that the policy must give it.
     pub mark: Option<u32>,
     pub cases: Vec<Case>,
-    pub children: Vec<Class>,
+    pub children: Vec<ClassDraft>,
     /// With these, the one child stands for every host.
     pub hosts: Option<Hosts>,
     /// The keys that have proved necessary.
@@ -73,7 +74,7 @@ pub struct Hosts {
     pub count: u64,
 }
 
-impl Section {
+impl SectionDraft {
     /// One class, with every default.
     pub fn plain(direction: Direction, rate: u64) -> Self {
         Self {
@@ -84,7 +85,13 @@ impl Section {
             shaper: None,
             link_shape: None,
             kernel_r2q: 0,
-            classes: vec![Class { name: ONLY_CLASS.into(), rate, ceil: rate, prio: DEFAULT_PRIO, ..Class::default() }],
+            classes: vec![ClassDraft {
+                name: ONLY_CLASS.into(),
+                rate,
+                ceil: rate,
+                prio: DEFAULT_PRIO,
+                ..ClassDraft::default()
+            }],
             default: 0,
             r2q: None,
             burst: None,
@@ -92,18 +99,22 @@ impl Section {
         }
     }
 
-    /// In file order, parents before their children.
-    pub fn all(&self) -> Vec<&Class> {
-        self.classes.iter().flat_map(Class::with_descendants).collect()
+    pub fn has_classes(&self) -> bool {
+        scheduler::grammar(self.scheduler).has_classes()
     }
 
-    pub fn leaves(&self) -> Vec<&Class> {
+    /// In file order, parents before their children.
+    pub fn all(&self) -> Vec<&ClassDraft> {
+        self.classes.iter().flat_map(ClassDraft::with_descendants).collect()
+    }
+
+    pub fn leaves(&self) -> Vec<&ClassDraft> {
         self.all().into_iter().filter(|class| class.children.is_empty()).collect()
     }
 
     /// Parents before their children.
-    pub fn for_each(&mut self, mut visit: impl FnMut(&mut Class)) {
-        let mut waiting: Vec<&mut Class> = self.classes.iter_mut().rev().collect();
+    pub fn for_each(&mut self, mut visit: impl FnMut(&mut ClassDraft)) {
+        let mut waiting: Vec<&mut ClassDraft> = self.classes.iter_mut().rev().collect();
         while let Some(class) = waiting.pop() {
             visit(class);
             waiting.extend(class.children.iter_mut().rev());
@@ -111,7 +122,7 @@ impl Section {
     }
 }
 
-impl Class {
+impl ClassDraft {
     pub fn with_descendants(&self) -> Vec<&Self> {
         std::iter::once(self).chain(self.children.iter().flat_map(Self::with_descendants)).collect()
     }

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::draft::{Class, Draft, Mirror, Section};
+use super::draft::{ClassDraft, Mirror, PolicyDraft, SectionDraft};
 use super::{Live, Notes, yaml};
 use crate::compile::Compiled;
 use crate::diagnostic::Severity;
@@ -25,7 +25,7 @@ fn compile(text: &str, features: &Features, live: &Live, earlier: &[Tree]) -> (I
 }
 
 /// The shortest text found that compiles to what the kernel holds.
-pub fn finish(mut draft: Draft, live: &Live, notes: &mut Notes) -> String {
+pub fn finish(mut draft: PolicyDraft, live: &Live, notes: &mut Notes) -> String {
     draft.mark_mask = draft.mark_mask.filter(|mask| *mask != DEFAULT_MARK_MASK);
     let mut best = Fitted::of(draft.clone(), live);
     for index in 0..draft.sections.len() {
@@ -85,23 +85,23 @@ fn steps_from_live(text: &str, live: &Live) -> usize {
     plan::plan(live.state, &scope.overlay(live.state, &compiled.state)).steps.len()
 }
 
-fn with_mirrors(draft: &Draft) -> impl Iterator<Item = Draft> {
-    let mirrors = [Mirror::Rate, Mirror::Scheduler, Mirror::Queue].into_iter().filter_map(|mirror| {
+fn with_mirrors(draft: &PolicyDraft) -> impl Iterator<Item = PolicyDraft> {
+    let mirrors = [Mirror::Rate, Mirror::Scheduler, Mirror::QueueDraft].into_iter().filter_map(|mirror| {
         let [uplink, downlink] = &draft.sections[..] else { return None };
-        let names = |section: &Section| {
+        let names = |section: &SectionDraft| {
             let mut names: Vec<String> = section.all().iter().map(|class| class.name.clone()).collect();
             names.sort();
             names
         };
-        (uplink.all().len() > 1 && names(uplink) == names(downlink)).then(|| Draft {
-            sections: vec![uplink.clone(), Section { mirror: Some(mirror), ..downlink.clone() }],
+        (uplink.all().len() > 1 && names(uplink) == names(downlink)).then(|| PolicyDraft {
+            sections: vec![uplink.clone(), SectionDraft { mirror: Some(mirror), ..downlink.clone() }],
             ..draft.clone()
         })
     });
     mirrors.chain([draft.clone()])
 }
 
-fn drop_implied_mask(draft: &mut Draft, live: &Live) {
+fn drop_implied_mask(draft: &mut PolicyDraft, live: &Live) {
     let Some(mask) = draft.mark_mask.take() else { return };
     let policy = compile(&yaml::render(draft), live.features, live, &[]).0.policy;
     draft.mark_mask = policy.is_none_or(|policy| policy.mark_mask != mask).then_some(mask);
@@ -112,7 +112,7 @@ fn htb(shape: Option<Shape>) -> Option<HtbClass> {
 }
 
 /// The section with each `burst` that might spare its classes theirs.
-fn bursts(section: &Section, fitted: &Section, has_misfits: bool) -> Vec<Section> {
+fn bursts(section: &SectionDraft, fitted: &SectionDraft, has_misfits: bool) -> Vec<SectionDraft> {
     let is_worth_trying = has_misfits || fitted.all().iter().any(|class| class.has("burst") || class.has("cburst"));
     let fastest = section.all().into_iter().max_by_key(|class| class.rate).and_then(|class| class.shape);
     let mut spellings = Vec::new();
@@ -128,11 +128,11 @@ fn bursts(section: &Section, fitted: &Section, has_misfits: bool) -> Vec<Section
     }
     spellings.sort();
     spellings.dedup();
-    spellings.into_iter().map(|burst| Section { burst: Some(burst), ..section.clone() }).collect()
+    spellings.into_iter().map(|burst| SectionDraft { burst: Some(burst), ..section.clone() }).collect()
 }
 
 /// The section with each `r2q` that might spare its classes a `quantum`.
-fn r2qs(section: &Section, fitted: &Section, has_misfits: bool) -> Vec<Section> {
+fn r2qs(section: &SectionDraft, fitted: &SectionDraft, has_misfits: bool) -> Vec<SectionDraft> {
     if section.scheduler != Scheduler::Htb || !(has_misfits || fitted.all().iter().any(|class| class.has("quantum"))) {
         return Vec::new();
     }
@@ -148,10 +148,10 @@ fn r2qs(section: &Section, fitted: &Section, has_misfits: bool) -> Vec<Section> 
     };
     values.sort();
     values.dedup();
-    values.into_iter().filter(|r2q| *r2q > 0).map(|r2q| Section { r2q: Some(r2q), ..section.clone() }).collect()
+    values.into_iter().filter(|r2q| *r2q > 0).map(|r2q| SectionDraft { r2q: Some(r2q), ..section.clone() }).collect()
 }
 
-fn slack(section: &Section) -> u32 {
+fn slack(section: &SectionDraft) -> u32 {
     if section.is_ours { 0 } else { TC_SLACK_TICKS }
 }
 
@@ -174,14 +174,14 @@ fn burst_size(ticks: u32, rate: u64, slack: u32) -> String {
 }
 
 struct Fitted {
-    draft: Draft,
+    draft: PolicyDraft,
     /// What no key could put right.
     misfits: Vec<String>,
 }
 
 impl Fitted {
     /// Each round only adds keys, so it ends.
-    fn of(mut draft: Draft, live: &Live) -> Self {
+    fn of(mut draft: PolicyDraft, live: &Live) -> Self {
         loop {
             let compiled = compile(&yaml::render(&draft), live.features, live, &[]).1;
             let mut round = Round::default();
@@ -210,7 +210,7 @@ struct Round {
 }
 
 impl Round {
-    fn section(&mut self, section: &mut Section, tree: &Tree, root: &Qdisc) {
+    fn section(&mut self, section: &mut SectionDraft, tree: &Tree, root: &Qdisc) {
         let (qdisc, direction, scheduler) = (super::tree::scheduler(root), section.direction, section.scheduler);
         self.slack = slack(section);
         if let Some(shaper) = &mut section.shaper {
@@ -248,7 +248,7 @@ impl Round {
         });
     }
 
-    fn queue(&mut self, queue: &mut super::queue::Queue, compiled: &Qdisc, what: &str) {
+    fn queue(&mut self, queue: &mut super::queue::QueueDraft, compiled: &Qdisc, what: &str) {
         if compiled.discipline.kind != queue.live.kind {
             return;
         }
@@ -259,7 +259,7 @@ impl Round {
         }
     }
 
-    fn class(&mut self, class: &mut Class, compiled: &Shape, is_host: bool, what: &str) {
+    fn class(&mut self, class: &mut ClassDraft, compiled: &Shape, is_host: bool, what: &str) {
         let Some(live) = class.shape else { return };
         for (key, value) in self.shape_misfits(&live, compiled, class.children.is_empty()) {
             self.misfits.push(format!("{what} had a {key} of {value}, which is not kept"));

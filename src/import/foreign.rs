@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::decisions::Decisions;
-use super::draft::Section;
+use super::draft::SectionDraft;
 use super::mangle::{self, Marks};
 use super::{Live, Notes, Place, cases, entries, filters, order, tree};
 use crate::model::{Action, Classifier, Direction, Handle, Qdisc};
@@ -12,8 +12,8 @@ use crate::policy::{Case, Family, Scheduler};
 /// Longer comments are remarks, not names.
 const LONGEST_NAME: usize = 40;
 
-pub fn classify(section: &mut Section, place: &Place, live: &Live, notes: &mut Notes) {
-    if !section.scheduler.has_classes() {
+pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &mut Notes) {
+    if !section.has_classes() {
         return;
     }
     let (qdisc, direction) = (tree::scheduler(place.root), place.direction);
@@ -110,7 +110,7 @@ fn marks(place: &Place, qdisc: &Qdisc, live: &Live, family: Family, notes: &mut 
     Some(outcome)
 }
 
-fn name_classes(section: &mut Section, mut comments: BTreeMap<u16, BTreeSet<String>>) {
+fn name_classes(section: &mut SectionDraft, mut comments: BTreeMap<u16, BTreeSet<String>>) {
     let mut taken: HashSet<String> = section.all().iter().map(|class| class.name.clone()).collect();
     taken.insert(tree::unshaped_class(0).name);
     section.for_each(|class| {
@@ -128,7 +128,7 @@ fn name_classes(section: &mut Section, mut comments: BTreeMap<u16, BTreeSet<Stri
 }
 
 /// `rest` has the class of each family's packets that match nothing else.
-fn choose_default(section: &mut Section, qdisc: &Qdisc, rest: &[u16], notes: &mut Notes) {
+fn choose_default(section: &mut SectionDraft, qdisc: &Qdisc, rest: &[u16], notes: &mut Notes) {
     let is_leaf = |minor: u16| section.leaves().iter().any(|class| class.minor == minor);
     let caught = rest.iter().copied().find(|minor| is_leaf(*minor));
     if let Some(minor) = caught.filter(|minor| rest.iter().all(|other| other == minor)) {
@@ -157,7 +157,7 @@ fn choose_default(section: &mut Section, qdisc: &Qdisc, rest: &[u16], notes: &mu
     ));
 }
 
-fn is_sayable(case: &Case, minor: u16, section: &Section, notes: &mut Notes) -> bool {
+fn is_sayable(case: &Case, minor: u16, section: &SectionDraft, notes: &mut Notes) -> bool {
     let key = case.uplink_only_key().or(case.to.as_ref().map(|_| "from"));
     let Some(key) = key.filter(|_| section.direction == Direction::Downlink) else { return true };
     let name = section.leaves().into_iter().find(|class| class.minor == minor).map_or("", |class| &class.name);
@@ -167,7 +167,7 @@ fn is_sayable(case: &Case, minor: u16, section: &Section, notes: &mut Notes) -> 
 }
 
 /// Marks that filters look for and no rule that was read sets: something else may.
-fn keep_users_marks(section: &mut Section, unset: impl Iterator<Item = (u32, u32, u16)>, notes: &mut Notes) {
+fn keep_users_marks(section: &mut SectionDraft, unset: impl Iterator<Item = (u32, u32, u16)>, notes: &mut Notes) {
     let (direction, default) = (section.direction, section.default);
     let mut by_class: BTreeMap<u16, BTreeSet<u32>> = BTreeMap::new();
     for (mark, _, minor) in unset.filter(|(mark, _, minor)| *mark != 0 && *minor != default) {

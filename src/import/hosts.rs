@@ -3,15 +3,15 @@
 use ipnet::IpNet;
 
 use super::cases;
-use super::draft::{Class, Hosts};
+use super::draft::{ClassDraft, Hosts};
 use crate::model::Direction;
 use crate::policy::{Family, parse_network, show_network};
 
 /// Turns children that are one address each, and otherwise alike, into `per_host`.
-pub fn fold(class: &mut Class, direction: Direction) {
+pub fn fold(class: &mut ClassDraft, direction: Direction) {
     let Some(first) = class.children.first() else { return };
-    let queue = |class: &Class| class.queue.as_ref().map(|queue| (queue.live.clone(), queue.hash_keys));
-    let address = |child: &Class| {
+    let queue = |class: &ClassDraft| class.queue.as_ref().map(|queue| (queue.live.clone(), queue.hash_keys));
+    let address = |child: &ClassDraft| {
         let network = match &child.cases[..] {
             [case] => case.src.or(case.dst)?,
             // An earlier class takes this host, so no set holds it.

@@ -2,13 +2,13 @@
 
 use super::{Notes, Place};
 use crate::model::{Kind, Knob, LinkFacts, Qdisc, Shape};
-use crate::policy::{Framing, Link, PRESETS};
+use crate::policy::{Framing, LinkLayer, PRESETS};
 
 const VLAN_TAG: i32 = 4;
 
 /// A policy has one link layer for both directions.
-pub fn of(places: &[Place], facts: LinkFacts, notes: &mut Notes) -> Option<Link> {
-    let mut found: Vec<(&Place, Option<Link>)> = Vec::new();
+pub fn of(places: &[Place], facts: LinkFacts, notes: &mut Notes) -> Option<LinkLayer> {
+    let mut found: Vec<(&Place, Option<LinkLayer>)> = Vec::new();
     for place in places.iter().filter(|place| super::tree::is_shaper(place)) {
         let links = links(place.root, facts.header as i32);
         let first = links.first().copied().flatten();
@@ -27,19 +27,21 @@ pub fn of(places: &[Place], facts: LinkFacts, notes: &mut Notes) -> Option<Link>
     *link
 }
 
-fn links(root: &Qdisc, header: i32) -> Vec<Option<Link>> {
+fn links(root: &Qdisc, header: i32) -> Vec<Option<LinkLayer>> {
     // All but cake count from the frame, and a policy counts from the IP packet.
     let from_frame = |atm: bool, overhead: i32, mpu: u32| {
         let framing = if atm { Framing::Atm } else { Framing::None };
-        (atm || overhead != 0 || mpu != 0).then_some(Link { framing, overhead: overhead + header, mpu })
+        (atm || overhead != 0 || mpu != 0).then_some(LinkLayer { framing, overhead: overhead + header, mpu })
     };
     let get = |knob| root.discipline.get(knob);
     match (root.stab, root.discipline.kind) {
-        (_, Kind::Cake) if get(Knob::Raw) == 0 || get(Knob::Framing) != 0 || get(Knob::Mpu) != 0 => vec![Some(Link {
-            framing: [Framing::None, Framing::Atm, Framing::Ptm][get(Knob::Framing).min(2) as usize],
-            overhead: get(Knob::Overhead) as i32 + if get(Knob::Raw) == 0 { 0 } else { header },
-            mpu: get(Knob::Mpu) as u32,
-        })],
+        (_, Kind::Cake) if get(Knob::Raw) == 0 || get(Knob::Framing) != 0 || get(Knob::Mpu) != 0 => {
+            vec![Some(LinkLayer {
+                framing: [Framing::None, Framing::Atm, Framing::Ptm][get(Knob::Framing).min(2) as usize],
+                overhead: get(Knob::Overhead) as i32 + if get(Knob::Raw) == 0 { 0 } else { header },
+                mpu: get(Knob::Mpu) as u32,
+            })]
+        }
         (Some(stab), _) => vec![from_frame(stab.atm, stab.overhead, stab.mpu)],
         (None, Kind::Tbf) => {
             vec![from_frame(get(Knob::Linklayer) == 1, get(Knob::Overhead) as i32, get(Knob::Mpu) as u32)]
@@ -54,10 +56,10 @@ fn links(root: &Qdisc, header: i32) -> Vec<Option<Link>> {
 }
 
 /// qosctl takes PTM's share off the rates, so only a preset's overhead and an odd rate betray it.
-fn with_ptm(link: Link, root: &Qdisc) -> Link {
-    let ptm = Link { framing: Framing::Ptm, ..link };
+fn with_ptm(link: LinkLayer, root: &Qdisc) -> LinkLayer {
+    let ptm = LinkLayer { framing: Framing::Ptm, ..link };
     let is_preset = |tags: i32| {
-        PRESETS.iter().any(|(_, preset)| Link { overhead: preset.overhead + tags * VLAN_TAG, ..*preset } == ptm)
+        PRESETS.iter().any(|(_, preset)| LinkLayer { overhead: preset.overhead + tags * VLAN_TAG, ..*preset } == ptm)
     };
     let classes = root.classes.values().map(|class| super::tree::rates(&class.shape).0);
     let bytes = classes.max().unwrap_or(root.discipline.get(Knob::Rate));
@@ -67,7 +69,7 @@ fn with_ptm(link: Link, root: &Qdisc) -> Link {
 }
 
 /// The policy's rate for the kernel's bytes per second: whole kbit if that can be, else the least.
-pub fn bits(link: Option<Link>, bytes: u64) -> u64 {
+pub fn bits(link: Option<LinkLayer>, bytes: u64) -> u64 {
     let Some(link) = link.filter(|link| link.framing == Framing::Ptm) else { return bytes * 8 };
     let near = bytes * 8 + bytes / 8;
     let mut fitting = (near.saturating_sub(16)..near + 16).filter(|bits| link.payload_rate(*bits) / 8 == bytes);

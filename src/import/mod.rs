@@ -30,7 +30,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use crate::model::{
     Action, Device, Direction, Features, Filter, LinkFacts, Qdisc, Setting, State, Table, Tree, WholeFirewall, names,
 };
-use draft::{Draft, Section};
+use draft::{PolicyDraft, SectionDraft};
 
 /// All that an import goes by.
 pub struct Live<'a> {
@@ -88,7 +88,7 @@ pub fn import(live: &Live) -> Imported {
     let facts = live.links.get(live.interface).copied().unwrap_or_default();
 
     let interfaces = sharers(live, &places, &mut notes);
-    let mut draft = Draft {
+    let mut draft = PolicyDraft {
         interfaces,
         link: link::of(&places, facts, &mut notes),
         nftables: false,
@@ -171,7 +171,7 @@ fn sharers(live: &Live, places: &[Place], notes: &mut Notes) -> Vec<String> {
 }
 
 /// A policer of all downloads becomes a downlink. Nothing else at ingress has a place in a policy.
-fn other_ingress_filters(device: &Device, places: &[Place], draft: &mut Draft, notes: &mut Notes) {
+fn other_ingress_filters(device: &Device, places: &[Place], draft: &mut PolicyDraft, notes: &mut Notes) {
     for (prio, filter) in ingress_filters(device) {
         let has_downlink = draft.sections.iter().any(|section| section.direction == Direction::Downlink);
         let policed = filter.actions().find_map(|action| match action {
@@ -185,7 +185,7 @@ fn other_ingress_filters(device: &Device, places: &[Place], draft: &mut Draft, n
                 "the ingress policer, which drops what exceeds {}, became a downlink that queues it, in both families",
                 crate::units::rate(rate)
             ));
-            draft.sections.push(Section::plain(Direction::Downlink, rate));
+            draft.sections.push(SectionDraft::plain(Direction::Downlink, rate));
         } else {
             notes.add(format!("the ingress {} filter at prio {prio} is left out", filter.classifier.name()));
         }

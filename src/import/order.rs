@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::draft::{Class, Section};
+use super::draft::{ClassDraft, SectionDraft};
 use super::{Notes, cases, entries};
 use crate::policy::{Case, Range};
 
@@ -15,7 +15,7 @@ const MOST_PIECES: usize = 500;
 /// A class that should come before another, and what it costs if it does not.
 type Precedence = (u16, u16, usize);
 
-pub fn distribute(section: &mut Section, list: Vec<(Case, u16)>, notes: &mut Notes) {
+pub fn distribute(section: &mut SectionDraft, list: Vec<(Case, u16)>, notes: &mut Notes) {
     // What a yet earlier case takes is that one's concern.
     let is_contested = |earlier: usize, later: usize| {
         let shared = cases::both(&list[earlier].0, &list[later].0).filter(|_| list[earlier].1 != list[later].1);
@@ -60,7 +60,7 @@ pub fn distribute(section: &mut Section, list: Vec<(Case, u16)>, notes: &mut Not
 }
 
 /// Keeps the siblings' order, except that a class waits for those that must come before it.
-fn sort(siblings: &mut Vec<Class>, precedence: &[Precedence]) {
+fn sort(siblings: &mut Vec<ClassDraft>, precedence: &[Precedence]) {
     if siblings.len() < 2 {
         return;
     }
@@ -75,7 +75,7 @@ fn sort(siblings: &mut Vec<Class>, precedence: &[Precedence]) {
             debts[*second] += cost;
         }
     }
-    let mut left: Vec<(usize, Class)> = std::mem::take(siblings).into_iter().enumerate().collect();
+    let mut left: Vec<(usize, ClassDraft)> = std::mem::take(siblings).into_iter().enumerate().collect();
     while let Some(next) = (0..left.len()).min_by_key(|at| debts[left[*at].0]) {
         let (index, class) = left.remove(next);
         edges[index].iter().for_each(|(second, cost)| debts[*second] -= cost);

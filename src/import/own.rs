@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use ipnet::IpNet;
 
-use super::draft::{Class, Section};
+use super::draft::{ClassDraft, SectionDraft};
 use super::families::{self, Step};
 use super::rule::{self, Rule, Target, Test};
 use super::{Live, Notes, Place, cases, hosts, iptables, nft};
@@ -22,7 +22,7 @@ pub fn has_rules(live: &Live, table: Table) -> bool {
 }
 
 /// Gives the classes their matches, marks and order. Returns the mark mask, if any rule shows it.
-pub fn classify(section: &mut Section, place: &Place, live: &Live, notes: &mut Notes) -> Option<u32> {
+pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &mut Notes) -> Option<u32> {
     let labels = live.labels.iter().filter(|tree| tree.device == place.device).flat_map(|tree| &tree.classes);
     let mut reader = Reader {
         live,
@@ -190,7 +190,7 @@ impl Reader<'_> {
         steps
     }
 
-    fn fill(&self, section: &mut Section, steps: Vec<Step>) {
+    fn fill(&self, section: &mut SectionDraft, steps: Vec<Step>) {
         let marks: HashMap<u16, u32> = self.classes_by_mark.iter().map(|(mark, minor)| (*minor, *mark)).collect();
         let mut own: HashMap<u16, (usize, Vec<Option<Case>>)> = HashMap::new();
         for (rank, step) in steps.into_iter().enumerate() {
@@ -213,7 +213,7 @@ impl Reader<'_> {
                 class.give_mark(mark);
             }
         });
-        let rank = |class: &Class| {
+        let rank = |class: &ClassDraft| {
             class
                 .with_descendants()
                 .iter()

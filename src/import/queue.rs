@@ -6,7 +6,7 @@ use crate::policy::SET_BY_THE_LINK;
 use crate::units;
 
 #[derive(Clone)]
-pub struct Queue {
+pub struct QueueDraft {
     /// As the kernel has it, with a guess at any input that it does not keep.
     pub live: Discipline,
     pub hash_keys: u32,
@@ -15,7 +15,7 @@ pub struct Queue {
     given: Vec<Knob>,
 }
 
-impl Queue {
+impl QueueDraft {
     pub fn leaf(qdisc: &Qdisc, direction: Direction) -> Self {
         let mut queue = Self { is_shaper: false, live: qdisc.discipline.clone(), ..Self::shaper(&qdisc.discipline) };
         let buckets = queue.live.kind.buckets_param().map(|knob| queue.live.get(knob) as u32);

@@ -2,17 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::draft::{Class, Section};
-use super::queue::Queue;
+use super::draft::{ClassDraft, SectionDraft};
+use super::queue::QueueDraft;
 use super::{Live, Notes, Place, link};
 use crate::compile::Wire;
+use crate::compile::scheduler::qfq::LINK_WEIGHT;
 use crate::model::names::{self, DEFAULT_MINOR, LINK_MINOR, Slot};
 use crate::model::{Direction, Discipline, Handle, Kind, Knob, Qdisc, Setting, Shape};
 use crate::policy::{DEFAULT_PRIO, Scheduler};
 use crate::units;
 
-/// The sum of the weights that qosctl gives a whole link under qfq.
-const LINK_WEIGHT: u64 = 1000;
 /// Stands in for "not shaped".
 const UNSHAPED_RATE: u64 = 10_000_000_000;
 
@@ -45,7 +44,7 @@ pub fn rates(shape: &Shape) -> (u64, Option<u64>) {
     }
 }
 
-pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option<Section> {
+pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option<SectionDraft> {
     let (root, qdisc) = (place.root, scheduler(place.root));
     let labels = live.labels.iter().filter(|tree| tree.device == place.device && tree.handle == qdisc.handle);
     let device = live.state.devices.get(place.device);
@@ -60,7 +59,7 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
     };
     qdisc.classes.iter().for_each(|(minor, class)| reader.children.entry(class.parent).or_default().push(*minor));
 
-    let mut section = Section { is_ours: place.is_ours, ..Section::plain(place.direction, 0) };
+    let mut section = SectionDraft { is_ours: place.is_ours, ..SectionDraft::plain(place.direction, 0) };
     match root.discipline.kind {
         kind if !is_shaper(place) && Kind::LEAVES.contains(&kind) => {
             section.scheduler = Scheduler::None;
@@ -68,13 +67,13 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
         }
         Kind::Cake => {
             (section.scheduler, section.rate) = (Scheduler::Cake, root.discipline.get(Knob::Bandwidth) * 8);
-            section.shaper = Some(Queue::shaper(&root.discipline));
+            section.shaper = Some(QueueDraft::shaper(&root.discipline));
             reader.note_filters(root);
         }
         Kind::Tbf => {
             (section.scheduler, section.rate) =
                 (Scheduler::Tbf, link::bits(wire.link, root.discipline.get(Knob::Rate)));
-            let mut shaper = Queue::shaper(&root.discipline);
+            let mut shaper = QueueDraft::shaper(&root.discipline);
             match root.children.values().next() {
                 Some(child) if child.discipline.kind == Kind::Qfq && !child.classes.is_empty() => {
                     reader.weighted(&mut section);
@@ -123,7 +122,7 @@ impl Reader<'_> {
         }
     }
 
-    fn queue(&mut self, qdisc: &Qdisc) -> Option<Queue> {
+    fn queue(&mut self, qdisc: &Qdisc) -> Option<QueueDraft> {
         let (name, id) = (qdisc.discipline.name(), Handle::new(qdisc.handle, 0));
         if !Kind::LEAVES.contains(&qdisc.discipline.kind) {
             self.note(format!("the {name} qdisc {id} cannot be a class's queue; it is left out with all below it"));
@@ -135,14 +134,14 @@ impl Reader<'_> {
         if qdisc.stab.is_some() {
             self.note(format!("the size table of the {name} qdisc {id} is left out"));
         }
-        let queue = Queue::leaf(qdisc, self.direction);
+        let queue = QueueDraft::leaf(qdisc, self.direction);
         if queue.hash_keys == 0 {
             self.note_filters(qdisc);
         }
         Some(queue)
     }
 
-    fn class(&mut self, minor: u16, parent_ceil: u64) -> Class {
+    fn class(&mut self, minor: u16, parent_ceil: u64) -> ClassDraft {
         let shape = self.qdisc.classes[&minor].shape;
         let (rate, ceil) = rates(&shape);
         let ceil = ceil.map_or(parent_ceil, |bytes| link::bits(self.wire.link, bytes));
@@ -156,7 +155,7 @@ impl Reader<'_> {
                 self.queue(&Qdisc::new(0, fifo))
             }
         };
-        let mut class = Class {
+        let mut class = ClassDraft {
             minor,
             name: self.names.get(&minor).map_or(format!("class-{minor:x}"), |name| name.to_string()),
             is_named: self.names.contains_key(&minor),
@@ -166,7 +165,7 @@ impl Reader<'_> {
             shape: Some(shape),
             queue,
             children: below.into_iter().map(|child| self.class(child, ceil)).collect(),
-            ..Class::default()
+            ..ClassDraft::default()
         };
         match shape {
             Shape::Htb(htb) if class.children.is_empty() => class.prio = htb.prio as u8,
@@ -181,7 +180,7 @@ impl Reader<'_> {
         class
     }
 
-    fn weighted(&mut self, section: &mut Section) {
+    fn weighted(&mut self, section: &mut SectionDraft) {
         let weight = |class: &crate::model::Class| match class.shape {
             Shape::Qfq { weight, .. } => u64::from(weight),
             _ => 1,
@@ -198,14 +197,14 @@ impl Reader<'_> {
                     }
                     weight => link * weight / total.max(LINK_WEIGHT),
                 };
-                Class { rate, shape: None, ..self.class(*minor, link) }
+                ClassDraft { rate, shape: None, ..self.class(*minor, link) }
             })
             .collect();
         (section.scheduler, section.default) = (Scheduler::Qfq, if section.is_ours { DEFAULT_MINOR } else { 0 });
     }
 
     /// One top-level class stands for the link, and the others are `separate`.
-    fn hierarchy(&mut self, section: &mut Section, is_ours: bool) {
+    fn hierarchy(&mut self, section: &mut SectionDraft, is_ours: bool) {
         let qdisc = self.qdisc;
         section.scheduler = if qdisc.discipline.kind == Kind::Htb { Scheduler::Htb } else { Scheduler::Hfsc };
         section.kernel_r2q = qdisc.discipline.get(Knob::R2q);
@@ -220,7 +219,7 @@ impl Reader<'_> {
             let mut class = self.class(minor, self.top_rate(minor));
             self.settle_top(&mut class);
             if Some(minor) != link_minor {
-                section.classes.push(Class { separate: true, ..class });
+                section.classes.push(ClassDraft { separate: true, ..class });
             } else if class.children.is_empty() {
                 section.rate = class.rate;
                 section.classes.push(class);
@@ -242,7 +241,7 @@ impl Reader<'_> {
         link::bits(self.wire.link, if shape.kind() == Kind::Htb { rate } else { ceil.unwrap_or(rate) })
     }
 
-    fn settle_top(&mut self, class: &mut Class) {
+    fn settle_top(&mut self, class: &mut ClassDraft) {
         let (rate, id) = (self.top_rate(class.minor), self.id(class.minor));
         match &mut class.shape {
             Some(Shape::Htb(htb)) if class.ceil > rate => {
@@ -261,7 +260,7 @@ impl Reader<'_> {
 
     /// HTB gives a class its rate whatever its parent has. Where no child borrows either, the
     /// parent does nothing, and `separate` says so.
-    fn free_if_oversold(&mut self, link: &mut Class, section: &mut Section) {
+    fn free_if_oversold(&mut self, link: &mut ClassDraft, section: &mut SectionDraft) {
         let promised: u64 = link.children.iter().map(|class| class.rate).sum();
         let never_borrow = link.children.iter().all(|class| class.rate == class.ceil);
         if section.scheduler == Scheduler::Htb && promised > link.rate && never_borrow {
@@ -279,7 +278,16 @@ impl Reader<'_> {
 }
 
 /// For packets that the old tree gave to no class.
-pub fn unshaped_class(minor: u16) -> Class {
+pub fn unshaped_class(minor: u16) -> ClassDraft {
     let (name, rate) = ("unshaped".into(), UNSHAPED_RATE);
-    Class { minor, name, is_named: true, separate: true, rate, ceil: rate, prio: DEFAULT_PRIO, ..Class::default() }
+    ClassDraft {
+        minor,
+        name,
+        is_named: true,
+        separate: true,
+        rate,
+        ceil: rate,
+        prio: DEFAULT_PRIO,
+        ..ClassDraft::default()
+    }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::draft::{Class, Draft, Hosts, Mirror, Section};
+use super::draft::{ClassDraft, Hosts, Mirror, PolicyDraft, SectionDraft};
 use super::entries;
-use super::queue::Queue;
+use super::queue::QueueDraft;
 use crate::compile::AUTO_KINDS;
-use crate::policy::{DEFAULT_PRIO, Framing, Link, ONLY_CLASS, PRESETS, Scheduler};
+use crate::policy::{DEFAULT_PRIO, Framing, LinkLayer, ONLY_CLASS, PRESETS, Scheduler};
 use crate::units::{self, rate_literal};
 
 const WIDTH: usize = 100;
@@ -59,7 +59,7 @@ fn block(indent: &str, pairs: &[(&str, String)]) -> String {
     pairs.iter().map(|(key, value)| format!("{indent}{key}: {value}\n")).collect()
 }
 
-pub fn render(draft: &Draft) -> String {
+pub fn render(draft: &PolicyDraft) -> String {
     let names: Vec<String> = draft.interfaces.iter().map(|name| scalar(name)).collect();
     let device: Pairs = draft.device.iter().map(|(setting, value)| (setting.name(), setting.show(*value))).collect();
     let mut pairs = vec![("interface", list(&names))];
@@ -71,7 +71,7 @@ pub fn render(draft: &Draft) -> String {
     block("", &pairs) + &draft.sections.iter().map(section).collect::<String>()
 }
 
-fn link(link: Link) -> String {
+fn link(link: LinkLayer) -> String {
     if let Some((name, _)) = PRESETS.iter().find(|(_, preset)| *preset == link) {
         return name.to_string();
     }
@@ -82,7 +82,7 @@ fn link(link: Link) -> String {
     mapping(&pairs)
 }
 
-fn queue(queue: Option<&Queue>) -> String {
+fn queue(queue: Option<&QueueDraft>) -> String {
     let Some(queue) = queue else { return "auto".into() };
     match (queue.live.name(), queue.settings()) {
         (_, settings) if settings.is_empty() && queue.live.kind == AUTO_KINDS[0] => "auto".into(),
@@ -92,7 +92,7 @@ fn queue(queue: Option<&Queue>) -> String {
 }
 
 /// The queue that the section names for its classes, where that saves repeating one.
-fn usual_queue(section: &Section) -> String {
+fn usual_queue(section: &SectionDraft) -> String {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     let leaves = section.leaves();
     leaves.iter().for_each(|class| *counts.entry(queue(class.queue.as_ref())).or_default() += 1);
@@ -101,9 +101,9 @@ fn usual_queue(section: &Section) -> String {
 }
 
 /// Whether the classes say no more than the section's own keys do.
-fn needs_no_classes(section: &Section) -> bool {
+fn needs_no_classes(section: &SectionDraft) -> bool {
     match &section.classes[..] {
-        _ if !section.scheduler.has_classes() => true,
+        _ if !section.has_classes() => true,
         [only] => {
             (only.rate, only.ceil, only.prio) == (section.rate, section.rate, DEFAULT_PRIO)
                 && (only.name == ONLY_CLASS || !only.is_named)
@@ -115,7 +115,7 @@ fn needs_no_classes(section: &Section) -> bool {
     }
 }
 
-fn section(section: &Section) -> String {
+fn section(section: &SectionDraft) -> String {
     let says = |part| section.mirror.is_none_or(|mirror| mirror >= part);
     let usual = usual_queue(section);
     let mut pairs = Pairs::new();
@@ -136,7 +136,7 @@ fn section(section: &Section) -> String {
         pairs.extend(section.r2q.map(|r2q| ("r2q", r2q.to_string())));
         pairs.extend(section.burst.clone().map(|burst| ("burst", burst)));
     }
-    pairs.extend((says(Mirror::Queue) && usual != "auto").then(|| ("qdisc", usual.clone())));
+    pairs.extend((says(Mirror::QueueDraft) && usual != "auto").then(|| ("qdisc", usual.clone())));
     if section.mirror.is_some() || needs_no_classes(section) {
         return format!("{}:\n{}", section.direction, block("  ", &pairs));
     }
@@ -149,12 +149,12 @@ fn section(section: &Section) -> String {
 }
 
 struct Writer<'a> {
-    section: &'a Section,
+    section: &'a SectionDraft,
     usual: String,
 }
 
 impl Writer<'_> {
-    fn class(&self, class: &Class, parent_ceil: u64, indent: &str) -> String {
+    fn class(&self, class: &ClassDraft, parent_ceil: u64, indent: &str) -> String {
         let mut pairs = vec![("name", scalar(&class.name))];
         pairs.extend(class.separate.then(|| ("separate", "true".into())));
         pairs.push(("rate", rate_literal(class.rate)));
@@ -194,7 +194,7 @@ impl Writer<'_> {
     }
 }
 
-fn per_host(class: &Class, hosts: &Hosts, host: &Class) -> String {
+fn per_host(class: &ClassDraft, hosts: &Hosts, host: &ClassDraft) -> String {
     let mut pairs = vec![("network", list(&hosts.networks.iter().copied().map(network).collect::<Vec<_>>()))];
     pairs.extend(hosts.prefix.map(|prefix| ("prefix", prefix.to_string())));
     let is_equal_share = (class.rate / hosts.count).min(host.ceil) / 8 == host.rate / 8;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Reading;
-use crate::model::names::{self, Slot};
+use crate::compile::scheduler;
 use crate::model::{Handle, Label, Tree};
 use crate::netlink::{Counters, Queues};
 use crate::units;
@@ -42,8 +42,7 @@ impl Usage {
 
 /// Each class by itself; `Reading::derive` adds the leaves to their ancestors.
 pub fn of_classes(tree: &Tree, classes: &HashMap<Handle, Counters>, queues: &Queues) -> Vec<Option<Usage>> {
-    // qfq counts a packet as it arrives, even if the queue drops it later.
-    let counts_arrivals = tree.handle == names::handle(&tree.device, Slot::Qfq);
+    let counts_arrivals = scheduler::at(&tree.device, tree.handle).is_some_and(|design| design.counts_arrivals);
     let own = |label: &Label| {
         if label.minor == 0 {
             let ecn_marks = queues.by_parent.values().map(|queue| queue.ecn_marks).fold(None, sum);

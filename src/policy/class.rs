@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::reader::{Fields, Reader, integer, size, within};
 use super::yaml::Node;
-use super::{At, Burst, Class, DEFAULT_PRIO, MOST_CLASSES, Match, Scheduler, Section, matches, per_host, queue};
+use super::{At, Burst, ClassSpec, DEFAULT_PRIO, MOST_CLASSES, Match, Section, grammar, matches, per_host, queue};
 use crate::diagnostic::{Code, Span};
 use crate::units::{self, Share, UnitError};
 
@@ -12,16 +12,15 @@ pub const KEYS: &[&str] = &[
     "name", "rate", "ceil", "prio", "qdisc", "match", "classes", "per_host", "separate", "burst", "cburst", "quantum",
     "mark", "latency",
 ];
-const HTB_LEVELS: usize = 8;
 const LONGEST_NAME: usize = 100;
 
-pub struct Draft {
-    pub class: Class,
+pub struct UnratedClass {
+    pub class: ClassSpec,
     pub rate: Written,
     pub ceil: Written,
 }
 
-impl Draft {
+impl UnratedClass {
     /// Stands in for a name that was refused.
     pub const NAMELESS: &str = "?";
 }
@@ -42,18 +41,20 @@ impl Written {
     }
 }
 
-pub fn read_all(node: &Node, section: &Section, reader: &mut Reader) -> Vec<Draft> {
-    let mut tree = Tree { section, drafts: Vec::new() };
+pub fn read_all(node: &Node, section: &Section, reader: &mut Reader) -> Vec<UnratedClass> {
+    let ignored_keys = grammar::ignored_keys(section.scheduler, reader.grammars, |grammar| grammar.class_keys);
+    let mut tree = ClassList { section, ignored_keys, drafts: Vec::new() };
     tree.read_list(node, None, 1, reader);
     tree.drafts
 }
 
-pub struct Tree<'a> {
+pub struct ClassList<'a> {
     pub section: &'a Section,
-    pub drafts: Vec<Draft>,
+    ignored_keys: Vec<&'static str>,
+    pub drafts: Vec<UnratedClass>,
 }
 
-impl Tree<'_> {
+impl ClassList<'_> {
     /// Whether `count` more classes fit; says so if not.
     pub fn has_room(&self, count: u128, span: Span, fix: &str, reader: &mut Reader) -> bool {
         let fits = count.saturating_add(self.drafts.len() as u128) <= MOST_CLASSES as u128;
@@ -69,8 +70,9 @@ impl Tree<'_> {
     }
 
     pub fn check_level(&self, level: usize, span: Span, reader: &mut Reader) {
-        if level == HTB_LEVELS + 1 && self.section.scheduler == Scheduler::Htb {
-            let message = format!("this class is at level {level}, counting the link, and HTB has {HTB_LEVELS}");
+        if let Some(most) = self.section.grammar.most_levels.filter(|most| level == most + 1) {
+            let scheduler = self.section.scheduler.name().to_uppercase();
+            let message = format!("this class is at level {level}, counting the link, and {scheduler} has {most}");
             reader.problems.error(Code::Depth, span, message, "move it up, or merge two of its ancestors");
         }
     }
@@ -96,8 +98,8 @@ impl Tree<'_> {
         let mark = reader
             .optional(fields, "mark", integer(1..=u32::MAX.into()))
             .map(|mark| At { value: mark.value as u32, span: mark.span });
-        let class = Class {
-            name: name.map_or(Draft::NAMELESS.into(), |name| name.value),
+        let class = ClassSpec {
+            name: name.map_or(UnratedClass::NAMELESS.into(), |name| name.value),
             span,
             parent,
             leaf,
@@ -117,13 +119,13 @@ impl Tree<'_> {
                 .unwrap_or_default(),
             matches: fields.get("match").map_or(Vec::new(), |node| self.read_matches(node, reader)),
             takes_marked: fields.has("mark") && !fields.has("match"),
-            ..Class::default()
+            ..ClassSpec::default()
         };
         let level = if class.separate { 1 } else { levels_above + 1 };
         self.check_level(level, span, reader);
 
         let index = self.drafts.len();
-        self.drafts.push(Draft {
+        self.drafts.push(UnratedClass {
             class,
             rate: Written::read(fields, "rate", reader),
             ceil: Written::read(fields, "ceil", reader),
@@ -145,16 +147,8 @@ impl Tree<'_> {
     }
 
     fn forbid_what_is_ignored(&self, fields: Fields, leaf: bool, parent: Option<usize>, reader: &mut Reader) {
-        let ignored: &[&str] = match self.section.scheduler {
-            Scheduler::Hfsc => &["prio", "burst", "cburst", "quantum"],
-            Scheduler::Qfq => &["prio", "burst", "cburst", "quantum", "latency", "ceil", "classes", "separate"],
-            _ => &["latency"],
-        };
         let reason = format!("under `scheduler: {}`", self.section.scheduler.name());
-        reader.forbid(fields, ignored, &reason, "remove it, or choose another scheduler");
-        if self.section.scheduler == Scheduler::Qfq {
-            reader.forbid(fields, &["per_host"], &reason, "use `scheduler: htb` or `hfsc`");
-        }
+        reader.forbid(fields, &self.ignored_keys, &reason, "remove it, or choose another scheduler");
         if !leaf {
             reader.forbid(
                 fields,

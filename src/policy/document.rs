@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::reader::{Fields, Reader, integer, size, word};
 use super::yaml::Node;
-use super::{At, Backend, Policy, Scheduler, expect, link, marks, section};
+use super::{At, Backend, Policy, expect, link, marks, section};
 use crate::diagnostic::Code;
 use crate::model::{Direction, Setting, names};
 use crate::units::{self, UnitError};
@@ -42,7 +42,7 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
         reader.required(fields, "uplink", "a policy", "{rate: 20mbit}");
     }
     let sections: Vec<_> = uplink.into_iter().chain(downlink).collect();
-    if !sections.is_empty() && sections.iter().all(|section| section.scheduler == Scheduler::None) {
+    if !sections.is_empty() && sections.iter().all(|section| !section.grammar.shapes) {
         reader.forbid(fields, &["link"], "with no shaper", "remove it, or choose a scheduler");
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use ipnet::IpNet;
 
-use super::{Case, Class, Family, Match, Range, Section};
+use super::{Case, ClassSpec, Family, Match, Range, Section};
 use crate::diagnostic::{Code, Diagnostics};
 
 /// A case with more ports than this is filed under none.
@@ -58,7 +58,7 @@ fn pieces(case: &Case) -> Vec<Case> {
 
 #[derive(Clone, Copy)]
 struct Earlier<'a> {
-    class: &'a Class,
+    class: &'a ClassSpec,
     entry: &'a Match,
     case: &'a Case,
 }

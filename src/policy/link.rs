@@ -10,7 +10,7 @@ pub const FRAMINGS: &[(&str, Framing)] = &[("none", Framing::None), ("atm", Fram
 const VLAN_TAG: i32 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Link {
+pub struct LinkLayer {
     pub framing: Framing,
     /// Bytes added to the IP length.
     pub overhead: i32,
@@ -28,11 +28,11 @@ pub enum Framing {
     Ptm,
 }
 
-const fn preset(framing: Framing, overhead: i32, mpu: u32) -> Link {
-    Link { framing, overhead, mpu }
+const fn preset(framing: Framing, overhead: i32, mpu: u32) -> LinkLayer {
+    LinkLayer { framing, overhead, mpu }
 }
 
-pub const PRESETS: &[(&str, Link)] = &[
+pub const PRESETS: &[(&str, LinkLayer)] = &[
     ("ipoa-vcmux", preset(Framing::Atm, 8, 0)),
     ("ipoa-llcsnap", preset(Framing::Atm, 16, 0)),
     ("bridged-vcmux", preset(Framing::Atm, 24, 0)),
@@ -48,7 +48,7 @@ pub const PRESETS: &[(&str, Link)] = &[
     ("ethernet", preset(Framing::None, 38, 84)),
 ];
 
-impl Link {
+impl LinkLayer {
     /// The bytes that a shaper charges for an IP packet. PTM's share is in `payload_rate`.
     pub fn wire_size(&self, ip_length: u64) -> u64 {
         let framed = ip_length.saturating_add_signed(self.overhead.into()).max(self.mpu.into());
@@ -61,17 +61,17 @@ impl Link {
     }
 }
 
-pub fn read(node: &Node, reader: &mut Reader) -> Option<Link> {
+pub fn read(node: &Node, reader: &mut Reader) -> Option<LinkLayer> {
     let named = |text: &str| word(text, "link preset", PRESETS);
     if !matches!(node.value, Value::Map(_)) {
         return reader.value(node, named).map(|link| link.value);
     }
     let fields = reader.fields(node, "`link`", KEYS)?;
-    let base = reader.optional(fields, "preset", named).map_or(Link::default(), |link| link.value);
+    let base = reader.optional(fields, "preset", named).map_or(LinkLayer::default(), |link| link.value);
     let tags = reader
         .optional(fields, "vlan", |text| units::parse_switch(text).map(u64::from).or_else(|_| integer(0..=2)(text)));
     let overhead = reader.optional(fields, "overhead", parse_overhead).map_or(base.overhead, |overhead| overhead.value);
-    Some(Link {
+    Some(LinkLayer {
         framing: reader
             .optional(fields, "framing", |text| word(text, "framing", FRAMINGS))
             .map_or(base.framing, |framing| framing.value),

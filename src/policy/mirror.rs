@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::reader::{Fields, Reader};
-use super::{At, Burst, Class, Match, Queue, Section};
+use super::{At, Burst, ClassSpec, Match, Queue, Section};
 use crate::diagnostic::Code;
 use crate::model::{FLOW_KEYS, Kind, Unit};
 
@@ -36,7 +36,7 @@ pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &m
             Some(queue) if names_no_queue => queue.clone(),
             _ => queues.entry(Rc::as_ptr(&class.queue)).or_insert_with(|| Rc::new(scale.queue(&class.queue))).clone(),
         };
-        downlink.classes.push(Class {
+        downlink.classes.push(ClassSpec {
             rate: scale.rate(class.rate),
             ceil: scale.rate(class.ceil),
             burst: scale.burst(class.burst),
@@ -49,7 +49,7 @@ pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &m
     downlink.queue = downlink.queue.take().or(uplink.queue.clone());
 }
 
-fn turned(entry: &Match, class: &Class, reader: &mut Reader) -> Option<Match> {
+fn turned(entry: &Match, class: &ClassSpec, reader: &mut Reader) -> Option<Match> {
     if let Some(key) = entry.cases.first()?.uplink_only_key() {
         let message = format!("`mirror` leaves this match of `{}` out: `{key}` cannot classify downloads", class.name);
         reader.problems.warn(

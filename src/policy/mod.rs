@@ -4,6 +4,7 @@ mod case;
 mod class;
 mod document;
 mod expect;
+mod grammar;
 mod hidden;
 mod link;
 mod load;
@@ -29,7 +30,8 @@ use std::rc::Rc;
 pub use case::{Case, Family, Range, TcpKind};
 pub use document::check_interface_name;
 pub use expect::{Claim, Expectation};
-pub use link::{Framing, Link, PRESETS};
+pub use grammar::{Grammar, Grammars, Scheduler};
+pub use link::{Framing, LinkLayer, PRESETS};
 pub use load::{ClassNames, Load, Offer};
 pub use match_values::{Proto, name_of, parse_network, parse_range, show_network, show_proto};
 pub use matches::joined;
@@ -52,9 +54,9 @@ pub const DEFAULT_PRIO: u8 = 4;
 ///
 /// A policy with errors is still returned where its structure allows, so that later stages can
 /// report theirs in the same run. A rate that could not be worked out is then zero.
-pub fn parse(text: &str, names: &dyn SystemNames, problems: &mut Diagnostics) -> Option<Policy> {
+pub fn parse(text: &str, names: &dyn SystemNames, grammars: Grammars, problems: &mut Diagnostics) -> Option<Policy> {
     let root = yaml::parse(text, problems)?;
-    document::read(&root, &mut reader::Reader::new(problems, names))
+    document::read(&root, &mut reader::Reader::new(problems, names, grammars))
 }
 
 /// A value, and where it was written.
@@ -68,7 +70,7 @@ pub struct At<T> {
 pub struct Policy {
     pub interfaces: Vec<At<String>>,
     pub shared: bool,
-    pub link: Option<Link>,
+    pub link: Option<LinkLayer>,
     pub mtu: Option<u32>,
     pub mark_mask: u32,
     /// `None` is `auto`.
@@ -107,6 +109,7 @@ pub struct Section {
     /// Bit/s; zero under `scheduler: none` with no rate.
     pub rate: u64,
     pub scheduler: Scheduler,
+    pub grammar: &'static Grammar,
     /// The parameters of `scheduler: tbf` or `cake`.
     pub shaper: Option<Queue>,
     pub r2q: Option<At<u64>>,
@@ -114,14 +117,14 @@ pub struct Section {
     /// The `qdisc` key of the section itself.
     pub queue: Option<Rc<Queue>>,
     /// In file order, parents before their children; never empty.
-    pub classes: Vec<Class>,
+    pub classes: Vec<ClassSpec>,
     /// The index of the leaf that takes unmatched packets.
     pub default: usize,
     pub mirrored: bool,
 }
 
 impl Section {
-    pub fn leaves(&self) -> impl Iterator<Item = (usize, &Class)> {
+    pub fn leaves(&self) -> impl Iterator<Item = (usize, &ClassSpec)> {
         self.classes.iter().enumerate().filter(|(_, class)| class.leaf)
     }
 
@@ -137,30 +140,8 @@ impl Section {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scheduler {
-    Htb,
-    Hfsc,
-    Qfq,
-    Tbf,
-    Cake,
-    None,
-}
-
-impl Scheduler {
-    pub const ALL: [Self; 6] = [Self::Htb, Self::Hfsc, Self::Qfq, Self::Tbf, Self::Cake, Self::None];
-
-    pub fn name(self) -> &'static str {
-        ["htb", "hfsc", "qfq", "tbf", "cake", "none"][self as usize]
-    }
-
-    pub fn has_classes(self) -> bool {
-        matches!(self, Self::Htb | Self::Hfsc | Self::Qfq)
-    }
-}
-
 #[derive(Clone, Debug, Default)]
-pub struct Class {
+pub struct ClassSpec {
     pub name: String,
     /// The name's place.
     pub span: Span,
@@ -190,7 +171,7 @@ pub struct Class {
     pub takes_marked: bool,
 }
 
-impl Class {
+impl ClassSpec {
     pub fn is_reachable(&self) -> bool {
         self.takes_marked || !self.matches.is_empty()
     }

@@ -20,7 +20,7 @@ const BYTES_PER_NODE: usize = 64;
 
 pub struct Outline {
     pub span: Span,
-    pub shape: Shape,
+    pub shape: NodeKind,
     /// A mapping's keys and values alternate.
     pub children: Vec<Rc<Outline>>,
     nodes: usize,
@@ -28,7 +28,7 @@ pub struct Outline {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Shape {
+pub enum NodeKind {
     Null,
     Scalar,
     Sequence,
@@ -86,7 +86,8 @@ pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
         let finished = match event {
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
                 written += 1;
-                let shape = if matches!(event, Event::SequenceStart(..)) { Shape::Sequence } else { Shape::Mapping };
+                let shape =
+                    if matches!(event, Event::SequenceStart(..)) { NodeKind::Sequence } else { NodeKind::Mapping };
                 open.push((anchor, new(shape, 1)));
                 None
             }
@@ -98,7 +99,7 @@ pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
                 let nodes = 1 + value.len() / BYTES_PER_NODE;
                 written += nodes;
                 let is_null = style == ScalarStyle::Plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                Some((anchor, Rc::new(new(if is_null { Shape::Null } else { Shape::Scalar }, nodes))))
+                Some((anchor, Rc::new(new(if is_null { NodeKind::Null } else { NodeKind::Scalar }, nodes))))
             }
             Event::Alias(anchor) => {
                 let Some(target) = anchors.get(&anchor) else {
@@ -150,7 +151,7 @@ pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
                 parent.height = parent.height.max(node.height + 1);
                 parent.children.push(node);
             }
-            None if node.shape == Shape::Null => {}
+            None if node.shape == NodeKind::Null => {}
             None if root.is_none() => root = Some(node),
             None => {
                 return refuse(

@@ -2,17 +2,17 @@
 
 use ipnet::IpNet;
 
-use super::class::{Draft, Tree, Written};
+use super::class::{ClassList, UnratedClass, Written};
 use super::match_values::{parse_network, show_network};
 use super::reader::{Reader, integer};
 use super::yaml::Node;
-use super::{Case, Class, Family, Match};
+use super::{Case, ClassSpec, Family, Match};
 use crate::diagnostic::Code;
 use crate::model::Direction;
 
 pub const KEYS: &[&str] = &["network", "prefix", "rate", "ceil"];
 
-pub fn expand(node: &Node, tree: &mut Tree, parent: usize, parent_level: usize, reader: &mut Reader) {
+pub fn expand(node: &Node, tree: &mut ClassList, parent: usize, parent_level: usize, reader: &mut Reader) {
     let Some(fields) = reader.fields(node, "`per_host`", KEYS) else { return };
     let (rate, ceil) = (Written::read(fields, "rate", reader), Written::read(fields, "ceil", reader));
     let prefix = reader.optional(fields, "prefix", |text| integer(1..=128)(text.trim_start_matches('/')));
@@ -47,7 +47,7 @@ pub fn expand(node: &Node, tree: &mut Tree, parent: usize, parent_level: usize, 
         }
         for host in hosts {
             let above = &tree.drafts[parent].class;
-            let class = Class {
+            let class = ClassSpec {
                 name: format!("{}/{}", above.name, show_network(host)),
                 span,
                 parent: Some(parent),
@@ -56,9 +56,9 @@ pub fn expand(node: &Node, tree: &mut Tree, parent: usize, parent_level: usize, 
                 prio: above.prio,
                 queue: above.queue.clone(),
                 matches: vec![Match { span, ..host_match(host, tree.section.direction) }],
-                ..Class::default()
+                ..ClassSpec::default()
             };
-            tree.drafts.push(Draft { class, rate, ceil });
+            tree.drafts.push(UnratedClass { class, rate, ceil });
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Works out each class's rate and ceiling, and checks them against its parent's.
 
-use super::class::{Draft, Written};
-use super::{Class, Section};
+use super::class::{UnratedClass, Written};
+use super::{ClassSpec, Section};
 use crate::diagnostic::{Code, Diagnostics, Span};
 use crate::units::{self, UnitError};
 
@@ -24,7 +24,7 @@ struct Parent {
     ceil: u64,
 }
 
-pub fn resolve(mut drafts: Vec<Draft>, section: &Section, problems: &mut Diagnostics) -> Vec<Class> {
+pub fn resolve(mut drafts: Vec<UnratedClass>, section: &Section, problems: &mut Diagnostics) -> Vec<ClassSpec> {
     let mut children = vec![Vec::new(); drafts.len()];
     let mut top = Vec::new();
     for (index, draft) in drafts.iter_mut().enumerate() {
@@ -47,7 +47,7 @@ pub fn resolve(mut drafts: Vec<Draft>, section: &Section, problems: &mut Diagnos
         resolve_siblings(&mut drafts, siblings, &parent, problems);
     }
     let given = |written| if let Written::Given(share) = written { Some(share.value) } else { None };
-    drafts.into_iter().map(|draft| Class { written: [draft.rate, draft.ceil].map(given), ..draft.class }).collect()
+    drafts.into_iter().map(|draft| ClassSpec { written: [draft.rate, draft.ceil].map(given), ..draft.class }).collect()
 }
 
 fn absolute(written: Written, whole: u64, omitted: u64, problems: &mut Diagnostics) -> u64 {
@@ -69,7 +69,7 @@ fn absolute(written: Written, whole: u64, omitted: u64, problems: &mut Diagnosti
     }
 }
 
-fn resolve_separate(draft: &mut Draft, link_rate: u64, problems: &mut Diagnostics) {
+fn resolve_separate(draft: &mut UnratedClass, link_rate: u64, problems: &mut Diagnostics) {
     let class = &mut draft.class;
     if matches!(draft.rate, Written::Omitted) {
         problems.error(
@@ -91,7 +91,7 @@ fn resolve_separate(draft: &mut Draft, link_rate: u64, problems: &mut Diagnostic
     check_ceil_covers_rate(draft, problems);
 }
 
-fn resolve_siblings(drafts: &mut [Draft], siblings: &[usize], parent: &Parent, problems: &mut Diagnostics) {
+fn resolve_siblings(drafts: &mut [UnratedClass], siblings: &[usize], parent: &Parent, problems: &mut Diagnostics) {
     let mut sharing = Vec::new();
     let mut promised = Vec::new();
     for &index in siblings {
@@ -127,7 +127,7 @@ fn resolve_siblings(drafts: &mut [Draft], siblings: &[usize], parent: &Parent, p
             units::rate(parent.rate)
         );
         let fix = format!("lower their rates by {} in all, or raise the parent's", units::rate(sum - parent.rate));
-        let classes: Vec<&Class> = promised.iter().map(|index| &drafts[*index].class).collect();
+        let classes: Vec<&ClassSpec> = promised.iter().map(|index| &drafts[*index].class).collect();
         let mut running = 0u64;
         let overflows = |index: &&usize| {
             running = running.saturating_add(drafts[**index].class.rate);
@@ -159,7 +159,7 @@ fn resolve_siblings(drafts: &mut [Draft], siblings: &[usize], parent: &Parent, p
     }
 }
 
-fn check_ceil_covers_rate(draft: &Draft, problems: &mut Diagnostics) {
+fn check_ceil_covers_rate(draft: &UnratedClass, problems: &mut Diagnostics) {
     let class = &draft.class;
     if let Written::Given(ceil) = draft.ceil
         && class.ceil > 0
@@ -176,7 +176,7 @@ fn check_ceil_covers_rate(draft: &Draft, problems: &mut Diagnostics) {
     }
 }
 
-fn terms(classes: &[&Class]) -> String {
+fn terms(classes: &[&ClassSpec]) -> String {
     let mut terms: Vec<String> = classes
         .iter()
         .take(MOST_TERMS_SHOWN)

@@ -3,13 +3,14 @@
 use std::ops::RangeInclusive;
 
 use super::yaml::{Entry, Node, Value};
-use super::{At, SystemNames};
+use super::{At, Grammars, SystemNames};
 use crate::diagnostic::{Code, Diagnostics, Span, suggest};
 use crate::units::{self, UnitError};
 
 pub struct Reader<'a> {
     pub problems: &'a mut Diagnostics,
     pub names: &'a dyn SystemNames,
+    pub grammars: Grammars,
     /// The match cases made so far, which lists multiply.
     pub cases: usize,
 }
@@ -36,8 +37,8 @@ impl<'a> Fields<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(problems: &'a mut Diagnostics, names: &'a dyn SystemNames) -> Self {
-        Self { problems, names, cases: 0 }
+    pub fn new(problems: &'a mut Diagnostics, names: &'a dyn SystemNames, grammars: Grammars) -> Self {
+        Self { problems, names, grammars, cases: 0 }
     }
 
     pub fn refuse<T>(
@@ -104,7 +105,7 @@ impl<'a> Reader<'a> {
 
     /// Refuses each of `keys` that is there, since it would do nothing.
     pub fn forbid(&mut self, fields: Fields, keys: &[&str], reason: &str, fix: &str) {
-        for entry in keys.iter().filter_map(|key| fields.entry(key)) {
+        for entry in fields.entries.iter().filter(|entry| keys.contains(&entry.key.as_str())) {
             self.problems.error(Code::NoEffect, entry.span, format!("`{}` has no effect {reason}", entry.key), fix);
         }
     }

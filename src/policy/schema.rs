@@ -77,7 +77,7 @@ fn device_key(key: &str) -> Key {
 fn section_key(key: &str) -> Key {
     Some(match key {
         "rate" => ("The rate to shape to, such as 20mbit.", defined("rate")),
-        "scheduler" => ("What shares out the rate; htb if omitted.", words(Scheduler::ALL.map(Scheduler::name))),
+        "scheduler" => ("What shares out the rate; htb if omitted.", words(Scheduler::all().map(Scheduler::name))),
         "r2q" => ("Divides each class's rate to give its quantum.", defined("scalar")),
         "burst" => ("A time at each class's own rate, or a size.", defined("scalar")),
         "qdisc" => ("The queue of the classes that name none.", defined("qdisc")),

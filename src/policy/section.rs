@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::class::{self, Draft};
+use super::class::{self, UnratedClass};
 use super::reader::{Fields, Reader, integer, word};
 use super::yaml::Entry;
-use super::{Class, DEFAULT_PRIO, Scheduler, Section, hidden, mirror, queue, rates};
+use super::{ClassSpec, DEFAULT_PRIO, Scheduler, Section, grammar, hidden, mirror, queue, rates};
 use crate::diagnostic::{Code, suggest};
-use crate::model::{Direction, Kind};
+use crate::model::Direction;
 
 pub const KEYS: &[&str] =
     &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror"];
@@ -26,29 +26,23 @@ pub fn read(entry: &Entry, direction: Direction, uplink: Option<&Section>, reade
     let mirrored = direction == Direction::Downlink && reader.switch(fields, "mirror");
     let original = uplink.filter(|_| mirrored);
 
-    let schedulers = Scheduler::ALL.map(|scheduler| (scheduler.name(), scheduler));
+    let schedulers = Vec::from_iter(Scheduler::all().map(|scheduler| (scheduler.name(), scheduler)));
     let named = reader.optional(fields, "scheduler", |text| word(text, "scheduler", &schedulers));
     let scheduler =
         named.map(|named| named.value).or(original.map(|uplink| uplink.scheduler)).unwrap_or(Scheduler::Htb);
     if named.is_some() || !fields.has("scheduler") {
         forbid_what_it_ignores(scheduler, fields, reader);
     }
-    let rate = if scheduler == Scheduler::None {
-        fields.get("rate")
-    } else {
-        reader.required(fields, "rate", &what, "20mbit")
-    };
+    let grammar = (reader.grammars)(scheduler);
+    let rate = if !grammar.shapes { fields.get("rate") } else { reader.required(fields, "rate", &what, "20mbit") };
 
     let mut section = Section {
         direction,
         span: entry.span,
         rate: rate.and_then(|node| reader.value(node, rates::parse_link_rate)).map_or(0, |rate| rate.value),
         scheduler,
-        shaper: match scheduler {
-            Scheduler::Tbf => Some(queue::read_shaper(Kind::Tbf, fields, reader)),
-            Scheduler::Cake => Some(queue::read_shaper(Kind::Cake, fields, reader)),
-            _ => None,
-        },
+        grammar,
+        shaper: grammar.shaper.map(|kind| queue::read_shaper(kind, fields, reader)),
         r2q: reader.optional(fields, "r2q", integer(1..=1_000_000_000)),
         burst: reader.optional(fields, "burst", class::parse_burst),
         queue: fields.get("qdisc").and_then(|node| queue::read(node, reader)).map(Rc::new),
@@ -68,7 +62,7 @@ pub fn read(entry: &Entry, direction: Direction, uplink: Option<&Section>, reade
             );
         };
         mirror::fill(&mut section, uplink, fields, reader);
-    } else if let Some(node) = fields.get("classes").filter(|_| scheduler.has_classes()) {
+    } else if let Some(node) = fields.get("classes").filter(|_| grammar.has_classes()) {
         let drafts = class::read_all(node, &section, reader);
         section.classes = rates::resolve(drafts, &section, reader.problems);
     }
@@ -84,26 +78,18 @@ pub fn read(entry: &Entry, direction: Direction, uplink: Option<&Section>, reade
 }
 
 fn forbid_what_it_ignores(scheduler: Scheduler, fields: Fields, reader: &mut Reader) {
-    let ignored: &[&str] = match scheduler {
-        Scheduler::Htb => &["tbf", "cake"],
-        Scheduler::Qfq => &["tbf", "cake", "r2q"],
-        Scheduler::Hfsc => &["tbf", "cake", "r2q", "burst"],
-        Scheduler::Tbf => &["cake", "r2q", "classes", "default"],
-        Scheduler::Cake => &["tbf", "r2q", "burst", "classes", "default", "qdisc"],
-        Scheduler::None => &["tbf", "cake", "r2q", "burst", "classes", "default"],
-    };
     reader.forbid(
         fields,
-        ignored,
+        &grammar::ignored_keys(scheduler, reader.grammars, |grammar| grammar.section_keys),
         &format!("under `scheduler: {}`", scheduler.name()),
         "remove it, or choose another scheduler",
     );
 }
 
-fn only_class(section: &Section) -> Class {
-    let rate = if section.scheduler == Scheduler::None && section.rate == 0 { UNSHAPED_RATE } else { section.rate };
+fn only_class(section: &Section) -> ClassSpec {
+    let rate = if !section.grammar.shapes && section.rate == 0 { UNSHAPED_RATE } else { section.rate };
     let queue = section.queue.clone().unwrap_or_default();
-    Class {
+    ClassSpec {
         name: ONLY_CLASS.into(),
         span: section.span,
         leaf: true,
@@ -111,13 +97,13 @@ fn only_class(section: &Section) -> Class {
         ceil: rate,
         prio: DEFAULT_PRIO,
         queue,
-        ..Class::default()
+        ..ClassSpec::default()
     }
 }
 
 fn check_names(section: &Section, reader: &mut Reader) {
     let mut seen = HashMap::new();
-    for class in section.classes.iter().filter(|class| class.name != Draft::NAMELESS) {
+    for class in section.classes.iter().filter(|class| class.name != UnratedClass::NAMELESS) {
         let first = *seen.entry(&class.name).or_insert(class);
         if !std::ptr::eq(first, class) {
             let message = format!("two classes of the {} are named `{}`", section.direction, class.name);

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::outline::{self, Outline, Shape};
+use super::outline::{self, NodeKind, Outline};
 use crate::diagnostic::{Code, Diagnostics, Span};
 
 #[derive(Debug)]
@@ -86,10 +86,10 @@ impl<'de> DeserializeSeed<'de> for Guided<'_> {
     fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<Node, D::Error> {
         let span = self.outline.span;
         let value = match self.outline.shape {
-            Shape::Null => yaml.deserialize_ignored_any(IgnoredAny).map(|_| Value::Null),
-            Shape::Scalar => yaml.deserialize_str(self),
-            Shape::Sequence => yaml.deserialize_seq(self),
-            Shape::Mapping => yaml.deserialize_map(self),
+            NodeKind::Null => yaml.deserialize_ignored_any(IgnoredAny).map(|_| Value::Null),
+            NodeKind::Scalar => yaml.deserialize_str(self),
+            NodeKind::Sequence => yaml.deserialize_seq(self),
+            NodeKind::Mapping => yaml.deserialize_map(self),
         }?;
         Ok(Node { span, value })
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::analyze::Subject;
-use crate::policy::Scheduler;
+use crate::compile::scheduler::Sharing;
 use crate::units;
 
 const MOST_MATCHES_SHOWN: usize = 3;
@@ -30,7 +30,7 @@ pub fn graph(subjects: &[Subject]) -> String {
 fn tree(root: &str, subject: &Subject) -> Vec<String> {
     let section = subject.section;
     let shaper = match section.scheduler {
-        Scheduler::None => "unshaped".into(),
+        _ if !section.grammar.shapes => "unshaped".into(),
         scheduler => format!("{} at {}", scheduler.name(), units::rate(section.rate)),
     };
     let title = format!("{} {}", subject.tree.interface, section.direction);
@@ -60,11 +60,12 @@ fn describe(subject: &Subject, index: usize) -> Vec<String> {
     let (section, class) = (subject.section, &subject.section.classes[index]);
     let is_default = index == section.default && section.classes.len() > 1;
     let mut lines = vec![format!("{}{}", class.name, if is_default { " (default)" } else { "" })];
-    if section.scheduler.has_classes() {
+    if section.grammar.has_classes() {
         lines.push(format!("rate {}, ceil {}", units::rate(class.rate), units::rate(class.ceil)));
     }
     if class.leaf {
-        let prio = if section.scheduler == Scheduler::Htb { format!("prio {}, ", class.prio) } else { String::new() };
+        let prio =
+            if subject.sharing() == Sharing::Borrowed { format!("prio {}, ", class.prio) } else { String::new() };
         lines.push(prio + subject.queue(index).name());
     }
     lines.extend(class.mark.filter(|_| class.takes_marked).map(|mark| format!("mark {:#x}", mark.value)));

@@ -8,8 +8,9 @@ use super::{BOLD, DIM};
 use crate::analyze::Subject;
 use crate::analyze::classify::{Condition, Test};
 use crate::analyze::explain::{Assumption, Explanation};
+use crate::compile::scheduler::Sharing;
 use crate::model::Direction;
-use crate::policy::{Packet, Scheduler};
+use crate::policy::Packet;
 use crate::source::Source;
 use crate::units;
 
@@ -74,12 +75,12 @@ impl Story<'_> {
     fn steps(&self) -> Vec<String> {
         let (subject, section, path) = (self.subject, self.subject.section, self.path());
         let mut steps = Vec::new();
-        if section.scheduler != Scheduler::None && !section.classes[path[0]].separate {
+        if section.grammar.shapes && !section.classes[path[0]].separate {
             steps.push(format!("the link: {} at {}", section.scheduler.name(), units::rate(section.rate)));
         }
-        for &index in path.iter().filter(|_| section.scheduler.has_classes()) {
+        for &index in path.iter().filter(|_| section.grammar.has_classes()) {
             let (class, id) = (&section.classes[index], subject.tree.classid(&subject.tree.classes[index]));
-            let has_prio = class.leaf && section.scheduler == Scheduler::Htb;
+            let has_prio = class.leaf && subject.sharing() == Sharing::Borrowed;
             let prio = if has_prio { format!(", prio {}", class.prio) } else { String::new() };
             let (rate, ceil) = (units::rate(class.rate), units::rate(class.ceil));
             steps.push(format!("{} ({id}): rate {rate}, ceil {ceil}{prio}", class.name));

@@ -1,21 +1,44 @@
-//! HTB classes: bursts and quanta.
+//! HTB: guarantees, ceilings and borrowing by prio. Its classes need bursts and quanta.
 
-use super::{Context, burst};
+use super::{Design, Sharing, classful};
+use crate::compile::{Context, burst};
 use crate::diagnostic::{Code, Diagnostics};
-use crate::model::{HtbClass, Shape};
-use crate::policy::{At, Class};
+use crate::model::names::Slot;
+use crate::model::{HtbClass, Kind, Qdisc, Shape};
+use crate::policy::{At, ClassSpec, Grammar};
 use crate::units;
+
+pub static DESIGN: Design = Design {
+    grammar: Grammar {
+        section_keys: &["r2q", "burst", "qdisc", "classes", "default"],
+        class_keys: &["ceil", "prio", "classes", "per_host", "separate", "burst", "cburst", "quantum"],
+        most_levels: Some(8),
+        ..Grammar::PLAIN
+    },
+    sharing: Sharing::Borrowed,
+    kinds: &[Kind::Htb],
+    slot: Slot::Htb,
+    needs_catch_all: false,
+    counts_arrivals: false,
+    build,
+};
 
 const LARGEST_QUANTUM: u64 = 200_000;
 
-pub struct Shapes<'a> {
+fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
+    let shapes = Shapes::new(context, problems);
+    let root = classful(Kind::Htb, context, problems, |class, problems| shapes.of(class, problems));
+    Qdisc { stab: context.wire.stab(), ..root }
+}
+
+struct Shapes<'a> {
     context: &'a Context<'a>,
     /// The r2q for each prio.
     divisors: [f64; 8],
 }
 
 impl<'a> Shapes<'a> {
-    pub fn new(context: &'a Context<'a>, problems: &mut Diagnostics) -> Self {
+    fn new(context: &'a Context<'a>, problems: &mut Diagnostics) -> Self {
         let frame = context.wire.frame();
         let derived = || {
             context.section.leaves().map(|(_, class)| class).filter(|class| class.quantum.is_none() && class.rate > 0)
@@ -33,7 +56,7 @@ impl<'a> Shapes<'a> {
         Self { context, divisors }
     }
 
-    pub fn of(&self, class: &Class, problems: &mut Diagnostics) -> Shape {
+    fn of(&self, class: &ClassSpec, problems: &mut Diagnostics) -> Shape {
         let (context, frame) = (self.context, self.context.wire.frame());
         let (rate, ceil) = (context.byte_rate(class.rate), context.byte_rate(class.ceil));
         if let Some(quantum) = class.quantum.filter(|quantum| !(frame..=LARGEST_QUANTUM).contains(&quantum.value)) {
@@ -78,8 +101,8 @@ fn divisor(slowest: u64, fastest: u64, frame: u64) -> f64 {
     }
 }
 
-fn check_r2q(r2q: At<u64>, classes: &[&Class], frame: u64, problems: &mut Diagnostics) {
-    let by_rate = |class: &&&Class| class.rate;
+fn check_r2q(r2q: At<u64>, classes: &[&ClassSpec], frame: u64, problems: &mut Diagnostics) {
+    let by_rate = |class: &&&ClassSpec| class.rate;
     let (Some(slowest), Some(fastest)) = (classes.iter().min_by_key(by_rate), classes.iter().max_by_key(by_rate))
     else {
         return;

@@ -1,12 +1,34 @@
-//! HFSC classes: link share, upper limit and real-time curves.
+//! HFSC: link share, upper limit and real-time curves.
 
-use super::Context;
+use super::{Design, Sharing, classful};
+use crate::compile::Context;
 use crate::diagnostic::{Code, Diagnostics};
-use crate::model::{Curve, Shape};
-use crate::policy::Class;
+use crate::model::names::Slot;
+use crate::model::{Curve, Kind, Qdisc, Shape};
+use crate::policy::{ClassSpec, Grammar};
 use crate::units;
 
-pub fn shape(class: &Class, context: &Context, problems: &mut Diagnostics) -> Shape {
+pub static DESIGN: Design = Design {
+    grammar: Grammar {
+        section_keys: &["qdisc", "classes", "default"],
+        class_keys: &["ceil", "classes", "per_host", "separate", "latency"],
+        ..Grammar::PLAIN
+    },
+    sharing: Sharing::Weighted,
+    kinds: &[Kind::Hfsc],
+    slot: Slot::Hfsc,
+    needs_catch_all: false,
+    counts_arrivals: false,
+    build,
+};
+
+fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
+    check_latencies(context, problems);
+    let root = classful(Kind::Hfsc, context, problems, |class, problems| shape(class, context, problems));
+    Qdisc { stab: context.wire.stab(), ..root }
+}
+
+fn shape(class: &ClassSpec, context: &Context, problems: &mut Diagnostics) -> Shape {
     let mut line = |bits| {
         let m2 = u32::try_from(context.byte_rate(bits)).unwrap_or_else(|_| {
             problems.error(Code::BadValue, class.span, "HFSC cannot count above 34 Gbit", "use `scheduler: htb`");
@@ -23,12 +45,12 @@ pub fn shape(class: &Class, context: &Context, problems: &mut Diagnostics) -> Sh
 }
 
 /// The bit/s that send one full packet within the class's latency; zero without one.
-fn first_slope(class: &Class, context: &Context) -> u64 {
+fn first_slope(class: &ClassSpec, context: &Context) -> u64 {
     class.latency.map_or(0, |latency| (context.wire.frame() * 8 * 1_000_000).div_ceil(latency.value))
 }
 
 /// Real-time curves ignore every upper limit, so together they must fit in the link.
-pub fn check_latencies(context: &Context, problems: &mut Diagnostics) {
+fn check_latencies(context: &Context, problems: &mut Diagnostics) {
     let section = context.section;
     let mut promised = 0;
     for (class, latency) in section.classes.iter().filter_map(|class| Some((class, class.latency?))) {

@@ -1,0 +1,106 @@
+//! One module for each scheduler: the keys that it takes, the tree that it builds, and how it shares.
+
+mod cake;
+mod hfsc;
+mod htb;
+pub mod qfq;
+mod tbf;
+mod unshaped;
+
+use super::allocate::parent_minor;
+use super::{Context, queue, steering};
+use crate::diagnostic::Diagnostics;
+use crate::model::names::{self, DEFAULT_MINOR, LINK_MINOR, Slot};
+use crate::model::{Class, Discipline, Kind, Knob, Qdisc, Shape};
+use crate::policy::{ClassSpec, Grammar, Scheduler};
+
+/// All that the rest of qosctl knows of a scheduler.
+pub struct Design {
+    pub grammar: Grammar,
+    pub sharing: Sharing,
+    /// The qdiscs that the kernel must have for it.
+    pub kinds: &'static [Kind],
+    /// Of the qdisc that holds the classes.
+    pub slot: Slot,
+    /// It has no default class, and drops what no filter takes.
+    pub needs_catch_all: bool,
+    /// Its classes count a packet as it arrives, even if the queue drops it later.
+    pub counts_arrivals: bool,
+    build: fn(&Context, &mut Diagnostics) -> Qdisc,
+}
+
+/// How busy classes divide the link.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    /// Each takes its rate, and borrows the rest by prio and quantum.
+    Borrowed,
+    Weighted,
+    /// One queue has the whole rate.
+    Alone,
+    /// The device sets the pace.
+    Unshaped,
+}
+
+pub fn design(scheduler: Scheduler) -> &'static Design {
+    match scheduler {
+        Scheduler::Htb => &htb::DESIGN,
+        Scheduler::Hfsc => &hfsc::DESIGN,
+        Scheduler::Qfq => &qfq::DESIGN,
+        Scheduler::Tbf => &tbf::DESIGN,
+        Scheduler::Cake => &cake::DESIGN,
+        Scheduler::None => &unshaped::DESIGN,
+    }
+}
+
+pub fn grammar(scheduler: Scheduler) -> &'static Grammar {
+    &design(scheduler).grammar
+}
+
+/// The scheduler whose classes qosctl puts under `handle` on `device`.
+pub fn at(device: &str, handle: u16) -> Option<&'static Design> {
+    Scheduler::all().map(design).find(|design| names::handle(device, design.slot) == handle)
+}
+
+impl Context<'_> {
+    pub(super) fn design(&self) -> &'static Design {
+        design(self.section.scheduler)
+    }
+
+    /// The handle of the qdisc that holds the classes.
+    pub(super) fn handle(&self) -> u16 {
+        names::handle(&self.device, self.design().slot)
+    }
+
+    pub(super) fn build_tree(&self, problems: &mut Diagnostics) -> Qdisc {
+        self.design().kinds.iter().for_each(|kind| self.require(*kind, self.section.span, problems));
+        (self.design().build)(self, problems)
+    }
+
+    fn only_queue(&self, handle: u16, problems: &mut Diagnostics) -> Qdisc {
+        queue::leaf(&self.section.classes[self.section.default], handle, self, problems)
+    }
+}
+
+/// The section's classes with their queues and filters. Where they nest, a class for the link is on top.
+fn classful(
+    kind: Kind,
+    context: &Context,
+    problems: &mut Diagnostics,
+    shape: impl Fn(&ClassSpec, &mut Diagnostics) -> Shape,
+) -> Qdisc {
+    let section = context.section;
+    let mut qdisc = Qdisc::new(context.handle(), Discipline::new(kind).with(Knob::Default, DEFAULT_MINOR.into()));
+    for (class, ids) in section.classes.iter().zip(&context.ids) {
+        let parent = if section.grammar.nests() { parent_minor(class, &context.ids) } else { 0 };
+        qdisc.classes.insert(ids.minor, Class { parent, shape: shape(class, problems) });
+        if class.leaf {
+            qdisc.children.insert(ids.minor, queue::leaf(class, ids.minor, context, problems));
+        }
+    }
+    if qdisc.classes.values().any(|class| class.parent == LINK_MINOR) {
+        let link = ClassSpec { span: section.span, rate: section.rate, ceil: section.rate, ..ClassSpec::default() };
+        qdisc.classes.insert(LINK_MINOR, Class { parent: 0, shape: shape(&link, problems) });
+    }
+    qdisc.filters = steering::class_filters(context, problems);
+    qdisc
+}
