@@ -1,7 +1,9 @@
 //! Network devices.
 
+use std::collections::BTreeMap;
+
 use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkMessage};
-use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 use rtnetlink::{LinkDummy, LinkIfb, LinkUnspec, LinkVeth};
 
 use super::attributes::View;
@@ -31,7 +33,7 @@ impl Link {
 
 /// Reads only what it needs: the typed parser refuses a whole device over one attribute that a
 /// newer kernel has grown.
-fn decode(message: View) -> Option<Link> {
+pub(super) fn decode(message: View) -> Option<Link> {
     let attributes = message.skip(IFINFOMSG);
     let has_header = [libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&message.u16(2));
     Some(Link {
@@ -49,8 +51,21 @@ fn decode(message: View) -> Option<Link> {
 }
 
 impl Socket {
+    /// The kernel calls a dump interrupted whenever any device comes or goes, so a busy gateway may
+    /// never see a clean one. It skips a device only if a listed one is deleted from the very hash
+    /// bucket in which the dump has paused, and a second pass fills that gap.
     pub fn links(&mut self) -> Result<Vec<Link>, Failure> {
-        self.dump(libc::RTM_GETLINK, &emitted(&LinkMessage::default()), decode)
+        let request = emitted(&LinkMessage::default());
+        let mut links = BTreeMap::new();
+        for _ in 0..2 {
+            self.exchange(libc::RTM_GETLINK, NLM_F_DUMP, &request, |message| {
+                links.extend(decode(message).map(|link| (link.index, link)));
+            })?;
+            if links.extract_if(.., |index, _| !self.has_device(*index)).count() == 0 {
+                break;
+            }
+        }
+        Ok(links.into_values().collect())
     }
 
     pub fn add_ifb(&mut self, name: &str) -> Result<(), Failure> {

@@ -3,8 +3,10 @@
 //! rtnetlink's asynchronous connection drops what it cannot decode and reports success when it
 //! dies, so only its socket is used.
 
+use std::os::fd::AsRawFd;
 use std::{fmt, io};
 
+use nix::errno::Errno;
 use rtnetlink::packet_core::{
     Emitable, NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_CAPPED, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE,
     NLMSG_ERROR, NetlinkBuffer,
@@ -40,7 +42,7 @@ impl From<io::Error> for Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let errno = nix::errno::Errno::from_raw(self.errno);
+        let errno = Errno::from_raw(self.errno);
         write!(out, "{} ({errno:?})", self.reason.as_deref().unwrap_or(errno.desc()))
     }
 }
@@ -86,7 +88,13 @@ impl Socket {
     }
 
     /// Returns whether the replies were consistent.
-    fn exchange(&mut self, kind: u16, flags: u16, payload: &[u8], mut each: impl FnMut(View)) -> Result<bool, Failure> {
+    pub(super) fn exchange(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        payload: &[u8],
+        mut each: impl FnMut(View),
+    ) -> Result<bool, Failure> {
         self.sequence = self.sequence.wrapping_add(1);
         let mut request = [&[0; HEADER], payload].concat();
         let mut header = NetlinkBuffer::new(&mut request);
@@ -103,22 +111,44 @@ impl Socket {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 received => received?,
             };
-            let mut rest = self.buffer.as_slice();
-            while !rest.is_empty() {
-                let reply = NetlinkBuffer::new_checked(rest)
-                    .map_err(|error| Failure { errno: libc::EBADMSG, reason: Some(error.to_string()) })?;
-                rest = rest.get((reply.length() as usize).next_multiple_of(4)..).unwrap_or_default();
-                if reply.sequence_number() != self.sequence {
-                    continue;
-                }
-                consistent &= reply.flags() & NLM_F_DUMP_INTR == 0;
-                match reply.message_type() {
-                    NLMSG_DONE | NLMSG_ERROR => return verdict(&reply).map(|()| consistent),
-                    _ => each(View(reply.payload())),
-                }
+            if read_replies(&self.buffer, self.sequence, &mut consistent, &mut each)? {
+                return Ok(consistent);
             }
         }
     }
+
+    /// Takes under a microsecond, and does not wait for the lock that deleting a device holds.
+    pub(super) fn has_device(&self, index: u32) -> bool {
+        // SAFETY: all zeroes are a valid `ifreq`.
+        let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+        request.ifr_ifru.ifru_ifindex = index as i32;
+        // SAFETY: the kernel writes only within `request`, which outlives the call.
+        let reply = unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::SIOCGIFNAME as _, &mut request) };
+        Errno::result(reply) != Err(Errno::ENODEV)
+    }
+}
+
+/// One datagram's messages. Returns whether the last of the answer was among them.
+pub(super) fn read_replies(
+    mut rest: &[u8],
+    sequence: u32,
+    consistent: &mut bool,
+    mut each: impl FnMut(View),
+) -> Result<bool, Failure> {
+    while !rest.is_empty() {
+        let reply = NetlinkBuffer::new_checked(rest)
+            .map_err(|error| Failure { errno: libc::EBADMSG, reason: Some(error.to_string()) })?;
+        rest = rest.get((reply.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        if reply.sequence_number() != sequence {
+            continue;
+        }
+        *consistent &= reply.flags() & NLM_F_DUMP_INTR == 0;
+        match reply.message_type() {
+            NLMSG_DONE | NLMSG_ERROR => return verdict(&reply).map(|()| true),
+            _ => each(View(reply.payload())),
+        }
+    }
+    Ok(false)
 }
 
 /// A dump can end in an error too.
