@@ -33,6 +33,7 @@ pub fn leaf(class: &ClassSpec, handle: u16, context: &Context, problems: &mut Di
             // Buckets are numbered from 1 in 16 bits, and the packets of a 65,536th would be dropped.
             divisor: qdisc.discipline.get(buckets).min(u16::MAX.into()) as u32,
             perturb: 0,
+            mapping: Default::default(),
         };
         qdisc.filters.insert(FilterSlot::at(1), Filter::new(flow));
     }

@@ -20,7 +20,8 @@ impl QueueDraft {
         let mut queue = Self { is_shaper: false, live: qdisc.discipline.clone(), ..Self::shaper(&qdisc.discipline) };
         let buckets = queue.live.kind.buckets_param().map(|knob| queue.live.get(knob) as u32);
         if let [filter] = qdisc.filters.values().collect::<Vec<_>>()[..]
-            && let Classifier::Flow { keys, divisor, perturb: 0 } = filter.classifier
+            && let Classifier::Flow { keys, divisor, perturb: 0, mapping } = filter.classifier
+            && mapping.hashes
             && Some(divisor) == buckets
         {
             let bit = |name| FLOW_KEYS.iter().position(|key| *key == name).map_or(0, |bit| 1 << bit);

@@ -1,6 +1,6 @@
 //! tc filters and their actions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +69,9 @@ pub struct Filter {
     /// An EtherType.
     pub protocol: u16,
     pub classifier: Classifier,
+    /// What someone else's filter has and `classifier` lacks, such as `a police action`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unkept: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +89,8 @@ pub enum Classifier {
         keys: u32,
         divisor: u32,
         perturb: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        mapping: FlowMapping,
     },
     /// A kind, or a use of one, that qosctl does not model.
     Opaque {
@@ -93,10 +98,34 @@ pub enum Classifier {
     },
 }
 
+/// How a flow filter turns its keys into a class. qosctl's own have the default.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FlowMapping {
+    pub handle: u32,
+    /// The first of the classes that it chooses from; `None` is the qdisc's minor 1.
+    pub base: Option<Handle>,
+    /// Otherwise the one key goes through the four operations below, in their order.
+    pub hashes: bool,
+    pub mask: u32,
+    pub xor: u32,
+    pub rshift: u32,
+    pub addend: u32,
+}
+
+impl Default for FlowMapping {
+    fn default() -> Self {
+        Self { handle: 1, base: None, hashes: true, mask: u32::MAX, xor: 0, rshift: 0, addend: 0 }
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct U32Node {
-    /// The kernel's choice; zero in a wanted state.
-    #[serde(skip)]
+    /// Its table above its place in that table; zero leaves both to the kernel.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub handle: u32,
     pub keys: Vec<U32Key>,
     /// A value and a mask for the packet's mark.
@@ -105,6 +134,11 @@ pub struct U32Node {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from_ifb: Option<String>,
     pub verdict: Verdict,
+}
+
+impl U32Node {
+    /// The bits of a handle that order a table's nodes.
+    pub const PLACE: u32 = 0xfff;
 }
 
 /// Four bytes at `offset` from the network header, read big-endian.
@@ -173,7 +207,7 @@ impl Classifier {
 
 impl Filter {
     pub fn new(classifier: Classifier) -> Self {
-        Self { protocol: EVERY_PROTOCOL, classifier }
+        Self { protocol: EVERY_PROTOCOL, classifier, unkept: BTreeSet::new() }
     }
 
     pub fn catch_all(verdict: Verdict) -> Self {
@@ -209,9 +243,19 @@ impl Filter {
         })
     }
 
+    /// Such as `the u32 filter at prio 5 of 1:1 (it has a police action)`.
+    pub fn describe(&self, major: u16, slot: FilterSlot) -> String {
+        let chain = if slot.chain == 0 { String::new() } else { format!(" in chain {}", slot.chain) };
+        let unkept = Vec::from_iter(self.unkept.iter().map(String::as_str)).join(" and ");
+        let reason = if unkept.is_empty() { unkept } else { format!(" (it has {unkept})") };
+        let (kind, holder) = (self.classifier.name(), Handle::new(major, slot.class));
+        format!("the {kind} filter at prio {}{chain} of {holder}{reason}", slot.prio)
+    }
+
     /// Whether the model holds too little to make this filter again.
     pub fn is_opaque(&self) -> bool {
-        matches!(self.classifier, Classifier::Opaque { .. })
+        !self.unkept.is_empty()
+            || matches!(self.classifier, Classifier::Opaque { .. })
             || self.actions().any(|action| {
                 matches!(action, Action::Opaque { .. } | Action::Police { .. } | Action::Redirect { device: None })
             })

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use discipline::{Discipline, Kind};
 pub use features::{Features, LinkFacts, MarkRestore};
-pub use filter::{Action, Classifier, FLOW_KEYS, Filter, FilterSlot, U32Key, U32Node, Verdict};
+pub use filter::{Action, Classifier, FLOW_KEYS, Filter, FilterSlot, FlowMapping, U32Key, U32Node, Verdict};
 pub use knob::Knob;
 pub use label::{Direction, Label, Tree};
 pub use params::{Param, Role, Unit};

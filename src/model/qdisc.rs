@@ -62,6 +62,9 @@ pub struct Qdisc {
     pub children: BTreeMap<u16, Qdisc>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub filters: BTreeMap<FilterSlot, Filter>,
+    /// What someone else's qdisc or its classes have and the fields above lack, each as a phrase.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unkept: BTreeSet<String>,
 }
 
 impl Qdisc {
@@ -73,6 +76,7 @@ impl Qdisc {
             classes: BTreeMap::new(),
             children: BTreeMap::new(),
             filters: BTreeMap::new(),
+            unkept: BTreeSet::new(),
         }
     }
 
@@ -96,18 +100,20 @@ impl Qdisc {
     pub fn lineage(&self, minor: u16) -> impl Iterator<Item = u16> {
         std::iter::successors(Some(minor), |minor| self.classes.get(minor).map(|class| class.parent))
             .take_while(|minor| *minor != 0)
+            // A damaged dump or record may have a cycle.
+            .take(self.classes.len() + 1)
     }
 
     /// The parts of this tree that qosctl can read but could not put back.
     pub fn unrestorable(&self) -> BTreeSet<String> {
-        let mut parts = BTreeSet::new();
-        for qdisc in self.descendants() {
-            if !qdisc.discipline.is_restorable() {
-                parts.insert(format!("the {} qdisc", qdisc.discipline.name()));
-            }
-            let opaque = qdisc.filters.values().filter(|filter| filter.is_opaque());
-            parts.extend(opaque.map(|filter| format!("{} filters", filter.classifier.name())));
+        if !self.discipline.is_restorable() {
+            let below = if self.children.is_empty() && self.filters.is_empty() { "" } else { " with all below it" };
+            return [format!("the {} qdisc {:x}:{below}", self.discipline.name(), self.handle)].into();
         }
+        let mut parts = self.unkept.clone();
+        let opaque = self.filters.iter().filter(|(_, filter)| filter.is_opaque());
+        parts.extend(opaque.map(|(slot, filter)| filter.describe(self.handle, *slot)));
+        parts.extend(self.children.values().flat_map(Self::unrestorable));
         parts
     }
 

@@ -33,7 +33,7 @@ pub struct Reading {
 /// The trees of `deployments`, and any other of qosctl's that the kernel has.
 pub fn read(deployments: &[Deployment], only: Option<&str>) -> Result<Vec<Reading>> {
     let mut system = System::open()?;
-    let mut queues = system.socket.queue_counters().during(|| "read the qdiscs".into())?;
+    let mut queues = system.socket.queue_counters(&system.links).during(|| "read the qdiscs".into())?;
     let recorded: Vec<&Tree> = deployments.iter().flat_map(|deployment| &deployment.trees).collect();
     let others = unrecorded::trees(&mut system, &queues, &recorded)?;
     let trees = recorded.into_iter().map(|tree| (tree, true)).chain(others.iter().map(|tree| (tree, false)));

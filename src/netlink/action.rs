@@ -7,22 +7,28 @@ use crate::model::Action;
 
 pub const TCA_ACT_KIND: u16 = 1;
 pub const TCA_ACT_OPTIONS: u16 = 2;
-const TC_ACT_SHOT: u32 = 2;
+/// The index, counters, padding and what hardware made of the action.
+const ACTION_REPORTS: [u16; 5] = [3, 4, 5, 9, 10];
+pub const TC_ACT_SHOT: u32 = 2;
 const TC_ACT_PIPE: u32 = 3;
 const TC_ACT_STOLEN: u32 = 4;
-const TCA_CTINFO_ACT: u16 = 3;
+pub const TCA_CTINFO_ACT: u16 = 3;
+const TCA_CTINFO_ZONE: u16 = 4;
 const TCA_CTINFO_PARMS_DSCP_MASK: u16 = 5;
 const TCA_CTINFO_PARMS_CPMARK_MASK: u16 = 7;
-const TCA_CONNMARK_PARMS: u16 = 1;
-const TCA_SKBEDIT_PARMS: u16 = 2;
+pub const TCA_CONNMARK_PARMS: u16 = 1;
+pub const TCA_SKBEDIT_PARMS: u16 = 2;
 const TCA_SKBEDIT_PRIORITY: u16 = 3;
 const TCA_SKBEDIT_MARK: u16 = 5;
 const TCA_SKBEDIT_MASK: u16 = 8;
-const TCA_MIRRED_PARMS: u16 = 2;
+pub const TCA_MIRRED_PARMS: u16 = 2;
 const TCA_EGRESS_REDIR: u32 = 1;
 const TCA_POLICE_TBF: u16 = 1;
 const TCA_POLICE_RATE64: u16 = 8;
 const TC_GEN_SIZE: usize = 20;
+/// The places of `action` and `refcnt` in the `tc_gen` fields.
+pub const CONTROL: usize = 8;
+const REFERENCES: usize = 12;
 
 /// The `tc_gen` fields that open every action's struct.
 fn general(control: u32) -> Bytes {
@@ -30,36 +36,31 @@ fn general(control: u32) -> Bytes {
 }
 
 pub fn encode(actions: &[Action], links: &[Link]) -> Result<Bytes, Failure> {
-    let mut list = Bytes::default();
-    for (order, action) in (1..).zip(actions) {
-        let options = Bytes::default();
-        let (kind, options) = match action {
-            Action::Ctinfo { mask } => (
-                "ctinfo",
-                options.attr(TCA_CTINFO_ACT, &general(TC_ACT_PIPE).0).attr_u32(TCA_CTINFO_PARMS_CPMARK_MASK, *mask),
-            ),
-            Action::Connmark => ("connmark", options.attr(TCA_CONNMARK_PARMS, &general(TC_ACT_PIPE).words(&[0]).0)),
-            Action::ClearMark { mask } => (
-                "skbedit",
-                options
-                    .attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_PIPE).0)
-                    .attr_u32(TCA_SKBEDIT_MARK, 0)
-                    .attr_u32(TCA_SKBEDIT_MASK, *mask),
-            ),
-            Action::Redirect { device } => {
-                let target = links.iter().find(|link| Some(&link.name) == device.as_ref());
-                let target = target
-                    .ok_or(Failure { errno: libc::ENODEV, reason: Some("the device to redirect to is gone".into()) })?;
-                (
-                    "mirred",
-                    options.attr(TCA_MIRRED_PARMS, &general(TC_ACT_STOLEN).words(&[TCA_EGRESS_REDIR, target.index]).0),
-                )
-            }
-            Action::Police { .. } | Action::Opaque { .. } => (action.name(), options),
-        };
-        list = list.nest(order, Bytes::default().attr_text(TCA_ACT_KIND, kind).nest(TCA_ACT_OPTIONS, options));
-    }
-    Ok(list)
+    (1..).zip(actions).try_fold(Bytes::default(), |list, (order, action)| {
+        let options = encode_options(action, links)?;
+        Ok(list.nest(order, Bytes::default().attr_text(TCA_ACT_KIND, action.name()).nest(TCA_ACT_OPTIONS, options)))
+    })
+}
+
+fn encode_options(action: &Action, links: &[Link]) -> Result<Bytes, Failure> {
+    let options = Bytes::default();
+    Ok(match action {
+        Action::Ctinfo { mask } => {
+            options.attr(TCA_CTINFO_ACT, &general(TC_ACT_PIPE).0).attr_u32(TCA_CTINFO_PARMS_CPMARK_MASK, *mask)
+        }
+        Action::Connmark => options.attr(TCA_CONNMARK_PARMS, &general(TC_ACT_PIPE).words(&[0]).0),
+        Action::ClearMark { mask } => options
+            .attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_PIPE).0)
+            .attr_u32(TCA_SKBEDIT_MARK, 0)
+            .attr_u32(TCA_SKBEDIT_MASK, *mask),
+        Action::Redirect { device } => {
+            let target = links.iter().find(|link| Some(&link.name) == device.as_ref());
+            let target = target
+                .ok_or(Failure { errno: libc::ENODEV, reason: Some("the device to redirect to is gone".into()) })?;
+            options.attr(TCA_MIRRED_PARMS, &general(TC_ACT_STOLEN).words(&[TCA_EGRESS_REDIR, target.index]).0)
+        }
+        Action::Police { .. } | Action::Opaque { .. } => options,
+    })
 }
 
 pub fn decode(list: View, links: &[Link]) -> Vec<Action> {
@@ -91,5 +92,45 @@ pub fn decode_police(options: View) -> Action {
     match police.u32(4) {
         TC_ACT_SHOT => Action::Police { rate: police.ratespec(20, options.get(TCA_POLICE_RATE64)).rate },
         _ => Action::Opaque { kind: "police".into() },
+    }
+}
+
+/// The actions of a dump that `encode` would not make again as they are.
+pub fn unkept(list: View, links: &[Link]) -> Vec<String> {
+    let pairs = list.attributes().zip(decode(list, links));
+    pairs
+        .filter_map(|((_, dumped), action)| {
+            Some(format!("a {} action{}", action.name(), flaw(dumped, &action, links)?))
+        })
+        .collect()
+}
+
+fn flaw(dumped: View, action: &Action, links: &[Link]) -> Option<&'static str> {
+    // The second of each pair lists timestamps, counters and padding.
+    let (parameters, reports): (_, &[u16]) = match action {
+        Action::Ctinfo { .. } => (TCA_CTINFO_ACT, &[1, 2, 8, 9, 10]),
+        Action::Connmark => (TCA_CONNMARK_PARMS, &[2, 3]),
+        Action::ClearMark { .. } => (TCA_SKBEDIT_PARMS, &[1, 6]),
+        Action::Redirect { .. } => (TCA_MIRRED_PARMS, &[1, 3]),
+        Action::Police { .. } | Action::Opaque { .. } => return Some(""),
+    };
+    let Ok(encoded) = encode_options(action, links) else { return Some(" for a deleted device") };
+    let (theirs, ours) = (dumped.at(TCA_ACT_OPTIONS), View(&encoded.0));
+    let is_kept = |id| match (action, id) {
+        _ if id == parameters => theirs.at(id).skip(TC_GEN_SIZE).0 == ours.at(id).skip(TC_GEN_SIZE).0,
+        (Action::Ctinfo { .. }, TCA_CTINFO_ZONE) => theirs.at(id).is_zero(),
+        // No mask is a full mask.
+        (Action::ClearMark { .. }, TCA_SKBEDIT_MASK) => true,
+        _ => theirs.get(id).map(|value| value.0) == ours.get(id).map(|value| value.0),
+    };
+    let has_extras = dumped.others(&ACTION_REPORTS).iter().any(|id| ![TCA_ACT_KIND, TCA_ACT_OPTIONS].contains(id));
+    if theirs.at(parameters).u32(CONTROL) != ours.at(parameters).u32(CONTROL) {
+        Some(" with a verdict of its own")
+    } else if theirs.at(parameters).u32(REFERENCES) > 1 {
+        Some(" that is shared")
+    } else if has_extras || !theirs.others(reports).into_iter().chain(ours.others(&[])).all(is_kept) {
+        Some(" with a zone, cookie or other option")
+    } else {
+        None
     }
 }

@@ -53,7 +53,7 @@ impl Bytes {
 pub const LINKLAYER_ETHERNET: u8 = 1;
 pub const LINKLAYER_ATM: u8 = 2;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct RateSpec {
     pub rate: u64,
     pub overhead: u16,
@@ -80,6 +80,15 @@ impl<'a> View<'a> {
     /// Empty where the attribute is absent.
     pub fn at(self, kind: u16) -> View<'a> {
         self.get(kind).unwrap_or_default()
+    }
+
+    /// The ids of the attributes that are not among `known`.
+    pub fn others(self, known: &[u16]) -> Vec<u16> {
+        self.attributes().map(|(id, _)| id).filter(|id| !known.contains(id)).collect()
+    }
+
+    pub fn is_zero(self) -> bool {
+        self.0.iter().all(|byte| *byte == 0)
     }
 
     pub fn skip(self, bytes: usize) -> View<'a> {

@@ -6,6 +6,7 @@ use crate::model::{Curve, HtbClass, Kind, Shape};
 const TCA_HTB_PARMS: u16 = 1;
 const TCA_HTB_RATE64: u16 = 6;
 const TCA_HTB_CEIL64: u16 = 7;
+const TCA_HTB_PAD: u16 = 8;
 const TCA_HFSC_RSC: u16 = 1;
 const TCA_HFSC_FSC: u16 = 2;
 const TCA_HFSC_USC: u16 = 3;
@@ -67,4 +68,18 @@ pub fn decode(kind: Kind, options: View) -> Option<Shape> {
         }
         _ => None,
     }
+}
+
+/// Whether `encode` says all that the dump did.
+pub fn is_whole(shape: &Shape, options: View) -> bool {
+    let encoded = encode(shape);
+    let ours = View(&encoded.0);
+    options.attributes().all(|(id, theirs)| match (shape, id) {
+        (Shape::Htb(_), TCA_HTB_PAD) => true,
+        // The ceiling has a link layer of its own, which the model takes to be the rate's.
+        (Shape::Htb(_), TCA_HTB_PARMS) => {
+            theirs.0.len() == ours.at(id).0.len() && theirs.ratespec(12, None) == ours.at(id).ratespec(12, None)
+        }
+        _ => ours.get(id).is_some_and(|ours| ours.0 == theirs.0),
+    })
 }

@@ -1,32 +1,61 @@
 //! The fw, u32 and flow classifiers.
 
+use std::collections::BTreeSet;
+
 use super::attributes::{Bytes, View};
+use super::dump::Record;
 use super::socket::Failure;
 use super::{Link, action};
-use crate::model::{Classifier, U32Key, U32Node, Verdict, names};
+use crate::model::{Classifier, FlowMapping, Handle, U32Key, U32Node, Verdict, names};
 use crate::plan::FilterEntry;
 
 /// The same number in fw and u32.
 const CLASSID: u16 = 1;
 const TCA_FW_POLICE: u16 = 2;
 const TCA_FW_INDEV: u16 = 3;
-const TCA_FW_ACT: u16 = 4;
+pub const TCA_FW_ACT: u16 = 4;
 const TCA_FW_MASK: u16 = 5;
-const TCA_U32_LINK: u16 = 3;
-const TCA_U32_DIVISOR: u16 = 4;
-const TCA_U32_SEL: u16 = 5;
+const TCA_U32_HASH: u16 = 2;
+pub const TCA_U32_LINK: u16 = 3;
+pub const TCA_U32_SEL: u16 = 5;
 const TCA_U32_POLICE: u16 = 6;
-const TCA_U32_ACT: u16 = 7;
+pub const TCA_U32_ACT: u16 = 7;
 const TCA_U32_INDEV: u16 = 8;
+const TCA_U32_PCNT: u16 = 9;
 const TCA_U32_MARK: u16 = 10;
+const TCA_U32_FLAGS: u16 = 11;
+const TCA_U32_PAD: u16 = 12;
+/// `in_hw` and `not_in_hw`, which the kernel sets by itself.
+const HARDWARE_REPORTS: u32 = 0b1100;
 const TC_U32_TERMINAL: u8 = 1;
 /// Of `struct tc_u32_sel` without its keys, and of each key.
 const U32_STRUCT_SIZE: usize = 16;
 const TCA_FLOW_KEYS: u16 = 1;
 const TCA_FLOW_MODE: u16 = 2;
+const TCA_FLOW_BASECLASS: u16 = 3;
+const TCA_FLOW_RSHIFT: u16 = 4;
+const TCA_FLOW_ADDEND: u16 = 5;
+const TCA_FLOW_MASK: u16 = 6;
+const TCA_FLOW_XOR: u16 = 7;
 const TCA_FLOW_DIVISOR: u16 = 8;
+const TCA_FLOW_ACT: u16 = 9;
+const TCA_FLOW_POLICE: u16 = 10;
+const TCA_FLOW_EMATCHES: u16 = 11;
 const TCA_FLOW_PERTURB: u16 = 12;
 const FLOW_MODE_HASH: u32 = 1;
+
+/// What this file accounts for in a dump. Any other attribute keeps a foreign filter from coming back.
+const FW_ATTRIBUTES: [u16; 5] = [CLASSID, TCA_FW_POLICE, TCA_FW_INDEV, TCA_FW_ACT, TCA_FW_MASK];
+#[rustfmt::skip]
+const U32_ATTRIBUTES: [u16; 11] = [
+    CLASSID, TCA_U32_HASH, TCA_U32_LINK, TCA_U32_SEL, TCA_U32_POLICE, TCA_U32_ACT, TCA_U32_INDEV, TCA_U32_PCNT,
+    TCA_U32_MARK, TCA_U32_FLAGS, TCA_U32_PAD,
+];
+#[rustfmt::skip]
+const FLOW_ATTRIBUTES: [u16; 12] = [
+    TCA_FLOW_KEYS, TCA_FLOW_MODE, TCA_FLOW_BASECLASS, TCA_FLOW_RSHIFT, TCA_FLOW_ADDEND, TCA_FLOW_MASK, TCA_FLOW_XOR,
+    TCA_FLOW_DIVISOR, TCA_FLOW_ACT, TCA_FLOW_POLICE, TCA_FLOW_EMATCHES, TCA_FLOW_PERTURB,
+];
 
 /// The classifier's name, the entry's handle and its options.
 pub fn encode(entry: &FilterEntry, links: &[Link]) -> Result<(&'static str, u32, Bytes), Failure> {
@@ -55,79 +84,149 @@ pub fn encode(entry: &FilterEntry, links: &[Link]) -> Result<(&'static str, u32,
             };
             ("u32", node.handle, node.mark.into_iter().fold(options, with_mark))
         }
-        FilterEntry::Flow { keys, divisor, perturb } => {
+        FilterEntry::Flow { keys, divisor, perturb, mapping } => {
             let options = Bytes::default()
                 .attr_u32(TCA_FLOW_KEYS, *keys)
-                .attr_u32(TCA_FLOW_MODE, FLOW_MODE_HASH)
-                .attr_u32(TCA_FLOW_DIVISOR, *divisor);
-            ("flow", 1, if *perturb == 0 { options } else { options.attr_u32(TCA_FLOW_PERTURB, *perturb) })
+                .attr_u32(TCA_FLOW_MODE, mapping.hashes.into())
+                .attr_u32(TCA_FLOW_MASK, mapping.mask);
+            // The kernel refuses a base class of zero, and any `perturb` without hashing.
+            let zero_by_default = [
+                (TCA_FLOW_DIVISOR, *divisor),
+                (TCA_FLOW_PERTURB, *perturb),
+                (TCA_FLOW_BASECLASS, mapping.base.map_or(0, u32::from)),
+                (TCA_FLOW_XOR, mapping.xor),
+                (TCA_FLOW_RSHIFT, mapping.rshift),
+                (TCA_FLOW_ADDEND, mapping.addend),
+            ];
+            let given = zero_by_default.into_iter().filter(|(_, value)| *value != 0);
+            ("flow", mapping.handle, given.fold(options, |options, (id, value)| options.attr_u32(id, value)))
         }
     })
 }
 
-/// One record of a dump, as a classifier with at most one entry. Each priority opens with a
-/// record that has no handle, and u32 adds one for its hash table.
-pub fn decode(kind: &str, handle: u32, options: View, links: &[Link]) -> Classifier {
-    let verdict = |actions_id, police_id| {
+/// The entries at one priority of the qdisc with the handle `major`.
+pub fn decode(kind: &str, major: u16, entries: &[Record], links: &[Link]) -> Classifier {
+    let verdict = |entry: &Record, actions_id, police_id| {
+        let options = entry.options();
         let police = options.get(police_id).map(action::decode_police);
         let actions = action::decode(options.at(actions_id), links).into_iter().chain(police).collect();
         Verdict { class: options.get(CLASSID).map(|class| class.u32(0).into()), actions }
     };
-    let has = |id| options.get(id).is_some();
-    match kind {
-        "fw" if !has(TCA_FW_INDEV) => Classifier::Fw {
-            mask: options.get(TCA_FW_MASK).map_or(u32::MAX, |mask| mask.u32(0)),
-            entries: (handle != 0).then(|| (handle, verdict(TCA_FW_ACT, TCA_FW_POLICE))).into_iter().collect(),
+    match (kind, entries) {
+        _ if !obstacles(kind, entries).is_empty() => Classifier::Opaque { kind: kind.into() },
+        ("fw", _) => Classifier::Fw {
+            mask: entries
+                .iter()
+                .find_map(|entry| entry.options().get(TCA_FW_MASK))
+                .map_or(u32::MAX, |mask| mask.u32(0)),
+            entries: entries
+                .iter()
+                .map(|entry| (entry.handle.into(), verdict(entry, TCA_FW_ACT, TCA_FW_POLICE)))
+                .collect(),
         },
-        "u32" if handle == 0 || (options.at(TCA_U32_DIVISOR).number() == 1 && !has(TCA_U32_SEL)) => {
-            Classifier::U32 { nodes: Vec::new() }
+        ("u32", _) => {
+            let node = |entry: &Record| U32Node {
+                handle: entry.handle.into(),
+                keys: u32_keys(entry.options()).map(decode_key).collect(),
+                mark: entry.options().get(TCA_U32_MARK).map(|mark| (mark.u32(0), mark.u32(4))),
+                from_ifb: entry.options().get(TCA_U32_INDEV).map(View::text),
+                verdict: verdict(entry, TCA_U32_ACT, TCA_U32_POLICE),
+            };
+            Classifier::U32 { nodes: entries.iter().map(node).collect() }
         }
-        "u32" if is_plain_u32(options) => {
-            let keys = options.at(TCA_U32_SEL).skip(U32_STRUCT_SIZE).0.chunks(U32_STRUCT_SIZE).map(View);
-            let keys = keys.map(|key| U32Key {
-                mask: u32::from_be(key.u32(0)),
-                value: u32::from_be(key.u32(4)),
-                offset: key.u32(8) as i32,
-            });
-            let mark = options.get(TCA_U32_MARK).map(|mark| (mark.u32(0), mark.u32(4)));
-            Classifier::U32 {
-                nodes: vec![U32Node {
-                    handle,
-                    keys: keys.collect(),
-                    mark,
-                    from_ifb: options.get(TCA_U32_INDEV).map(View::text),
-                    verdict: verdict(TCA_U32_ACT, TCA_U32_POLICE),
-                }],
-            }
-        }
-        "flow" if handle == 0 || options.at(TCA_FLOW_MODE).u32(0) == FLOW_MODE_HASH => {
-            let [keys, divisor, perturb] =
-                [TCA_FLOW_KEYS, TCA_FLOW_DIVISOR, TCA_FLOW_PERTURB].map(|id| options.at(id).u32(0));
-            Classifier::Flow { keys, divisor, perturb }
-        }
+        ("flow", [entry]) => decode_flow(major, entry),
         _ => Classifier::Opaque { kind: kind.into() },
     }
 }
 
-/// A node with fixed offsets that ends the search: no links, hashing or next-header keys.
-fn is_plain_u32(options: View) -> bool {
-    let selector = options.at(TCA_U32_SEL);
-    let fixed_offsets = selector.skip(U32_STRUCT_SIZE).0.chunks(U32_STRUCT_SIZE).all(|key| View(key).u32(12) == 0);
-    selector.u8(0) == TC_U32_TERMINAL
-        && fixed_offsets
-        && options.get(TCA_U32_LINK).is_none()
-        && options.get(TCA_U32_INDEV).is_none_or(|device| names::is_ifb(&device.text()))
+fn u32_keys(options: View<'_>) -> impl Iterator<Item = View<'_>> {
+    options.at(TCA_U32_SEL).skip(U32_STRUCT_SIZE).0.chunks(U32_STRUCT_SIZE).map(View)
 }
 
-/// Adds a later record of the same priority to what was read of it so far.
-pub fn extend(classifier: &mut Classifier, record: Classifier) {
-    match (&mut *classifier, record) {
-        (Classifier::Fw { mask, entries }, Classifier::Fw { mask: new_mask, entries: new }) => {
-            *mask = new_mask;
-            entries.extend(new);
-        }
-        (Classifier::U32 { nodes }, Classifier::U32 { nodes: new }) => nodes.extend(new),
-        (Classifier::Opaque { .. }, _) => {}
-        (_, record) => *classifier = record,
+fn decode_key(key: View) -> U32Key {
+    U32Key { mask: u32::from_be(key.u32(0)), value: u32::from_be(key.u32(4)), offset: key.u32(8) as i32 }
+}
+
+fn decode_flow(major: u16, entry: &Record) -> Classifier {
+    let options = entry.options();
+    let word = |id| options.at(id).u32(0);
+    let base = options.get(TCA_FLOW_BASECLASS).map(|base| Handle::from(base.u32(0)));
+    Classifier::Flow {
+        keys: word(TCA_FLOW_KEYS),
+        divisor: word(TCA_FLOW_DIVISOR),
+        perturb: word(TCA_FLOW_PERTURB),
+        mapping: FlowMapping {
+            handle: entry.handle.into(),
+            base: base.filter(|base| *base != Handle::new(major, 1)),
+            hashes: word(TCA_FLOW_MODE) == FLOW_MODE_HASH,
+            mask: options.get(TCA_FLOW_MASK).map_or(u32::MAX, |mask| mask.u32(0)),
+            xor: word(TCA_FLOW_XOR),
+            rshift: word(TCA_FLOW_RSHIFT),
+            addend: word(TCA_FLOW_ADDEND),
+        },
     }
+}
+
+/// What decides which packets match, and has no place in the model.
+fn obstacles(kind: &str, entries: &[Record]) -> Vec<&'static str> {
+    let of_entry = |entry: &Record| {
+        let options = entry.options();
+        let has = |id| options.get(id).is_some();
+        let selector = options.at(TCA_U32_SEL);
+        match kind {
+            "fw" if has(TCA_FW_INDEV) => Some("`indev`"),
+            "u32" if has(TCA_U32_LINK) => Some("a link to a hash table"),
+            "u32" if selector.u8(0) & TC_U32_TERMINAL == 0 => Some("an entry with no verdict"),
+            "u32" if selector.u8(0) != TC_U32_TERMINAL || u32_keys(options).any(|key| key.u32(12) != 0) => {
+                Some("a variable offset")
+            }
+            "u32" if options.get(TCA_U32_INDEV).is_some_and(|device| !names::is_ifb(&device.text())) => Some("`indev`"),
+            "flow" if has(TCA_FLOW_EMATCHES) => Some("an extended match"),
+            "flow" if has(TCA_FLOW_ACT) || has(TCA_FLOW_POLICE) => Some("an action"),
+            "flow" if entries.len() > 1 => Some("several entries"),
+            _ => None,
+        }
+    };
+    entries.iter().filter_map(of_entry).collect()
+}
+
+/// All in a priority's entries that `encode` would not make again. Whatever is not known to be
+/// kept, or to be the kernel's own report, counts.
+pub fn unkept(kind: &str, entries: &[Record], links: &[Link]) -> BTreeSet<String> {
+    let mut parts: BTreeSet<String> = obstacles(kind, entries).into_iter().map(String::from).collect();
+    if kind == "fw" && entries.is_empty() {
+        parts.insert("no entries".into());
+    }
+    for entry in entries {
+        let options = entry.options();
+        let (known, actions): (&[u16], _) = match kind {
+            "fw" => (&FW_ATTRIBUTES, Some((TCA_FW_ACT, TCA_FW_POLICE))),
+            "u32" => (&U32_ATTRIBUTES, Some((TCA_U32_ACT, TCA_U32_POLICE))),
+            "flow" => (&FLOW_ATTRIBUTES, None),
+            _ => break,
+        };
+        parts.extend(
+            options.others(known).into_iter().chain(entry.unknown_attributes()).map(|id| format!("attribute {id}")),
+        );
+        if let Some((actions, police)) = actions {
+            parts.extend(action::unkept(options.at(actions), links));
+            parts.extend(options.get(police).map(|_| "a police action".into()));
+        }
+        let selector = options.at(TCA_U32_SEL);
+        let flaw = match kind {
+            // The kernel lists nothing of such an entry, not even its mask.
+            "fw" if options.0.is_empty() => Some("an entry with no verdict"),
+            "u32" if options.at(TCA_U32_FLAGS).u32(0) & !HARDWARE_REPORTS != 0 => Some("`skip_hw` or `skip_sw`"),
+            "u32" if options.get(TCA_U32_LINK).is_some() => None,
+            "u32" if selector.u8(1) != 0 || [4, 8, 12].iter().any(|at| selector.u32(*at) != 0) => {
+                Some("`offset` or `hashkey`")
+            }
+            _ => None,
+        };
+        parts.extend(flaw.map(String::from));
+    }
+    if entries.windows(2).any(|pair| pair[0].handle == pair[1].handle) {
+        parts.insert("two entries with one handle".into());
+    }
+    parts
 }

@@ -1,19 +1,17 @@
 //! What other software's ingress filters do with the packets that they match.
 
-use super::action::{TCA_ACT_KIND, TCA_ACT_OPTIONS};
+use super::action::{
+    CONTROL, TC_ACT_SHOT, TCA_ACT_KIND, TCA_ACT_OPTIONS, TCA_CONNMARK_PARMS, TCA_CTINFO_ACT, TCA_MIRRED_PARMS,
+    TCA_SKBEDIT_PARMS,
+};
 use super::attributes::View;
-use super::dump::{Record, TCA_CHAIN};
-use super::options::TCA_OPTIONS;
+use super::dump::Record;
+use super::filter::{TCA_FW_ACT, TCA_U32_ACT, TCA_U32_LINK, TCA_U32_SEL};
 use super::socket::{Failure, Socket};
 use crate::model::Handle;
 
 const TC_ACT_UNSPEC: u32 = u32::MAX;
-const TC_ACT_SHOT: u32 = 2;
-const TCA_U32_LINK: u16 = 3;
-const TCA_U32_SEL: u16 = 5;
 const TCA_POLICE_RESULT: u16 = 5;
-/// The place of `action` in the `tc_gen` fields that open an action's struct.
-const CONTROL: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fate {
@@ -35,20 +33,21 @@ pub struct IngressFilter {
 impl Socket {
     /// The first chain's entries. Needs no privilege.
     pub fn ingress_filters(&mut self, index: u32) -> Result<Vec<IngressFilter>, Failure> {
-        self.dump_tc(libc::RTM_GETTFILTER, index, Handle::INGRESS_FILTERS, |record| {
-            let is_entry = record.handle != Handle::NONE && record.attributes.at(TCA_CHAIN).u32(0) == 0;
-            is_entry.then(|| IngressFilter { prio: (record.info >> 16) as u16, fate: fate(&record), kind: record.kind })
-        })
+        let records = self.dump_tc(libc::RTM_GETTFILTER, index, Handle::INGRESS_FILTERS)?;
+        let entries = records.into_iter().filter(|record| record.handle != Handle::NONE && record.slot(0).chain == 0);
+        Ok(entries
+            .map(|entry| IngressFilter { prio: entry.slot(0).prio, fate: fate(&entry), kind: entry.kind })
+            .collect())
     }
 }
 
-fn fate(filter: &Record) -> Fate {
-    let options = filter.attributes.at(TCA_OPTIONS);
+pub(super) fn fate(filter: &Record) -> Fate {
+    let options = filter.options();
     let actions = match filter.kind.as_str() {
         // A hash table, or a link to one, decides nothing.
         "u32" if options.get(TCA_U32_SEL).is_none() || options.get(TCA_U32_LINK).is_some() => return Fate::Passed,
-        "u32" => 7,
-        "fw" => 4,
+        "u32" => TCA_U32_ACT,
+        "fw" => TCA_FW_ACT,
         "flower" | "basic" => 3,
         "matchall" => 2,
         _ => return Fate::Unknown,
@@ -65,9 +64,12 @@ fn control(action: View) -> Option<u32> {
     let options = action.at(TCA_ACT_OPTIONS);
     let parameters = match action.at(TCA_ACT_KIND).text().as_str() {
         "police" => return Some(options.at(TCA_POLICE_RESULT).u32(0)),
-        "connmark" | "csum" => 1,
-        "gact" | "mirred" | "skbedit" | "vlan" | "sample" => 2,
-        "ctinfo" => 3,
+        "connmark" => TCA_CONNMARK_PARMS,
+        "ctinfo" => TCA_CTINFO_ACT,
+        "mirred" => TCA_MIRRED_PARMS,
+        "skbedit" => TCA_SKBEDIT_PARMS,
+        "csum" => 1,
+        "gact" | "vlan" | "sample" => 2,
         _ => return None,
     };
     Some(options.at(parameters).u32(CONTROL))

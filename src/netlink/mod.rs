@@ -14,6 +14,8 @@ mod routing;
 mod socket;
 mod stab;
 mod stats;
+mod tree;
+mod unkept;
 
 pub use ingress::{Fate, IngressFilter};
 pub use link::Link;

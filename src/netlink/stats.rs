@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 
+use super::Link;
 use super::dump::Record;
-use super::options::TCA_OPTIONS;
+use super::options::TCA_HTB_INIT;
 use super::socket::{Failure, Socket};
 use crate::model::{Handle, Kind};
 
-const TCA_STATS2: u16 = 7;
+pub const TCA_STATS2: u16 = 7;
 const TCA_STATS_BASIC: u16 = 1;
 const TCA_STATS_QUEUE: u16 = 3;
 const TCA_STATS_APP: u16 = 4;
 const TCA_STATS_PKT64: u16 = 8;
 const TCA_CAKE_STATS_TIN_STATS: u16 = 10;
 const TCA_CAKE_TIN_STATS_ECN_MARKED_PACKETS: u16 = 8;
-const TCA_HTB_INIT: u16 = 2;
 /// The place of `direct_pkts` in `struct tc_htb_glob`.
 const HTB_DIRECT_PACKETS: usize = 16;
 
@@ -41,7 +41,7 @@ pub struct Queues {
 }
 
 fn decode(record: &Record) -> Counters {
-    let stats = record.attributes.at(TCA_STATS2);
+    let stats = record.attributes().at(TCA_STATS2);
     let (basic, queue) = (stats.at(TCA_STATS_BASIC), stats.at(TCA_STATS_QUEUE));
     Counters {
         bytes: basic.u64(0),
@@ -56,14 +56,14 @@ fn decode(record: &Record) -> Counters {
 /// Each kind counts marks in a struct of its own; the numbers are offsets in it. Marks for
 /// `ce_threshold` are counted apart, and added here.
 fn ecn_marks(qdisc: &Record) -> Option<u64> {
-    let own = qdisc.attributes.at(TCA_STATS2).at(TCA_STATS_APP);
+    let own = qdisc.attributes().at(TCA_STATS2).at(TCA_STATS_APP);
     let (fields, offsets): (_, &[usize]) = match Kind::named(&qdisc.kind) {
         Kind::FqCodel => (own, &[12, 28]),
         Kind::Codel => (own, &[24, 32]),
         Kind::Red | Kind::Choke => (own, &[12]),
         Kind::Pie => (own, &[36]),
         Kind::FqPie => (own, &[16]),
-        Kind::Sfq => (qdisc.attributes.at(TCA_OPTIONS), &[56, 60, 64, 68]),
+        Kind::Sfq => (qdisc.options(), &[56, 60, 64, 68]),
         Kind::Fq => return Some(own.u64(80)),
         Kind::Cake => {
             let tins = own.at(TCA_CAKE_STATS_TIN_STATS).attributes();
@@ -74,29 +74,28 @@ fn ecn_marks(qdisc: &Record) -> Option<u64> {
     Some(offsets.iter().map(|offset| u64::from(fields.u32(*offset))).sum())
 }
 
-impl Socket {
-    /// By device index. The kernel lists every device's qdiscs, whichever is asked for.
-    pub fn queue_counters(&mut self) -> Result<HashMap<u32, Queues>, Failure> {
-        let qdiscs = self.dump_tc(libc::RTM_GETQDISC, 0, Handle::NONE, |record| {
-            let direct = (record.kind == "htb")
-                .then(|| record.attributes.at(TCA_OPTIONS).at(TCA_HTB_INIT).u32(HTB_DIRECT_PACKETS));
-            let counters = Counters { ecn_marks: ecn_marks(&record), ..decode(&record) };
-            Some((record.index, record.parent, record.handle.major, direct, counters))
-        })?;
-        let mut devices: HashMap<u32, Queues> = HashMap::new();
-        for (index, parent, handle, direct, counters) in qdiscs {
-            let queues = devices.entry(index).or_default();
-            if parent == Handle::ROOT {
-                (queues.root, queues.direct_packets) = (handle, direct.unwrap_or(0).into());
+pub(super) fn queues(qdiscs: &[Record]) -> Queues {
+    let mut queues = Queues::default();
+    for qdisc in qdiscs {
+        if qdisc.parent == Handle::ROOT {
+            queues.root = qdisc.handle.major;
+            if qdisc.kind == "htb" {
+                queues.direct_packets = qdisc.options().at(TCA_HTB_INIT).u32(HTB_DIRECT_PACKETS).into();
             }
-            queues.by_parent.insert(parent, counters);
         }
-        Ok(devices)
+        queues.by_parent.insert(qdisc.parent, Counters { ecn_marks: ecn_marks(qdisc), ..decode(qdisc) });
+    }
+    queues
+}
+
+impl Socket {
+    /// By device index.
+    pub fn queue_counters(&mut self, links: &[Link]) -> Result<HashMap<u32, Queues>, Failure> {
+        Ok(self.qdiscs(links)?.into_iter().map(|(index, qdiscs)| (index, queues(&qdiscs))).collect())
     }
 
     pub fn class_counters(&mut self, index: u32) -> Result<HashMap<Handle, Counters>, Failure> {
-        let classes =
-            self.dump_tc(libc::RTM_GETTCLASS, index, Handle::NONE, |record| Some((record.handle, decode(&record))))?;
-        Ok(classes.into_iter().collect())
+        let classes = self.dump_tc(libc::RTM_GETTCLASS, index, Handle::NONE)?;
+        Ok(classes.iter().map(|class| (class.handle, decode(class))).collect())
     }
 }

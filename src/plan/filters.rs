@@ -57,17 +57,22 @@ pub fn diff(qdisc: Handle, current: &Filters, wanted: &Filters, phases: Phases, 
 pub fn add(qdisc: Handle, slot: FilterSlot, filter: &Filter, phase: Phase, steps: &mut Steps) {
     let entries = match &filter.classifier {
         // A redirect to a deleted device only drops packets, and is no loss.
-        _ if filter.redirects().any(|device| device.is_none()) => Vec::new(),
+        _ if filter.unkept.is_empty() && filter.redirects().any(|device| device.is_none()) => Vec::new(),
         Classifier::Fw { mask, entries } if !filter.is_opaque() => entries
             .iter()
             .map(|(mark, verdict)| FilterEntry::Fw { mask: *mask, mark: *mark, verdict: verdict.clone() })
             .collect(),
         Classifier::U32 { nodes } if !filter.is_opaque() => {
-            nodes.iter().map(|node| FilterEntry::U32(U32Node { handle: 0, ..node.clone() })).collect()
+            // The kernel numbers the table anew. Left to number the nodes too, it would put the
+            // 2,049th ahead of the first.
+            let placed = |node: &U32Node| U32Node { handle: node.handle & U32Node::PLACE, ..node.clone() };
+            nodes.iter().map(placed).map(FilterEntry::U32).collect()
         }
-        &Classifier::Flow { keys, divisor, perturb } => vec![FilterEntry::Flow { keys, divisor, perturb }],
-        classifier => {
-            steps.lost.insert(format!("{} filters on {}", classifier.name(), steps.device));
+        &Classifier::Flow { keys, divisor, perturb, mapping } if !filter.is_opaque() => {
+            vec![FilterEntry::Flow { keys, divisor, perturb, mapping }]
+        }
+        _ => {
+            steps.lost.insert(format!("{} on {}", filter.describe(qdisc.major, slot), steps.device));
             Vec::new()
         }
     };
@@ -77,7 +82,7 @@ pub fn add(qdisc: Handle, slot: FilterSlot, filter: &Filter, phase: Phase, steps
 /// Plans the change in place, if the kernel has a way.
 fn change(place: Place, old: &Filter, new: &Filter, phases: Phases, steps: &mut Steps) -> bool {
     match (&old.classifier, &new.classifier) {
-        _ if old.protocol != new.protocol => false,
+        _ if old.protocol != new.protocol || old.unkept != new.unkept => false,
         (Classifier::Fw { mask: old_mask, entries: old }, Classifier::Fw { mask, entries })
             if old_mask == mask && !new.is_opaque() =>
         {

@@ -99,6 +99,7 @@ fn change(parent: Handle, current: &Qdisc, wanted: &Qdisc, handles: &Handles, st
 }
 
 fn contents(current: &Qdisc, wanted: &Qdisc, handles: &Handles, steps: &mut Steps) {
+    steps.lost.extend(wanted.unkept.difference(&current.unkept).map(|part| format!("{part} on {}", steps.device)));
     let mut evicted = BTreeSet::new();
     for (minor, child) in &current.children {
         let parent = Handle::new(current.handle, *minor);

@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use super::RulesetChange;
-use crate::model::{Class, Discipline, FilterSlot, Handle, Kind, Setting, Stab, Table, U32Node, Verdict, names};
+use crate::model::{
+    Class, Discipline, FilterSlot, FlowMapping, Handle, Kind, Setting, Stab, Table, U32Node, Verdict, names,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -71,7 +73,7 @@ pub enum Tc {
 pub enum FilterEntry {
     Fw { mask: u32, mark: u32, verdict: Verdict },
     U32(U32Node),
-    Flow { keys: u32, divisor: u32, perturb: u32 },
+    Flow { keys: u32, divisor: u32, perturb: u32, mapping: FlowMapping },
 }
 
 /// What a step does to packets that are queued.

@@ -2,7 +2,8 @@
 
 use crate::firewall;
 use crate::model::{
-    Action, Curve, Discipline, FLOW_KEYS, FilterSlot, Handle, Kind, Knob, Role, Setting, Shape, Stab, Unit, Verdict,
+    Action, Curve, Discipline, FLOW_KEYS, FilterSlot, FlowMapping, Handle, Kind, Knob, Role, Setting, Shape, Stab,
+    Unit, Verdict,
 };
 use crate::plan::{FilterEntry, Step, Tc};
 use crate::units;
@@ -187,8 +188,17 @@ fn filter(entry: &FilterEntry) -> String {
             let from = node.from_ifb.as_ref().map(|ifb| format!(" indev {ifb}")).unwrap_or_default();
             format!("u32{tests}{from}{}", verdict(&node.verdict))
         }
-        FilterEntry::Flow { keys, divisor, .. } => {
-            format!("handle 1 flow hash keys {} divisor {divisor}", flow_keys(*keys))
+        FilterEntry::Flow { keys, divisor, mapping, .. } => {
+            let FlowMapping { handle, base, hashes, mask, xor, rshift, addend } = *mapping;
+            let choice = match hashes {
+                true => format!("hash keys {}", flow_keys(*keys)),
+                false => format!(
+                    "map key {} and {mask:#x} xor {xor:#x} rshift {rshift} addend {addend:#x}",
+                    flow_keys(*keys)
+                ),
+            };
+            let base = base.map(|base| format!(" baseclass {base}")).unwrap_or_default();
+            format!("handle {handle} flow {choice} divisor {divisor}{base}")
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::model::{Discipline, Kind, Knob};
 use crate::netlink::attributes::{Bytes, View};
 
-const TCA_HTB_INIT: u16 = 2;
+pub const TCA_HTB_INIT: u16 = 2;
 const TCA_HTB_DIRECT_QLEN: u16 = 5;
 const HTB_PROTOCOL_VERSION: u32 = 3;
 

@@ -9,6 +9,8 @@ mod tbf;
 use super::attributes::{Bytes, View};
 use crate::model::{Discipline, Kind, Knob};
 
+pub use classful::TCA_HTB_INIT;
+
 pub const TCA_OPTIONS: u16 = 2;
 
 /// The `TCA_OPTIONS` attribute, if the kind takes one.

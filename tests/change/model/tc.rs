@@ -194,9 +194,11 @@ fn put_filter(filters: &mut Filters, slot: FilterSlot, protocol: u16, entry: &Fi
         let classifier = match entry.clone() {
             FilterEntry::Fw { mask, mark, verdict } => Classifier::Fw { mask, entries: [(mark, verdict)].into() },
             FilterEntry::U32(node) => Classifier::U32 { nodes: vec![U32Node { handle: 1, ..node }] },
-            FilterEntry::Flow { keys, divisor, perturb } => Classifier::Flow { keys, divisor, perturb },
+            FilterEntry::Flow { keys, divisor, perturb, mapping } => {
+                Classifier::Flow { keys, divisor, perturb, mapping }
+            }
         };
-        filters.insert(slot, Filter { protocol, classifier });
+        filters.insert(slot, Filter { protocol, ..Filter::new(classifier) });
         return Ok(());
     };
     refuse_if(filter.protocol != protocol, "the priority has another protocol")?;
