@@ -1,14 +1,18 @@
 //! Why a change failed, what remains of it, and what stands in its way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{count, tc};
 use crate::apply::transaction::{Cause, Remains};
 use crate::error::Error;
-use crate::model::Qdisc;
+use crate::model::{Class, Filter, FilterSlot, Handle, Qdisc, Shape};
 use crate::plan::Step;
+use crate::units;
 
 const MOST_STEPS_SHOWN: usize = 40;
+const MOST_CLASSES_SHOWN: usize = 24;
+const MOST_PARTS_SHOWN: usize = 12;
+const MOST_TARGETS_SHOWN: usize = 6;
 
 fn steps(steps: &[Step]) -> String {
     let shown: String = steps.iter().take(MOST_STEPS_SHOWN).map(|step| format!("\n  {}", tc::command(step))).collect();
@@ -74,10 +78,47 @@ pub fn foreign_root(interface: &str, root: &Qdisc) -> Error {
         None => "`qosctl rollback` then brings it back".into(),
         Some(parts) => format!("a rollback could not bring back {parts}"),
     };
-    let message = format!("`{interface}` has a root qdisc that qosctl did not make: {}", tree_summary(root));
+    let mut message = format!("`{interface}` has a root qdisc that qosctl did not make: {}", tree_summary(root));
+    let all = root.descendants();
+    let classes =
+        all.iter().flat_map(|qdisc| qdisc.classes.iter().map(|(minor, class)| class_line(qdisc, *minor, class)));
+    let filters =
+        all.iter().flat_map(|qdisc| qdisc.filters.iter().map(|(slot, filter)| filter_line(qdisc, *slot, filter)));
+    let lines = at_most(MOST_CLASSES_SHOWN, classes).into_iter().chain(at_most(MOST_PARTS_SHOWN, filters));
+    message.extend(lines.map(|line| format!("\n  {line}")));
     Error::new(message).fix(format!("pass --force to replace it; {way_back}"))
 }
 
 pub fn unrestorable(root: &Qdisc) -> Option<String> {
-    Some(root.unrestorable().into_iter().collect::<Vec<_>>().join(" or ")).filter(|parts| !parts.is_empty())
+    Some(at_most(MOST_PARTS_SHOWN, root.unrestorable().into_iter()).join(", ")).filter(|parts| !parts.is_empty())
+}
+
+fn at_most(most: usize, mut items: impl Iterator<Item = String>) -> Vec<String> {
+    let mut shown: Vec<String> = items.by_ref().take(most).collect();
+    shown.extend(Some(items.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+    shown
+}
+
+/// Such as `class 1:10, rate 2 Mbit, ceil 8 Mbit, with sfq 10:`.
+fn class_line(qdisc: &Qdisc, minor: u16, class: &Class) -> String {
+    let rate = |bytes: u64| units::rate(bytes.saturating_mul(8));
+    let share = match class.shape {
+        Shape::Htb(htb) => format!(", rate {}, ceil {}", rate(htb.rate), rate(htb.ceil)),
+        Shape::Hfsc { real_time, link_share, upper_limit } => {
+            [("rt", real_time), ("ls", link_share), ("ul", upper_limit)]
+                .into_iter()
+                .filter_map(|(name, curve)| Some(format!(", {name} {}", rate(curve?.m2.into()))))
+                .collect()
+        }
+        Shape::Qfq { weight, .. } => format!(", weight {weight}"),
+    };
+    let leaf = qdisc.children.get(&minor).map(|leaf| format!(", with {} {:x}:", leaf.discipline.name(), leaf.handle));
+    format!("class {}{share}{}", Handle::new(qdisc.handle, minor), leaf.unwrap_or_default())
+}
+
+/// Such as `the u32 filter at prio 1 of 1:, to 1:10, 1:20`.
+fn filter_line(qdisc: &Qdisc, slot: FilterSlot, filter: &Filter) -> String {
+    let targets: BTreeSet<Handle> = filter.verdicts().into_iter().filter_map(|verdict| verdict.class).collect();
+    let targets = at_most(MOST_TARGETS_SHOWN, targets.iter().map(Handle::to_string)).join(", ");
+    format!("{}{}{targets}", filter.describe(qdisc.handle, slot), if targets.is_empty() { "" } else { ", to " })
 }

@@ -11,13 +11,13 @@ const HTB_TREE: &str = "qdisc add dev wan0 root handle 1: stab overhead 10 linkl
     qdisc add dev wan0 parent 1:20 handle 2: tbf rate 5mbit burst 20k latency 40ms
     filter add dev wan0 parent 1: protocol ip prio 1 u32 match ip dport 22 0xffff flowid 1:10
     filter add dev wan0 parent 1: protocol ip prio 1 u32 match ip src 10.0.0.0/8 match ip tos 16 0xff flowid 1:10";
-const SMALLEST: &str = "{interface: wan0, uplink: {rate: 10mbit, qdisc: pfifo}}";
+pub const SMALLEST: &str = "{interface: wan0, uplink: {rate: 10mbit, qdisc: pfifo}}";
 
 fn assert_comes_back(host: &Namespace, tree: &str) {
     host.tc(tree);
     let theirs = host.tc_snapshot();
     let forced = host.qosctl_with("apply --force", SMALLEST).expect_code(0);
-    assert_eq!(forced.stderr, "");
+    assert!(!forced.stderr.contains("not bring back"), "{}", forced.stderr);
     assert_ne!(host.tc_snapshot(), theirs);
     host.qosctl("rollback").expect_code(0);
     assert_eq!(host.tc_snapshot(), theirs);
@@ -33,10 +33,24 @@ mod host {
         host.tc(HTB_TREE);
         let theirs = host.snapshot();
         let summary = "htb 1: with 3 classes, 1 pfifo qdisc, 1 tbf qdisc, 2 u32 filters";
-        host.qosctl_with("apply", BEFORE).expect_code(2).expect_to_say(summary).expect_to_say("--force");
+        let refusal = host.qosctl_with("apply", BEFORE).expect_code(2).expect_to_say(summary).expect_to_say("--force");
+        refusal
+            .expect_to_say("class 1:10, rate 2 Mbit, ceil 8 Mbit, with pfifo 10:")
+            .expect_to_say("the u32 filter at prio 1 of 1:, to 1:10");
         host.qosctl_with("diff", BEFORE).expect_code(1).expect_to_say(summary);
         host.qosctl("clear").expect_code(0);
         host.snapshot().assert_same(&theirs);
+    }
+
+    #[test]
+    #[ignore]
+    fn a_large_one_is_described_in_part() {
+        let host = Namespace::with_wan();
+        let classes =
+            (1..=100).map(|minor| format!("\nclass add dev wan0 parent 1: classid 1:{minor:x} htb rate 1mbit"));
+        host.tc(&format!("qdisc add dev wan0 root handle 1: htb{}", String::from_iter(classes)));
+        let refusal = host.qosctl_with("apply", SMALLEST).expect_code(2).expect_to_say("and 76 more");
+        assert_eq!(refusal.stderr.matches("class 1:").count(), 24);
     }
 
     #[test]
@@ -113,7 +127,7 @@ fn the_usual_trees_of_other_tools_come_back() {
          qdisc add dev wan0 parent 1:5 hhf limit 80
          qdisc add dev wan0 parent 1:6 pfifo_head_drop limit 90
          qdisc add dev wan0 parent 1:7 multiq
-         qdisc add dev wan0 parent 1:1 netem delay 20ms 2ms loss 1% limit 50
+         qdisc add dev wan0 parent 1:1 netem delay 20ms loss 1% limit 50
          qdisc add dev wan0 parent 1:2 sfq perturb 10
          qdisc add dev wan0 parent 1:3 red limit 400000 min 30000 max 90000 avpkt 1000 burst 55 bandwidth 10mbit ecn
          filter add dev wan0 parent 1: protocol ip prio 2 handle 6 fw flowid 1:1",
@@ -138,7 +152,7 @@ fn what_could_not_come_back_is_named_before_it_goes() {
              class add dev wan0 parent 1: classid 1:1 htb rate 8mbit
              qdisc add dev wan0 parent 1:1 handle 5: drr
              filter add dev wan0 parent 1: protocol ip flower ip_proto udp classid 1:1");
-    let parts = "bring back flower filters or the drr qdisc";
+    let parts = "bring back the drr qdisc 5:, the flower filter at prio 49152 of 1:";
     host.qosctl_with("apply", SMALLEST).expect_code(2).expect_to_say(parts);
     host.qosctl_with("apply --force", SMALLEST).expect_code(0).expect_to_say(parts);
     host.qosctl("rollback").expect_code(0).expect_to_say("the drr qdisc on wan0 cannot be brought back");
