@@ -3,6 +3,8 @@
 mod action;
 mod attributes;
 mod class;
+#[cfg(test)]
+mod damage;
 mod dump;
 mod filter;
 mod ingress;

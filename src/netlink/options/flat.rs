@@ -85,6 +85,7 @@ pub fn decode(mut discipline: Discipline, options: View) -> Discipline {
             (Log2, Some(log)) => 1 << log.min(31),
             (Nanoseconds, Some(nanos)) => nanos / 1000,
             (BytePair, Some(high)) => high << 8 | options.at(id + 1).number(),
+            (Word, Some(value)) => value & u64::from(u32::MAX),
             (_, Some(value)) => value,
         };
         let unit = discipline.kind.params().iter().find(|param| param.knob == knob).map(|param| param.unit);
