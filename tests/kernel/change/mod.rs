@@ -1,8 +1,11 @@
 //! Diff, in-place change and rollback: what docs/guarantees.md promises.
 
+mod churn;
 mod drift;
 mod faults;
 mod foreign;
+mod foreign_losses;
+mod foreign_packets;
 mod history;
 mod interruptions;
 mod live;
