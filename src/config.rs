@@ -1,31 +1,36 @@
 //! The configuration directory: which of its policies is for an interface.
 
-use std::io::ErrorKind;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, ErrorKind, Result, Warning};
 use crate::source::{Input, Source};
 
 /// Every interface event reads the directory, so a longer text is parsed only if it could matter.
 const ALWAYS_PARSED_BYTES: usize = 8192;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Lookup {
     /// Cut down to the interface's own group. They may have errors, and more than one is an error.
     pub policies: Vec<Input>,
     /// About the files that were passed over as broken.
-    pub warnings: Vec<Error>,
+    pub warnings: Vec<Warning>,
+    /// Files that are too broken to tell which interfaces they are for.
+    pub unusable: Vec<PathBuf>,
+    /// Why the directory could not be read.
+    pub failure: Option<Error>,
 }
 
-pub fn look_up(directory: &Path, interface: &str) -> Result<Lookup> {
+pub fn look_up(directory: &Path, interface: &str) -> Lookup {
     let mut found = Lookup::default();
     let mut broken = Vec::new();
-    for path in policy_files(directory)? {
+    for path in policy_files(directory).map_err(|error| found.failure = Some(error)).unwrap_or_default() {
         let source = match Source::read(&path, None) {
             Ok(source) if source.text.len() > ALWAYS_PARSED_BYTES && !may_spell(&source.text, interface) => continue,
             Ok(source) => source,
             Err(error) => {
-                found.warnings.push(error);
+                found.warnings.push(error.into());
+                found.unusable.push(path);
                 continue;
             }
         };
@@ -44,10 +49,11 @@ pub fn look_up(directory: &Path, interface: &str) -> Result<Lookup> {
             found.policies.push(input);
         } else if is_nameless || !found.policies.is_empty() {
             let path = &input.source.path;
-            found.warnings.push(Error::new(format!("{path} has errors")).fix("`qosctl check` shows them"));
+            found.warnings.push(Warning::new(format!("{path} has errors")).fix("`qosctl check` shows them"));
+            found.unusable.extend(is_nameless.then(|| path.into()));
         }
     }
-    Ok(found)
+    found
 }
 
 fn has_word(text: &str, word: &str) -> bool {
@@ -62,8 +68,8 @@ fn may_spell(text: &str, name: &str) -> bool {
 /// Sorted, and without the hidden files that editors keep.
 fn policy_files(directory: &Path) -> Result<Vec<PathBuf>> {
     let entries = match std::fs::read_dir(directory) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.during(|| format!("read {}", directory.display()))?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.during(ErrorKind::Io, || format!("read {}", directory.display()))?,
     };
     let mut files: Vec<PathBuf> = entries
         .flatten()

@@ -76,7 +76,7 @@ impl Diagnostic {
 }
 
 /// Collects every problem, so that one run reports them all.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Diagnostics {
     found: Vec<Diagnostic>,
     errors: usize,
@@ -139,5 +139,53 @@ pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
         None if known.is_empty() => "remove it".into(),
         None if known.len() > MOST_LISTED => format!("use one of: {}, ...", known[..MOST_LISTED].join(", ")),
         None => format!("use one of: {}", known.join(", ")),
+    }
+}
+
+/// Finds lines in a text.
+pub struct Lines<'a> {
+    pub text: &'a str,
+    starts: Vec<usize>,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, starts: [0].into_iter().chain(text.match_indices('\n').map(|(index, _)| index + 1)).collect() }
+    }
+
+    /// The line, from 1, that a span starts on; one past the end is on the last line with text.
+    pub fn number(&self, span: Span) -> usize {
+        self.starts.partition_point(|start| *start <= self.start(span))
+    }
+
+    /// In characters, from 1.
+    pub fn column(&self, span: Span) -> usize {
+        self.text[self.starts[self.number(span) - 1]..self.start(span)].chars().count() + 1
+    }
+
+    /// The characters of a span that are on its first line.
+    pub fn width(&self, span: Span) -> usize {
+        self.text[self.underline(span, 0)].chars().count()
+    }
+
+    pub fn start(&self, span: Span) -> usize {
+        (0..=(span.start as usize).min(self.text.trim_end().len()))
+            .rev()
+            .find(|index| self.text.is_char_boundary(*index))
+            .unwrap_or(0)
+    }
+
+    pub fn range(&self, line: usize) -> std::ops::Range<usize> {
+        let start = self.starts[line - 1];
+        start..start + self.text[start..].lines().next().unwrap_or_default().len()
+    }
+
+    /// The span's part on its first line, counted from `origin`.
+    pub fn underline(&self, span: Span, origin: usize) -> std::ops::Range<usize> {
+        let (start, line_end) = (self.start(span), self.range(self.number(span)).end);
+        let end = ((span.end as usize).min(line_end).max(start)..)
+            .find(|index| self.text.is_char_boundary(*index))
+            .unwrap_or(start);
+        start - origin..end - origin
     }
 }

@@ -1,22 +1,57 @@
-//! A failure outside a policy's text, with its remedy.
+//! A failure outside a policy's text, with its kind and its remedy.
 
 use std::fmt;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ErrorKind {
+    /// What was asked for makes no sense, or names something that is not there.
+    Usage,
+    /// It could be done, but would break a promise.
+    Refused,
+    Privilege,
+    /// The machine lacks an interface, a program or a feature.
+    Missing,
+    /// Another qosctl holds the lock.
+    Busy,
+    Kernel,
+    Program,
+    TimedOut,
+    /// The kernel takes no request of that size.
+    TooLarge,
+    Io,
+    /// A record cannot be understood.
+    Damaged,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Error {
+    pub kind: ErrorKind,
     pub message: String,
     pub fix: Option<String>,
 }
 
 impl Error {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), fix: None }
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), fix: None }
     }
 
     pub fn fix(self, fix: impl Into<String>) -> Self {
         Self { fix: Some(fix.into()), ..self }
+    }
+
+    /// With what follows from it.
+    pub fn so(self, consequence: &str) -> Self {
+        Self { message: format!("{self}{consequence}"), ..self }
+    }
+
+    /// Whether the same request may succeed later, with nothing mended.
+    pub fn may_pass(&self) -> bool {
+        matches!(
+            self.kind,
+            ErrorKind::Busy | ErrorKind::TimedOut | ErrorKind::Program | ErrorKind::Kernel | ErrorKind::Io
+        )
     }
 }
 
@@ -26,13 +61,36 @@ impl fmt::Display for Error {
     }
 }
 
+/// What the user should know, and stopped nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Warning {
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl Warning {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), fix: None }
+    }
+
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+}
+
+impl From<Error> for Warning {
+    fn from(Error { message, fix, .. }: Error) -> Self {
+        Self { message, fix }
+    }
+}
+
 /// Says what was being done when something failed.
 pub trait During<T> {
-    fn during(self, action: impl FnOnce() -> String) -> Result<T>;
+    fn during(self, kind: ErrorKind, action: impl FnOnce() -> String) -> Result<T>;
 }
 
 impl<T, E: fmt::Display> During<T> for std::result::Result<T, E> {
-    fn during(self, action: impl FnOnce() -> String) -> Result<T> {
-        self.map_err(|cause| Error::new(format!("cannot {}: {cause}", action())))
+    fn during(self, kind: ErrorKind, action: impl FnOnce() -> String) -> Result<T> {
+        self.map_err(|cause| Error::new(kind, format!("cannot {}: {cause}", action())))
     }
 }

@@ -3,16 +3,19 @@
 #![doc(hidden)]
 
 pub mod analyze;
-pub mod apply;
+pub mod bindings;
 pub mod cli;
 pub mod compile;
 pub mod config;
 pub mod diagnostic;
+pub mod diff;
 pub mod doctor;
+pub mod engine;
 pub mod error;
 pub mod firewall;
 pub mod import;
 pub mod journal;
+pub mod matching;
 pub mod model;
 pub mod monitor;
 pub mod netlink;

@@ -1,5 +1,6 @@
 //! A policy's text, where it came from, and what was made of it.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
@@ -8,12 +9,12 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::compile::{self, Compiled, Machine};
+use crate::bindings::{Bindings, Resolver};
+use crate::compile::{self, Compiled, Target};
 use crate::diagnostic::{Diagnostics, Span};
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, ErrorKind, Result};
 use crate::model::{Features, LinkFacts, Tree};
-use crate::policy::{self, At, MOST_BYTES, Policy};
-use crate::system::names::HostNames;
+use crate::policy::{self, At, MOST_BYTES, Policy, RateChange};
 
 /// The journal stores this, so that a generation outlives its file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,52 +23,68 @@ pub struct Source {
     pub text: Rc<str>,
     /// From `--interface`.
     pub interface: Option<String>,
+    /// Those that reading the text has made so far.
+    #[serde(default)]
+    pub bindings: Bindings,
 }
 
+const STANDARD_INPUT: &str = "<stdin>";
+
 impl Source {
+    pub fn new(path: &str, text: &str) -> Self {
+        Self { path: path.into(), text: text.into(), interface: None, bindings: Bindings::default() }
+    }
+
+    /// Whether both were read from one path, for the interfaces that it names.
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        self.path == other.path
+            && self.path != STANDARD_INPUT
+            && self.interface.as_ref().or(other.interface.as_ref()).is_none()
+    }
+
     /// `-` is standard input.
     pub fn read(path: &Path, interface: Option<&str>) -> Result<Self> {
         let is_stdin = path == Path::new("-");
-        let name = if is_stdin { "<stdin>".into() } else { path.display().to_string() };
+        let name = if is_stdin { STANDARD_INPUT.into() } else { path.display().to_string() };
         let file: Box<dyn Read> = if is_stdin {
             Box::new(std::io::stdin())
         } else {
-            Box::new(File::open(path).during(|| format!("read {name}"))?)
+            Box::new(File::open(path).during(ErrorKind::Io, || format!("read {name}"))?)
         };
         let mut bytes = Vec::new();
-        file.take(MOST_BYTES + 1).read_to_end(&mut bytes).during(|| format!("read {name}"))?;
+        file.take(MOST_BYTES + 1).read_to_end(&mut bytes).during(ErrorKind::Io, || format!("read {name}"))?;
         if bytes.len() as u64 > MOST_BYTES {
-            return Err(Error::new(format!("{name} is larger than 16 MiB, the limit for a policy"))
+            return Err(Error::new(ErrorKind::Usage, format!("{name} is larger than 16 MiB, the limit for a policy"))
                 .fix("shorten it with `per_host` or prefixes"));
         }
         let text = std::str::from_utf8(&bytes).map_err(|error| {
             let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
-            Error::new(format!("{name}:{line}: the text is not UTF-8")).fix("save the file as UTF-8")
+            Error::new(ErrorKind::Usage, format!("{name}:{line}: the text is not UTF-8")).fix("save the file as UTF-8")
         })?;
-        Ok(Self {
-            path: name,
-            text: text.trim_start_matches('\u{feff}').into(),
-            interface: interface.map(String::from),
-        })
+        Ok(Self { interface: interface.map(String::from), ..Self::new(&name, text.trim_start_matches('\u{feff}')) })
     }
 }
 
 /// A source, parsed, with the problems found in it so far.
+#[derive(Clone)]
 pub struct Input {
     pub source: Source,
     /// May be there in spite of errors; see `policy::parse`.
     pub policy: Option<Policy>,
     /// The groups of interfaces to compile it for.
     pub groups: Vec<Vec<String>>,
+    /// Those that have left a shared budget, which keeps its name.
+    pub departed: Vec<String>,
     /// Ids to keep in place of the live ones.
     pub earlier: Option<Vec<Tree>>,
     pub problems: Diagnostics,
 }
 
 impl Input {
-    pub fn new(source: Source) -> Self {
-        let mut problems = Diagnostics::default();
-        let mut policy = policy::parse(&source.text, &HostNames::default(), compile::scheduler::grammar, &mut problems);
+    pub fn new(mut source: Source) -> Self {
+        let (mut problems, names) = (Diagnostics::default(), Resolver::new(source.bindings));
+        let mut policy = policy::parse(&source.text, &names, compile::scheduler::grammar, &mut problems);
+        source.bindings = names.finish();
         if let (Some(policy), Some(name)) = (&mut policy, &source.interface) {
             let span = policy.interfaces.first().map_or(Span::default(), |first| first.span);
             policy.interfaces = vec![At { value: name.clone(), span }];
@@ -76,6 +93,7 @@ impl Input {
             groups: policy.as_ref().map(Policy::groups).unwrap_or_default(),
             source,
             policy,
+            departed: Vec::new(),
             earlier: None,
             problems,
         }
@@ -89,17 +107,43 @@ impl Input {
     /// taken to be plain Ethernet.
     pub fn compile(&mut self, features: &Features, links: &BTreeMap<String, LinkFacts>, earlier: &[Tree]) -> Compiled {
         let mut all = Compiled::default();
-        let Some(policy) = &self.policy else { return all };
         // With no valid interface, the rest of the policy is still worth checking.
-        let nameless = [vec![String::new()]];
-        for group in if self.groups.is_empty() { &nameless[..] } else { &self.groups } {
+        for group in if self.groups.is_empty() { vec![vec![String::new()]] } else { self.groups.clone() } {
             let links = group.iter().map(|name| (name.clone(), links.get(name).copied().unwrap_or_default())).collect();
-            let earlier: Vec<Tree> = earlier.iter().filter(|tree| tree.interface == group.join(",")).cloned().collect();
-            let compiled =
-                compile::compile(policy, group, &Machine { features, links: &links }, &earlier, &mut self.problems);
+            let name = self.whole_group(&group).join(",");
+            let earlier: Vec<Tree> = earlier.iter().filter(|tree| tree.interface == name).cloned().collect();
+            let compiled = self.compile_group(&group, &Target { features, links: &links }, &earlier, &[]);
             all.trees.extend(compiled.trees);
             all.state.absorb(compiled.state);
         }
         all
+    }
+
+    /// For those of the group's interfaces that `target` has, with `changes` to the rates.
+    pub fn compile_group(
+        &mut self,
+        group: &[String],
+        target: &Target,
+        earlier: &[Tree],
+        changes: &[RateChange],
+    ) -> Compiled {
+        let Some(mut policy) = self.policy.as_ref().map(Cow::Borrowed) else { return Compiled::default() };
+        if !changes.is_empty() {
+            policy.to_mut().retune(changes, &mut self.problems);
+        }
+        let links = group.iter().filter_map(|name| Some((name.clone(), *target.links.get(name)?))).collect();
+        compile::compile(
+            &policy,
+            &self.whole_group(group),
+            &Target { links: &links, ..*target },
+            earlier,
+            &mut self.problems,
+        )
+    }
+
+    fn whole_group(&self, members: &[String]) -> Vec<String> {
+        let mut group = [members, &self.departed].concat();
+        group.sort();
+        group
     }
 }

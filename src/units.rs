@@ -1,5 +1,9 @@
 //! Rates (bit/s), sizes (bytes) and times (microseconds) as integers.
 
+use std::ops::RangeInclusive;
+
+use crate::diagnostic::suggest;
+
 const MICROS_PER_SECOND: u128 = 1_000_000;
 /// The packet scheduler counts time in ticks of 64 ns.
 const TICKS_PER_SECOND: u128 = 15_625_000;
@@ -19,7 +23,7 @@ impl UnitError {
 }
 
 /// A rate as written: absolute, or a part of some other rate.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Share {
     Bits(u64),
     Millionths(u64),
@@ -247,6 +251,42 @@ pub fn ticks_to_send(bytes: u64, bytes_per_second: u64) -> u32 {
 
 pub fn bytes_in_ticks(ticks: u32, bytes_per_second: u64) -> u64 {
     saturate((u128::from(ticks) * u128::from(bytes_per_second) + TICKS_PER_SECOND / 2) / TICKS_PER_SECOND)
+}
+
+pub fn within(value: u64, range: RangeInclusive<u64>, show: impl Fn(u64) -> String) -> Result<u64, UnitError> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    Err(UnitError::new(
+        format!("{} is out of range", show(value)),
+        format!("write a value from {} to {}", show(*range.start()), show(*range.end())),
+    ))
+}
+
+pub fn integer(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, UnitError> {
+    move |text| within(parse_integer(text)?, range.clone(), |value| value.to_string())
+}
+
+pub fn size_within(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, UnitError> {
+    move |text| within(parse_size(text)?, range.clone(), size)
+}
+
+/// Looks `text` up in any letter case.
+pub fn word<T: Copy>(text: &str, what: &str, choices: &[(&str, T)]) -> Result<T, UnitError> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        UnitError::new(format!("`{text}` is not a known {what}"), suggest(text, choices.iter().map(|(name, _)| *name)))
+    })
+}
+
+/// `1 class`, `2 classes`.
+pub fn count(number: usize, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{number} {noun}{ending}")
 }
 
 #[cfg(test)]

@@ -50,9 +50,10 @@ fn random_policies_come_back_as_the_same_kernel_state() {
             failure.map(|failure| format!("seed {seed}:\n{failure}"))
         })
         .collect();
-    // The kernel does not say whether a burst was a time or a size, which `mirror` scales differently.
+    // The kernel keeps a burst as a time, so its size is rounded, and `mirror` scales the two differently.
     for failure in &failures {
-        assert!(failure.contains("mirror: true") && failure.contains("not quite what the kernel holds"), "{failure}");
+        assert!(failure.contains("mirror: true") || failure.contains("a tbf with burst"), "{failure}");
+        assert!(failure.contains("not quite what the kernel holds"), "{failure}");
     }
     println!("{} of {count} differ, and say so", failures.len());
     assert!(failures.len() as u64 * 20 <= count);

@@ -3,8 +3,9 @@
 use super::Subject;
 use super::simulate::{self, own_limit};
 use crate::diagnostic::{Code, Diagnostics};
+use crate::matching::{Field, Values};
 use crate::model::{Direction, Kind, Knob};
-use crate::policy::{ClassSpec, DEFAULT_PRIO, Load, TcpKind};
+use crate::policy::{ClassSpec, DEFAULT_PRIO, Load};
 use crate::units;
 
 /// Calls and games notice a wait beyond this many microseconds.
@@ -106,7 +107,7 @@ fn why_quick(class: &ClassSpec, best_prio: Option<u8>) -> Option<&'static str> {
         () if class.latency.is_some() || class.per_host => None,
         () if goes_first => Some("has the first prio"),
         () => cases
-            .any(|case| case.dscp.is_some_and(|dscp| VOICE_DSCPS.contains(&dscp)))
+            .any(|case| case.required(Field::Dscp).is_some_and(|dscps| dscps.meets(&Values::each(VOICE_DSCPS))))
             .then_some("takes voice by its DSCP"),
     }
 }
@@ -115,8 +116,10 @@ fn longest_packet(class: &ClassSpec, subject: &Subject) -> u16 {
     let full = subject.full_length();
     let is_default = std::ptr::eq(class, &subject.section.classes[subject.section.default]);
     let lengths = class.matches.iter().flat_map(|entry| &entry.cases).map(|case| {
-        let is_empty = matches!(case.tcp, Some(TcpKind::Syn | TcpKind::Ack));
-        case.length.map_or(full, |length| length.high).min(if is_empty { LONGEST_EMPTY_SEGMENT } else { full })
+        let is_empty = case.required(Field::Tcp).is_some();
+        let lengths = case.clone().and(Field::Length, (0, full.into()));
+        let longest = lengths.and_then(|case| Some(case.required(Field::Length)?.intervals().last()?.1 as u16));
+        longest.unwrap_or(full).min(if is_empty { LONGEST_EMPTY_SEGMENT } else { full })
     });
     lengths.max().filter(|_| !is_default).unwrap_or(full)
 }

@@ -4,10 +4,11 @@ use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use super::Subject;
-use super::classify::{self, Classifier, Condition};
+use super::classify::{self, FirstMatch};
 use super::simulate::{Simulation, simulate};
 use crate::diagnostic::{Code, Diagnostics};
-use crate::policy::{Claim, Expectation, Packet};
+use crate::matching::Packet;
+use crate::policy::{Claim, Expectation, Reason};
 use crate::units;
 
 /// Rates are printed rounded, and a bound copied from `simulate` must hold.
@@ -15,7 +16,7 @@ const TOLERANCE: f64 = 0.0005;
 
 /// Reports each entry of the subject's direction that does not hold.
 pub fn run(subject: &Subject, problems: &mut Diagnostics) {
-    let classifier = LazyCell::new(|| Classifier::new(subject));
+    let classifier = LazyCell::new(|| FirstMatch::new(subject));
     let mut by_load: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for expectation in subject.policy.expectations.iter().filter(|entry| entry.direction == subject.section.direction) {
         match &expectation.claim {
@@ -41,23 +42,23 @@ pub fn run(subject: &Subject, problems: &mut Diagnostics) {
 
 fn check_class(
     subject: &Subject,
-    classifier: &Classifier,
+    classifier: &FirstMatch,
     expectation: &Expectation,
     packet: &Packet,
     problems: &mut Diagnostics,
 ) {
-    let test = classifier.tests[classifier.first_match(&classify::completed(packet, subject.full_length()))];
-    if test.class == expectation.class {
+    let choice = classifier.choice(&classify::completed(packet, subject.full_length()));
+    if choice.class == expectation.class {
         return;
     }
-    let (wanted, found) = (subject.name(expectation.class), subject.name(test.class));
-    let class_span = subject.section.classes[test.class].span;
-    let (span, note, fix) = match test.condition {
-        Condition::Case(entry, _) => {
+    let (wanted, found) = (subject.name(expectation.class), subject.name(choice.class));
+    let class_span = subject.section.classes[choice.class].span;
+    let (span, note, fix) = match choice.reason {
+        Reason::Entry(entry) => {
             (entry.span, "this takes it", format!("narrow that match, or move `{wanted}` above it"))
         }
-        Condition::Marked(_) => (class_span, "this takes it by its mark", format!("move `{wanted}` above `{found}`")),
-        Condition::Always => (
+        Reason::Marked => (class_span, "this takes it by its mark", format!("move `{wanted}` above `{found}`")),
+        Reason::Default => (
             class_span,
             "nothing matches it, and this is the default",
             format!("give `{wanted}` a match for it, or give the packet the keys that its match tests"),

@@ -6,7 +6,6 @@ pub mod effects;
 pub mod expect;
 pub mod explain;
 mod moves;
-mod region;
 mod replay;
 mod shares;
 pub mod simulate;

@@ -4,15 +4,15 @@
 //! dropped as soon as it meets only tests that both policies have in the same order, so the work
 //! follows the size of the edit.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Serialize;
 
 use super::Subject;
-use super::classify::{self, Condition};
-use super::region::{Axis, Bounds, Region};
-use crate::policy::{Family, Packet};
+use super::classify::{self, FirstMatch};
+use crate::matching::{Case, Family, Field, Packet, Test};
+use crate::model::Direction;
 
 /// Some pairs of policies cut the space into exponentially many parts, so the search may look at
 /// each test only so often.
@@ -29,7 +29,7 @@ pub struct Move {
 
 struct Rule<'a> {
     class: &'a str,
-    bounds: Bounds,
+    case: &'a Case,
     /// Its place on its own side.
     place: usize,
     /// The other side has it too, in the same order among the stable rules.
@@ -40,24 +40,15 @@ type Rules<'a> = [Vec<&'a Rule<'a>>; 2];
 
 /// One move for each pair of classes, and whether those are known to be all.
 pub fn between(old: &Subject, new: &Subject) -> (Vec<Move>, bool) {
-    let tests = [old, new].map(|subject| (subject, classify::tests(subject.section)));
-    let cases = tests.iter().flat_map(|(_, tests)| tests).filter_map(|test| match test.condition {
-        Condition::Case(_, case) => Some(case),
-        _ => None,
-    });
-    let mut interfaces: Vec<&str> =
-        cases.flat_map(|case| [&case.from, &case.to]).flatten().map(String::as_str).collect();
-    interfaces.sort();
-    interfaces.dedup();
-
-    let [mut before, mut after] = tests.each_ref().map(|(subject, tests)| {
-        let rule = |(place, test): (usize, &classify::Test)| Rule {
-            class: subject.name(test.class),
-            bounds: Bounds::of(test.condition, &interfaces),
+    let sides = [old, new].map(|subject| (subject, FirstMatch::new(subject)));
+    let [mut before, mut after] = sides.each_ref().map(|(subject, order)| {
+        let choices = order.choices.iter().enumerate();
+        Vec::from_iter(choices.map(|(place, choice)| Rule {
+            class: subject.name(choice.class),
+            case: choice.case,
             place,
             stable: false,
-        };
-        tests.iter().enumerate().map(rule).collect::<Vec<_>>()
+        }))
     });
     for (earlier, later) in common_order(&before, &after) {
         before[earlier].stable = true;
@@ -65,14 +56,13 @@ pub fn between(old: &Subject, new: &Subject) -> (Vec<Move>, bool) {
     }
 
     let mut search = Search {
-        interfaces: &interfaces,
-        full_length: new.full_length(),
+        sides: &sides,
         work_left: LEAST_WORK.max(WORK_FOR_EACH_TEST * (before.len() + after.len())),
         seen: HashSet::new(),
         found: BTreeMap::new(),
     };
     let rules = [before.iter().collect(), after.iter().collect()];
-    Family::BOTH.into_iter().for_each(|family| search.visit(Region::whole(family), &rules));
+    Family::BOTH.into_iter().for_each(|family| search.visit(Case::of_family(family), &rules));
 
     let mut found: Vec<_> = search.found.into_iter().collect();
     found.sort_by_key(|(_, (places, _))| *places);
@@ -86,9 +76,9 @@ pub fn between(old: &Subject, new: &Subject) -> (Vec<Move>, bool) {
 
 /// The places, on each side, of a longest sequence of rules that both sides have.
 fn common_order(old: &[Rule], new: &[Rule]) -> Vec<(usize, usize)> {
-    let places: HashMap<_, usize> = old.iter().rev().map(|rule| ((rule.class, &rule.bounds), rule.place)).collect();
+    let places: HashMap<_, usize> = old.iter().rev().map(|rule| ((rule.class, rule.case), rule.place)).collect();
     let pairs: Vec<(usize, usize)> =
-        new.iter().filter_map(|rule| Some((*places.get(&(rule.class, &rule.bounds))?, rule.place))).collect();
+        new.iter().filter_map(|rule| Some((*places.get(&(rule.class, rule.case))?, rule.place))).collect();
     // Patience sorting: `ends[n]` is the pair that ends the best rising sequence of n + 1.
     let (mut ends, mut previous) = (Vec::<usize>::new(), Vec::new());
     for (index, (place, _)) in pairs.iter().enumerate() {
@@ -103,8 +93,7 @@ fn common_order(old: &[Rule], new: &[Rule]) -> Vec<(usize, usize)> {
 }
 
 struct Search<'a> {
-    interfaces: &'a [&'a str],
-    full_length: u16,
+    sides: &'a [(&'a Subject<'a>, FirstMatch<'a>); 2],
     work_left: usize,
     /// Digests of the parts visited.
     seen: HashSet<u64>,
@@ -116,7 +105,7 @@ struct Search<'a> {
 type Found = ((usize, usize), Packet);
 
 impl<'a> Search<'a> {
-    fn visit(&mut self, region: Region, candidates: &Rules<'a>) {
+    fn visit(&mut self, region: Case, candidates: &Rules<'a>) {
         self.work_left = self.work_left.saturating_sub(candidates[0].len() + candidates[1].len());
         if self.work_left == 0 {
             return;
@@ -139,31 +128,60 @@ impl<'a> Search<'a> {
         if !self.seen.insert(digest(&region, &rules)) {
             return;
         }
-        // An edited rule's axes come first, since everything outside it can then be dropped.
-        let open_axis = |rule: &&Rule| region.open_axes(&rule.bounds).next();
-        let axis = all().filter(|rule| !rule.stable).find_map(open_axis).or_else(|| all().find_map(open_axis));
-        if let Some(axis) = axis {
-            region.split(axis, middle_cut(&region, axis, &rules)).into_iter().for_each(|half| self.visit(half, &rules));
-        }
-    }
-
-    fn record(&mut self, region: &Region, old: &'a Rule, new: &'a Rule) {
-        let Some(example) = region.example([&old.bounds, &new.bounds], self.interfaces, self.full_length) else {
+        // An edited rule's fields come first, since everything outside it can then be dropped.
+        let open_field = |rule: &&Rule| open_fields(&region, rule).next();
+        let field = all().filter(|rule| !rule.stable).find_map(open_field).or_else(|| all().find_map(open_field));
+        let Some((field, cut)) = field.and_then(|field| Some((field, middle_cut(&region, field, &rules)?))) else {
             return;
         };
+        let below = Test::from((0, cut));
+        let halves = [below.clone(), below.opposite()].map(|half| region.clone().and(field, half));
+        // A part that no packet is in must not stand for those with its digest.
+        let is_empty = |half: &Case| {
+            let values = half.required(field).zip(field.domain(half.family()));
+            values.is_some_and(|(values, domain)| values.overlapping(domain).is_empty())
+        };
+        halves.into_iter().flatten().filter(|half| !is_empty(half)).for_each(|half| self.visit(half, &rules));
+    }
+
+    fn record(&mut self, region: &Case, old: &'a Rule, new: &'a Rule) {
+        let subject = self.sides[1].0;
+        let (full_length, is_download) = (subject.full_length(), subject.section.direction == Direction::Downlink);
+        let Some(mut example) = classify::example(region, full_length, is_download) else { return };
         let key = (old.class, new.class);
-        if self.found.get(&key).is_none_or(|(_, known)| example.given().len() < known.given().len()) {
+        let moves = |packet: &Packet| {
+            let packet = classify::completed(packet, full_length);
+            self.sides.each_ref().map(|(subject, order)| subject.name(order.choice(&packet).class)) == [key.0, key.1]
+        };
+        if !moves(&example) {
+            return;
+        }
+        // The fewest keys, though a port keeps the protocol that its entry asks for.
+        let names_protocol = old.case.required(Field::Proto).or(new.case.required(Field::Proto)).is_some();
+        for field in Field::all().rev().filter(|field| *field != Field::Proto || !names_protocol) {
+            let mut shorter = example.clone();
+            if shorter.0.remove(&field).is_some() && !shorter.0.is_empty() && moves(&shorter) {
+                example = shorter;
+            }
+        }
+        if self.found.get(&key).is_none_or(|(_, known)| example.0.len() < known.0.len()) {
             self.found.insert(key, ((new.place, old.place), example));
         }
     }
 }
 
+/// The fields in which some of the region fails the rule.
+fn open_fields(region: &Case, rule: &Rule) -> impl Iterator<Item = Field> {
+    let open = rule.case.tests().filter(|(field, test)| region.test(*field).is_none_or(|part| !test.covers(part)));
+    open.map(|(field, _)| field)
+}
+
 /// The rules that take some of the region, up to the first that takes all that is left.
-fn deciding<'a>(region: &Region, rules: &[&'a Rule<'a>]) -> Vec<&'a Rule<'a>> {
+fn deciding<'a>(region: &Case, rules: &[&'a Rule<'a>]) -> Vec<&'a Rule<'a>> {
     let mut deciding = Vec::new();
-    for rule in rules.iter().filter(|rule| region.meets(&rule.bounds)) {
+    for rule in rules.iter().filter(|rule| rule.case.meets(region)) {
         deciding.push(*rule);
-        if region.open_axes(&rule.bounds).next().is_none() {
+        if rule.case.covers(region) {
             break;
         }
     }
@@ -172,29 +190,38 @@ fn deciding<'a>(region: &Region, rules: &[&'a Rule<'a>]) -> Vec<&'a Rule<'a>> {
 
 /// The same for two parts that the same rules cut up in the same way, such as the gaps between
 /// many addresses.
-fn digest(region: &Region, rules: &Rules) -> u64 {
+fn digest(region: &Case, rules: &Rules) -> u64 {
     let mut hasher = DefaultHasher::new();
     // These decide whether an example can exist.
-    let mut axes = 1 << Axis::Family as u32 | 1 << Axis::Length as u32;
+    let mut fields = BTreeSet::from([Field::Family, Field::Length, Field::Tcp, Field::From, Field::User]);
     for side in rules {
         side.len().hash(&mut hasher);
         for rule in side {
             rule.place.hash(&mut hasher);
-            axes = region.open_axes(&rule.bounds).fold(axes, |axes, axis| axes | 1 << axis as u32);
+            fields.extend(open_fields(region, rule));
         }
     }
-    region.0.iter().enumerate().filter(|(axis, _)| axes >> axis & 1 == 1).for_each(|part| part.hash(&mut hasher));
+    fields.into_iter().for_each(|field| (field, region.test(field)).hash(&mut hasher));
     hasher.finish()
 }
 
-/// The median of the places on an axis, inside the region, where some rule starts or stops.
-fn middle_cut(region: &Region, axis: Axis, rules: &Rules) -> u128 {
-    let (low, high) = region.on(axis);
-    let on_axis = rules.iter().flatten().flat_map(|rule| &rule.bounds.0).filter(|(own, _)| *own == axis);
-    let mut cuts: Vec<u128> = (on_axis.flat_map(|(_, intervals)| region.overlapping(axis, intervals)))
-        .flat_map(|(start, end)| [(*start > low).then_some(*start), (*end < high).then(|| end + 1)])
+/// The median of the values, inside the region, after which some rule's list starts or stops.
+/// Cuts leave a region one interval of the field, or all but the lowest values.
+fn middle_cut(region: &Case, field: Field, rules: &Rules) -> Option<u128> {
+    let domain = field.domain(region.family());
+    let (first, last) = match region.test(field) {
+        Some(Test { values, negated: false }) => {
+            values.intervals().first().map(|(low, high)| (*low, high.saturating_sub(1)))?
+        }
+        Some(Test { values, negated: true }) => (values.intervals().last()?.1.checked_add(1)?, u128::MAX),
+        None => domain.map_or((0, u128::MAX), |(_, high)| (0, high - 1)),
+    };
+    let lists = rules.iter().flatten().filter_map(|rule| rule.case.test(field));
+    let mut cuts: Vec<u128> = (lists.flat_map(|test| test.values.overlapping((first, last.saturating_add(1)))))
+        .flat_map(|(start, end)| [start.checked_sub(1), Some(*end)])
         .flatten()
+        .filter(|cut| (first..=last).contains(cut))
         .collect();
     let middle = cuts.len() / 2;
-    *cuts.select_nth_unstable(middle).1
+    (!cuts.is_empty()).then(|| *cuts.select_nth_unstable(middle).1)
 }

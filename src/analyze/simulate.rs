@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::shares::{self, Node};
 use super::{Subject, delay, replay};
 use crate::compile::scheduler::Sharing;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::names::LINK_MINOR;
 use crate::model::{Kind, Knob, Shape};
 use crate::policy::{Load, Offer};
@@ -140,7 +140,7 @@ fn check_predictable(subject: &Subject, leaf: usize) -> Result<()> {
         ),
         _ => return Ok(()),
     };
-    Err(Error::new(format!("cannot tell what `{}` would get: {reason}", subject.name(leaf))).fix(fix))
+    Err(Error::new(ErrorKind::Usage, format!("cannot tell what `{}` would get: {reason}", subject.name(leaf))).fix(fix))
 }
 
 /// The busy part of a tree that has a rate of its own: the link's, or a separate class's.

@@ -1,137 +1,178 @@
-//! What `apply`, `rollback`, `clear` and `hook` share: the session, and the telling of a change.
+//! What the commands that go through the engine share: the call, and the telling of its events.
+
+use std::time::Duration;
 
 use super::diff::Presentation;
-use super::{Exit, Globals, output};
-use crate::apply::{Commit, Outcome, Prepared, Session, trial};
-use crate::error::{Error, Result};
-use crate::journal::{Action, Journal};
-use crate::netlink;
-use crate::report::diff::{self, Diff, Side};
+use super::{Exit, Globals, load, output};
+use crate::diagnostic::{Code, Severity};
+use crate::diff::{Diff, Side};
+use crate::engine::{self, Change, Engine, Event, Intent, Options, Outcome, Prepared};
+use crate::error::{Result, Warning};
+use crate::journal::{Journal, Operation};
 use crate::report::{self, outcome};
+use crate::system::{self, System};
+use crate::{netlink, units};
 
-/// Runs `job` under the lock, and shows the session's warnings however it ends.
-pub fn with_session<T>(globals: &Globals, job: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
-    let mut session = Session::open(&globals.state_dir, || output::note("waiting for another qosctl to finish\n"))?;
-    show_warnings(&mut session);
-    let result = job(&mut session);
-    show_warnings(&mut session);
-    result
+/// How long a command that nobody watches waits for the lock: past the killing of a hung program.
+pub const PATIENCE: Duration = Duration::from_secs(45);
+
+pub fn engine(globals: &Globals) -> Result<Engine<System>> {
+    let journal = Journal::at(&globals.state_dir);
+    Ok(Engine { machine: System::with_records(&journal)?, journal })
 }
 
-fn show_warnings(session: &mut Session) {
-    session.warnings.drain(..).for_each(|warning| output::warn(&warning));
+pub fn options<'a>() -> Options<'a> {
+    Options { on_wait: Some(&|| output::note("waiting for another qosctl to finish\n")), ..Options::default() }
 }
 
 /// The journal, for a command that only reads. With the privilege to, it first undoes a change
 /// that was cut short or is overdue.
 pub fn settled_journal(globals: &Globals) -> Result<Journal> {
     let journal = Journal::at(&globals.state_dir);
-    let is_overdue = || {
-        journal.trial().is_ok_and(|trial| {
-            trial.is_some_and(|trial| trial.instance != journal.instance || trial::seconds_left(&trial) == 0)
-        })
-    };
-    if journal.has_pending() || is_overdue() {
-        match netlink::is_privileged() {
-            true => with_session(globals, |_| Ok(()))?,
-            false => output::warn(
-                &Error::new("a change is under way, or was cut short").fix("any qosctl command run as root settles it"),
-            ),
+    if engine::needs_settling(&journal, system::now()) {
+        if netlink::is_privileged() {
+            Call { patience: Some(PATIENCE), ..Call::default() }.make(Intent::Settle, globals)?;
+        } else {
+            output::warn(
+                Warning::new("a change is under way, or was cut short")
+                    .fix("any qosctl command run as root settles it"),
+            );
         }
     }
     Ok(journal)
 }
 
-pub fn diff_of(prepared: &Prepared) -> Diff<'_> {
-    let (old, new) = (
-        Side { state: &prepared.before, trees: &prepared.old_trees },
-        Side { state: &prepared.wanted, trees: &prepared.new_trees },
-    );
-    Diff::new(old, new, &prepared.plan)
+pub fn diff_of(Prepared { transition, old_trees, new_trees, .. }: &Prepared) -> Diff<'_> {
+    let (old, new) =
+        (Side { state: &transition.before, trees: old_trees }, Side { state: &transition.wanted, trees: new_trees });
+    Diff::new(old, new, &transition.plan)
 }
 
-pub struct Change<'a> {
-    pub action: Action,
+#[derive(Default)]
+pub struct Call {
     pub force: bool,
-    /// Microseconds.
-    pub confirm: Option<u64>,
-    pub presentation: &'a Presentation,
+    pub dry_run: bool,
+    pub patience: Option<Duration>,
+    pub presentation: Presentation,
 }
 
-impl Change<'_> {
-    pub fn make(&self, session: &mut Session, prepared: &Prepared) -> Result<Exit> {
-        if !self.force && !prepared.foreign.is_empty() {
-            prepared.foreign.iter().for_each(|(name, root)| output::error(&outcome::foreign_root(name, root)));
-            return Ok(Exit::Refused);
-        }
-        for (name, parts) in
-            prepared.foreign.iter().filter_map(|(name, root)| Some((name, outcome::unrestorable(root)?)))
-        {
-            output::warn(&Error::new(format!("replacing the root of `{name}`; a rollback cannot bring back {parts}")));
-        }
-        prepared.plan.lost.iter().for_each(|part| output::warn(&Error::new(format!("{part} cannot be brought back"))));
-        show_warnings(session);
-
-        let had_trial = session.journal.has_trial();
-        let commit = |progress: &_| {
-            session.commit(prepared, &Commit { action: self.action, confirm: self.confirm, progress: Some(progress) })
+impl Call {
+    pub fn make(&self, intent: Intent, globals: &Globals) -> Result<Exit> {
+        let (mut engine, again) = (engine(globals)?, self.force.then(|| intent.clone()));
+        let mut call = |intent, replace| {
+            output::with_progress(|progress| {
+                let (dry_run, patience, progress) = (self.dry_run, self.patience, Some(progress));
+                engine.reconcile(intent, &Options { dry_run, replace, patience, progress, ..options() })
+            })
         };
-        match output::with_progress(prepared.plan.steps.len(), commit)? {
-            Outcome::Done => {
-                self.announce(session, prepared, self.confirm.filter(|_| !had_trial && session.journal.has_trial()));
-                Ok(Exit::Done)
+        let mut events = call(intent, Default::default());
+        // The user is told what goes before it does, and with the lock free.
+        if let Some(intent) = again
+            && let Some(Event::Foreign(roots)) = events.pop_if(|event| matches!(event, Event::Foreign(_)))
+        {
+            self.tell_all(events)?;
+            roots.iter().for_each(|(name, root)| output::warn(outcome::replacing(name, root)));
+            events = call(intent, roots);
+            // Those that stop nothing have just been told.
+            events.retain(|event| !matches!(event, Event::Problems(_, found) if !load::has_errors(found)));
+        }
+        self.tell_all(events)
+    }
+
+    /// Returns the worst of the events' exit codes.
+    pub fn tell_all(&self, events: Vec<Event>) -> Result<Exit> {
+        let count = events.len();
+        let mut exits = events.into_iter().enumerate().map(|(index, event)| self.tell(event, index + 1 == count));
+        exits.try_fold(Exit::Done, |worst, exit| Ok(worst.max(exit?)))
+    }
+
+    fn tell(&self, event: Event, is_last: bool) -> Result<Exit> {
+        match event {
+            Event::Warning(warning) => output::warn(warning),
+            Event::Refused(error) => {
+                output::error(&error);
+                return Ok(Exit::Refused);
             }
-            Outcome::RolledBack(cause) => {
+            Event::Problems(source, found) => {
+                load::show(&source, &found);
+                let errors = found.iter().filter(|problem| problem.severity == Severity::Error);
+                let exits =
+                    errors.map(|error| if error.code == Code::Expectation { Exit::Findings } else { Exit::Refused });
+                return Ok(exits.max().unwrap_or(Exit::Done));
+            }
+            Event::Foreign(roots) => {
+                roots.iter().for_each(|(name, root)| output::error(&outcome::foreign_root(name, root)));
+                return Ok(Exit::Refused);
+            }
+            Event::Planned(prepared) => {
+                for (name, root) in &prepared.foreign {
+                    output::warn(if self.force {
+                        outcome::replacing(name, root)
+                    } else {
+                        outcome::foreign_root(name, root).into()
+                    });
+                }
+                return self.presentation.show(&diff_of(&prepared));
+            }
+            Event::Changed(change) => return Ok(self.tell_change(*change)),
+            Event::Reverted(Ok(generation)) => {
+                output::note("Reverted the change that awaited confirmation.\n");
+                if self.presentation.is_json() && is_last {
+                    output::announce(&report::json(&serde_json::json!({ "reverted": true, "generation": generation })));
+                }
+            }
+            Event::Reverted(Err(remains)) => {
+                output::error(&outcome::remains(&remains));
+                return Ok(Exit::Broken);
+            }
+            Event::Confirmed(generation) => output::announce(&format!("Confirmed generation {generation}.\n")),
+        }
+        Ok(Exit::Done)
+    }
+
+    fn tell_change(&self, change: Change) -> Exit {
+        match change.outcome {
+            Outcome::Done => {
+                self.announce(&change);
+                Exit::Done
+            }
+            Outcome::RolledBack(cause, remarks) => {
                 output::error(&outcome::cause(&cause));
+                remarks.into_iter().for_each(output::warn);
                 output::note("Rolled back: the earlier state is in place, and verified.\n");
-                Ok(Exit::RolledBack)
+                Exit::RolledBack
             }
             Outcome::Broken(cause, remains) => {
                 output::error(&outcome::cause(&cause));
                 output::error(&outcome::remains(&remains));
-                Ok(Exit::Broken)
+                Exit::Broken
             }
         }
     }
 
-    fn announce(&self, session: &Session, prepared: &Prepared, on_trial: Option<u64>) {
+    fn announce(&self, Change { prepared, operation, generation, on_trial, .. }: &Change) {
         let diff = diff_of(prepared);
-        let number = session.latest.number;
         if self.presentation.is_json() {
-            let mut json = diff::json(&diff);
-            json["generation"] = number.into();
+            let mut json = report::diff::json(&diff);
+            json["generation"] = (*generation).into();
             json["awaits_confirmation"] = on_trial.is_some().into();
             return output::announce(&report::json(&json));
         }
-        let verb = match self.action {
+        let verb = match operation {
             _ if diff.is_empty() => "No change".into(),
-            Action::Rollback { to } => format!("Rolled back to generation {to}"),
-            Action::Clear => "Cleared".into(),
-            _ => "Applied".into(),
+            None => "Rates set".into(),
+            Some(Operation::Rollback { to }) => format!("Rolled back to generation {to}"),
+            Some(Operation::Clear) => "Cleared".into(),
+            Some(_) => "Applied".into(),
         };
         let listing = if diff.is_empty() { String::new() } else { self.presentation.render(&diff) };
-        let generation = if number == 0 { String::new() } else { format!("; this is generation {number}") };
+        let generation = if *generation == 0 { String::new() } else { format!("; this is generation {generation}") };
         output::announce(&format!("{listing}{verb}{generation}.\n"));
         if let Some(micros) = on_trial {
             output::announce(&format!(
                 "Run `qosctl confirm` within {}, or the change is reverted.\n",
-                crate::units::time(micros)
+                units::time(*micros)
             ));
         }
     }
-}
-
-/// Reverts the change on trial, if there is one, and returns how that went.
-pub fn revert_trial(session: &mut Session) -> Option<Exit> {
-    let trial = session.trial()?;
-    Some(match session.revert(trial) {
-        Ok(()) => {
-            output::note("Reverted the change that awaited confirmation.\n");
-            Exit::Done
-        }
-        Err(remains) => {
-            output::error(&outcome::remains(&remains));
-            Exit::Broken
-        }
-    })
 }

@@ -9,8 +9,9 @@ use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::error::Result;
 use crate::model::{Features, LinkFacts};
 use crate::report::annotations::Annotation;
-use crate::report::{self, compiled, count, diagnostics};
+use crate::report::{self, compiled, diagnostics};
 use crate::source::Input;
+use crate::units::count;
 
 /// Validate policies and run their `expect` entries, with no root and no kernel
 ///

@@ -1,9 +1,8 @@
-use super::change::{self, Change};
+use super::change::Call;
 use super::diff::Presentation;
-use super::{Exit, Globals, output, parse_interface};
-use crate::apply::Request;
+use super::{Exit, Globals, parse_interface};
+use crate::engine::Intent;
 use crate::error::Result;
-use crate::journal::Action;
 
 /// Remove all that qosctl installed, and nothing else
 ///
@@ -18,21 +17,6 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
-    let name = args.name.as_ref().or(globals.interface.as_ref());
-    change::with_session(globals, |session| {
-        if let Some(unknown) = name
-            .filter(|name| session.latest.deployment(name).is_none())
-            .and_then(|name| session.system.link(name).err())
-        {
-            output::warn(&unknown);
-        }
-        // Left running, its revert would bring back what is cleared here.
-        if session.trial().is_some_and(|trial| name.is_none_or(|name| trial.scope.interfaces.contains(name))) {
-            change::revert_trial(session);
-        }
-        let request =
-            Request { remove: name.into_iter().cloned().collect(), remove_all: name.is_none(), ..Request::default() };
-        let change = Change { action: Action::Clear, force: false, confirm: None, presentation: &args.presentation };
-        session.prepare(request)?.map_or(Ok(Exit::Refused), |prepared| change.make(session, &prepared))
-    })
+    let interface = args.name.clone().or(globals.interface.clone());
+    Call { presentation: args.presentation, ..Call::default() }.make(Intent::Clear { interface }, globals)
 }

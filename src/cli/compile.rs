@@ -3,10 +3,11 @@ use std::path::PathBuf;
 use super::{Exit, Globals, load, output};
 use crate::analyze::Subject;
 use crate::compile::Needs;
+use crate::engine::Machine;
 use crate::error::Result;
 use crate::model::{Features, State, Table};
 use crate::plan::{self, Step};
-use crate::policy::{At, Backend};
+use crate::policy::At;
 use crate::report::{compiled, dot, tc};
 use crate::source::Input;
 use crate::system::System;
@@ -53,8 +54,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         _ => None,
     };
     if let (Some(policy), Some(table)) = (&mut input.policy, table) {
-        let backend = if table == Table::Nft { Backend::Nftables } else { Backend::Iptables };
-        policy.firewall = Some(At { value: backend, span: Default::default() });
+        policy.firewall = Some(At { value: table.kind(), span: Default::default() });
         features.self_contained_rules = true;
     }
     let links = load::links();

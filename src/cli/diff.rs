@@ -1,12 +1,14 @@
 use std::path::{Path, PathBuf};
 
-use super::{Exit, Globals, apply, load, output};
+use super::change::Call;
+use super::{Exit, Globals, load, output};
 use crate::analyze::{Subject, effects};
+use crate::diff::{Diff, Side};
+use crate::engine::{Intent, Transition};
 use crate::error::Result;
 use crate::model::Features;
-use crate::plan::{self, Scope};
-use crate::report;
-use crate::report::diff::{self, Diff, Side};
+use crate::plan::Scope;
+use crate::report::{self, diff};
 
 /// Compare the live system with a policy, or two policies
 ///
@@ -23,7 +25,7 @@ pub struct Args {
     presentation: Presentation,
 }
 
-#[derive(Default, clap::Args)]
+#[derive(Clone, Copy, Default, clap::Args)]
 pub struct Presentation {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -63,7 +65,10 @@ impl Presentation {
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     match &args.new {
         Some(new) => between(&args.policy, new, &args.presentation, globals),
-        None => apply::dry_run(std::slice::from_ref(&args.policy), false, &args.presentation, globals),
+        None => {
+            let intent = Intent::Apply { inputs: vec![load::input(&args.policy, globals)?], confirm: None };
+            Call { dry_run: true, presentation: args.presentation, ..Call::default() }.make(intent, globals)
+        }
     }
 }
 
@@ -71,7 +76,7 @@ fn between(old: &Path, new: &Path, presentation: &Presentation, globals: &Global
     let mut inputs = [load::input(old, globals)?, load::input(new, globals)?];
     let (features, links) = (Features::default(), load::links());
     let mut old = inputs[0].compile(&features, &links, &[]);
-    let mut new = inputs[1].compile(&features, &links, &old.trees);
+    let new = inputs[1].compile(&features, &links, &old.trees);
     // The old policy's warnings are no longer anyone's concern.
     let from = usize::from(inputs[0].is_valid());
     if !load::report_all(&mut inputs[from..]) {
@@ -83,14 +88,17 @@ fn between(old: &Path, new: &Path, presentation: &Presentation, globals: &Global
     });
     let effects = effects::between(&before, &after);
 
-    let scope = Scope::of(inputs.iter().flat_map(|input| input.groups.iter().flatten()));
-    for name in &scope.interfaces {
+    let [was, is] = inputs.each_ref().map(|input| Scope::of(input.groups.iter().flatten()));
+    for name in was.interfaces.union(&is.interfaces) {
         old.state.devices.entry(name.clone()).or_default();
     }
-    let observed = scope.overlay(&old.state, &old.state);
-    scope.fit(&mut new.state, &observed);
-    let plan = plan::plan(&observed, &scope.overlay(&observed, &new.state));
-    let diff =
-        Diff::new(Side { state: &observed, trees: &old.trees }, Side { state: &new.state, trees: &new.trees }, &plan);
+    let observed = Scope::of(was.interfaces.union(&is.interfaces)).overlay(&old.state, &old.state);
+    let dropped = Vec::from_iter(was.interfaces.difference(&is.interfaces).cloned());
+    let Transition { scope, wanted, plan, .. } = Transition::new(is, &observed, new.state);
+    // A tree that only the dropped interfaces feed stays.
+    let before = scope.part_of(&observed);
+    let mut diff =
+        Diff::new(Side { state: &before, trees: &old.trees }, Side { state: &wanted, trees: &new.trees }, &plan);
+    dropped.iter().for_each(|name| diff.note_left_alone(name));
     presentation.show(&Diff { effects: Some(effects), ..diff })
 }

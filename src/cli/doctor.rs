@@ -2,11 +2,11 @@ use std::path::PathBuf;
 
 use super::output::Format;
 use super::{Exit, Globals, load, output};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::journal::{Deployment, Journal};
 use crate::model::Features;
 use crate::source::Input;
-use crate::{doctor, report};
+use crate::{doctor, engine, report, system};
 
 /// Find what on this machine would defeat the shaping, and how to mend it
 ///
@@ -24,16 +24,16 @@ pub struct Args {
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let (journal, mut warnings) = (Journal::at(&globals.state_dir), Vec::new());
     let mut deployments = journal.latest(&mut warnings).deployments;
-    if journal.has_pending() {
-        let unfinished = Error::new("a change is under way, or was cut short, and shows as drift");
-        warnings.push(unfinished.fix("`qosctl status`, run as root, settles it"));
+    warnings.into_iter().for_each(output::warn);
+    if engine::needs_settling(&journal, system::now()) {
+        let unfinished = Warning::new("a change is under way, was cut short or is overdue, and may show as drift");
+        output::warn(unfinished.fix("`qosctl status`, run as root, settles it"));
     }
-    warnings.iter().for_each(output::warn);
 
     let inputs = match &args.policy {
         Some(path) if !path.exists() && path.to_str().is_some_and(|name| load::links().contains_key(name)) => {
             let name = path.display();
-            return Err(Error::new(format!("`{name}` is an interface, not a policy file"))
+            return Err(Error::new(ErrorKind::Usage, format!("`{name}` is an interface, not a policy file"))
                 .fix(format!("run `qosctl doctor --interface {name}`")));
         }
         Some(path) => {
@@ -52,13 +52,14 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
             if let Some(name) = &globals.interface {
                 deployments.retain(|deployment| deployment.interfaces.contains(name));
                 if deployments.is_empty() {
-                    return Err(Error::new(format!("no policy is applied to `{name}`")).fix("name a policy file"));
+                    return Err(Error::new(ErrorKind::Usage, format!("no policy is applied to `{name}`"))
+                        .fix("name a policy file"));
                 }
             }
             deployments.iter().map(Deployment::input).collect()
         }
     };
-    let found = doctor::examine(inputs, &deployments)?;
+    let found = doctor::examine(inputs, &deployments, &journal)?;
     output::print(&match args.format {
         Format::Text => report::doctor::text(&found),
         Format::Json => report::json(&found),

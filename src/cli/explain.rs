@@ -2,10 +2,11 @@ use super::output::Format;
 use super::question::{self, Question};
 use super::{Exit, Globals, output};
 use crate::analyze::explain::explain;
-use crate::error::{Error, Result};
-use crate::policy::Packet;
+use crate::bindings::Resolver;
+use crate::error::{Error, ErrorKind, Result};
+use crate::matching::Packet;
+use crate::model::Direction;
 use crate::report::{self, explain::Story};
-use crate::system::names::HostNames;
 
 /// Show the class that a packet would go to, and why
 ///
@@ -25,12 +26,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
-    let (mut packet, names) = (Packet::default(), HostNames::default());
+    let (mut packet, names) = (Packet::default(), Resolver::default());
     question::read_pairs(&args.keys, "dport=22", |key, value| packet.set(key, value, &names))?;
     args.question.ask(globals, |source, subjects| {
         // Each interface's copy classifies alike.
         let subject = &subjects[0];
-        packet.check(subject.section.direction).map_err(|error| Error::new(error.cause).fix(error.fix))?;
+        packet
+            .check(subject.section.direction == Direction::Downlink)
+            .map_err(|error| Error::new(ErrorKind::Usage, error.cause).fix(error.fix))?;
         let story = Story { source, subject, packet: &packet, explanation: explain(subject, &packet) };
         output::print(&match args.question.format {
             Format::Text => story.text(),

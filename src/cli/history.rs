@@ -2,10 +2,9 @@ use serde_json::json;
 
 use super::output::Format;
 use super::{Exit, Globals, change, output};
-use crate::apply::trial;
 use crate::error::Result;
-use crate::journal::{Action, Generation};
-use crate::report;
+use crate::journal::{Generation, Operation};
+use crate::{report, system};
 
 /// List the generations that `rollback` can return to
 #[derive(clap::Args)]
@@ -16,13 +15,10 @@ pub struct Args {
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let journal = change::settled_journal(globals)?;
-    let generations: Vec<Generation> = journal
-        .numbers()
-        .into_iter()
-        .filter_map(|number| journal.generation(number).inspect_err(output::warn).ok())
-        .collect();
+    let mut generations = Vec::from_iter(journal.history().filter_map(|read| read.map_err(output::warn).ok()));
+    generations.reverse();
     let current = generations.last().map(|generation| generation.number);
-    let seconds_left = journal.trial().ok().flatten().map(|trial| trial::seconds_left(&trial));
+    let seconds_left = journal.trial().ok().flatten().map(|trial| trial.seconds_left(system::now()));
     if generations.is_empty() {
         output::note(&format!("There is no history in {}.\n", journal.root.display()));
     }
@@ -48,18 +44,18 @@ fn time(generation: &Generation) -> String {
     jiff::Timestamp::from_second(generation.time).unwrap_or_default().to_string()
 }
 
-fn verb(action: Action) -> &'static str {
+fn verb(action: Operation) -> &'static str {
     match action {
-        Action::Apply => "apply",
-        Action::Hook => "hook",
-        Action::Clear => "clear",
-        Action::Rollback { .. } => "rollback",
-        Action::Revert => "revert",
+        Operation::Apply => "apply",
+        Operation::Hook => "hook",
+        Operation::Clear => "clear",
+        Operation::Rollback { .. } => "rollback",
+        Operation::Revert => "revert",
     }
 }
 
-fn rolled_back_to(action: Action) -> Option<u64> {
-    if let Action::Rollback { to } = action { Some(to) } else { None }
+fn rolled_back_to(action: Operation) -> Option<u64> {
+    if let Operation::Rollback { to } = action { Some(to) } else { None }
 }
 
 fn line(generation: &Generation, is_current: bool) -> String {

@@ -1,11 +1,8 @@
-use super::change::{self, Change};
-use super::diff::Presentation;
-use super::{Exit, Globals, load, output, parse_interface};
-use crate::apply::{Request, Session, hook, trial};
-use crate::config::{self, Lookup};
-use crate::error::{Error, Result};
-use crate::journal::Action;
-use crate::source::Input;
+use super::change::{self, Call};
+use super::{Exit, Globals, output, parse_interface};
+use crate::config;
+use crate::engine::Intent;
+use crate::error::{Error, ErrorKind, Result};
 
 /// Apply the policy in the configuration directory that names an interface
 ///
@@ -13,7 +10,8 @@ use crate::source::Input;
 /// and changes no other interface, except those that share a budget with IFACE and those that have
 /// vanished, whose remains it removes. With no policy for IFACE it succeeds in silence. While a
 /// change to IFACE awaits confirmation, that change is applied instead of the file, and its timer
-/// runs on. Problems go to syslog as well as to standard error.
+/// runs on. If the file is bad, or there are two, IFACE gets its last good policy and the hook
+/// still fails. It waits 45 s at most for another qosctl. Problems go to syslog as well as to standard error.
 #[derive(clap::Args)]
 pub struct Args {
     /// The interface that has come up or gone down
@@ -30,90 +28,19 @@ pub struct Args {
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     output::copy_notes_to_syslog();
     if globals.interface.is_some() {
-        return Err(Error::new("`hook` goes by the interface that each policy names").fix("leave --interface out"));
+        return Err(Error::new(ErrorKind::Usage, "`hook` goes by the interface that each policy names")
+            .fix("leave --interface out"));
     }
-    let exit = respond(args, globals).unwrap_or_else(|error| {
+    let files = config::look_up(&globals.config_dir, &args.name);
+    let intent = Intent::Hook { interface: args.name.clone(), is_going: args.down, files };
+    let call = Call { force: args.force, patience: Some(change::PATIENCE), ..Call::default() };
+    let exit = call.make(intent, globals).unwrap_or_else(|error| {
         output::error(&error);
         Exit::Refused
     });
     if exit != Exit::Done {
-        let event = if args.down { "clean up after" } else { "shape" };
-        output::error(&Error::new(format!("the hook failed to {event} `{}`", args.name)));
-    }
-    Ok(exit)
-}
-
-fn respond(args: &Args, globals: &Globals) -> Result<Exit> {
-    let Lookup { policies, warnings } = config::look_up(&globals.config_dir, &args.name)?;
-    warnings.iter().for_each(output::warn);
-    if policies.is_empty() && !hook::has_work(&globals.state_dir, &args.name)? {
-        return Ok(Exit::Done);
-    }
-    change::with_session(globals, |session| {
-        let exists = session.system.link(&args.name).is_ok();
-        let time_left = session
-            .trial()
-            .filter(|trial| trial.scope.interfaces.contains(&args.name))
-            .map(|trial| trial::seconds_left(&trial));
-        if args.down || !exists {
-            if !args.down && !policies.is_empty() {
-                session.warnings.extend(session.system.link(&args.name).err());
-            }
-            // Shaping that no hook could bring back stays for as long as its device does.
-            let comes_back = time_left.is_some() || matches!(&policies[..], [only] if only.is_valid());
-            return sweep(session, &args.name, comes_back);
-        }
-        match choose(session, &args.name, policies, time_left) {
-            inputs if inputs.is_empty() => sweep(session, &args.name, false),
-            mut inputs => install(session, &mut inputs, args.force),
-        }
-    })
-}
-
-/// The files, unless they would undo what `--confirm` promises. Then it is what the history holds.
-fn choose(session: &Session, name: &str, files: Vec<Input>, time_left: Option<u64>) -> Vec<Input> {
-    let reason = match (time_left, &files[..]) {
-        (Some(seconds), _) => Error::new(format!(
-            "a change to `{name}` awaits confirmation for another {seconds} s, so the hook keeps to that change"
-        ))
-        .fix("run `qosctl confirm` to keep it, or `qosctl rollback` to undo it"),
-        (None, [file]) if session.was_reverted(name, &file.source) => Error::new(format!(
-            "{} was tried on `{name}` and not confirmed, so the hook keeps to what came before",
-            file.source.path
-        ))
-        .fix("mend the file, or run `qosctl apply` on it"),
-        _ => return files,
-    };
-    output::warn(&reason);
-    session.latest.deployment(name).map(|deployment| deployment.input()).into_iter().collect()
-}
-
-fn install(session: &mut Session, inputs: &mut [Input], force: bool) -> Result<Exit> {
-    if !inputs.iter().all(Input::is_valid) {
-        load::report_all(inputs);
-        return Ok(Exit::Refused);
-    }
-    if !load::expectations_hold(inputs) {
-        return Ok(Exit::Findings);
-    }
-    let prepared = session.prepare(Request { inputs, skip_absent: true, ..Request::default() });
-    load::report_all(inputs);
-    let change = Change { action: Action::Hook, force, confirm: None, presentation: &Presentation::default() };
-    let exit = prepared?.map_or(Ok(Exit::Refused), |prepared| change.make(session, &prepared))?;
-    if exit == Exit::Done {
-        session.note_swept(None);
-    }
-    Ok(exit)
-}
-
-/// Removes the remains of vanished devices and, if `vacate`, all that `name` has.
-fn sweep(session: &mut Session, name: &str, vacate: bool) -> Result<Exit> {
-    let vacated = (vacate || hook::is_bare(&mut session.system, name)?).then_some(name);
-    let Some(prepared) = session.prepare_sweep(vacated)? else { return Ok(Exit::Refused) };
-    let change = Change { action: Action::Clear, force: false, confirm: None, presentation: &Presentation::default() };
-    let exit = if prepared.plan.steps.is_empty() { Exit::Done } else { change.make(session, &prepared)? };
-    if exit == Exit::Done {
-        session.note_swept(vacated);
+        let event = if args.down { "clean up after" } else { "apply the configured policy to" };
+        output::error(&Error::new(ErrorKind::Usage, format!("the hook failed to {event} `{}`", args.name)));
     }
     Ok(exit)
 }

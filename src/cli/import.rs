@@ -1,11 +1,13 @@
 use std::collections::BTreeSet;
 
-use super::{Exit, Globals, change, output, parse_interface};
-use crate::apply::{Kernel, Session};
+use super::change::{self, Call};
+use super::{Exit, Globals, output, parse_interface};
 use crate::compile::Needs;
-use crate::error::{Error, Result};
+use crate::engine::{Kernel, Machine};
+use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::firewall;
 use crate::import::{self, Live};
+use crate::journal::Deployment;
 use crate::model::{Action, Filter, Setting, State, Tree};
 use crate::plan::Scope;
 use crate::system::{System, settings};
@@ -24,31 +26,46 @@ pub struct Args {
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let name = args.name.as_str();
-    let imported = change::with_session(globals, |session| {
-        session.system.link(name)?;
-        let state = observe(&mut session.system, name)?;
-        let others = firewall::read_whole();
-        let deployment = session.latest.deployment(name);
-        let labels: Vec<Tree> = deployment.map(|deployment| deployment.trees.clone()).unwrap_or_default();
-        let settings = chosen_settings(session, name)?;
+    let (events, found) = change::engine(globals)?.inspect(&change::options(), |system, latest| {
+        system.link(name)?;
+        let (state, deployment) = (observe(system, name)?, latest.deployment(name));
         let needs = Needs {
             fw: !state.firewall.is_empty(),
             mark_restore: own_ingress(&state, name).flat_map(Filter::actions).any(|action| *action == Action::Connmark),
             ..Needs::default()
         };
-        Ok(import::import(&Live {
-            interface: name,
-            features: &session.system.features(&needs, &state),
-            state: &state,
-            links: &session.system.link_facts(),
-            firewall: &others,
-            labels: &labels,
-            settings,
-        }))
-    })?;
-    imported.notes.into_iter().for_each(|note| output::warn(&Error::new(note)));
+        let mut survey = firewall::survey();
+        survey.failures.extend(
+            system
+                .blind_spots()
+                .into_iter()
+                .filter(|blind| blind.may_hold(&Scope::of([&args.name])))
+                .map(|blind| blind.error),
+        );
+        let labels: Vec<Tree> = deployment.map(|deployment| deployment.trees.clone()).unwrap_or_default();
+        Ok((
+            system.features(&needs, &state),
+            state,
+            system.links(),
+            survey,
+            labels,
+            chosen_settings(system, deployment, name)?,
+        ))
+    });
+    let exit = Call::default().tell_all(events)?;
+    let Some((features, state, links, survey, labels, settings)) = found else { return Ok(exit) };
+    let imported = import::import(&Live {
+        interface: name,
+        features: &features,
+        state: &state,
+        links: &links,
+        firewall: &survey,
+        labels: &labels,
+        settings,
+    });
+    imported.notes.into_iter().for_each(|note| output::warn(Warning::new(note)));
     let policy = imported.policy.ok_or_else(|| {
-        Error::new(format!("`{name}` has no shaping that a policy can describe"))
+        Error::new(ErrorKind::Usage, format!("`{name}` has no shaping that a policy can describe"))
             .fix("`qosctl init` starts a new policy")
     })?;
     output::print(&policy).map(|()| Exit::Done)
@@ -70,11 +87,11 @@ fn observe(system: &mut System, name: &str) -> Result<State> {
 
 /// The kernel cannot tell a choice from a driver's default. The journal lists what qosctl set;
 /// elsewhere, segmentation that is off and could be on is taken for a choice.
-fn chosen_settings(session: &Session, name: &str) -> Result<BTreeSet<Setting>> {
-    if let Some(deployment) = session.latest.deployment(name) {
+fn chosen_settings(system: &System, deployment: Option<&Deployment>, name: &str) -> Result<BTreeSet<Setting>> {
+    if let Some(deployment) = deployment {
         return Ok(deployment.originals.get(name).into_iter().flat_map(|was| was.settings.keys().copied()).collect());
     }
-    let link = session.system.link(name)?;
+    let link = system.link(name)?;
     let is_turned_off = |setting: &Setting| {
         settings::read(link, *setting) == Some(0) && settings::obstacle(link, *setting, 1).is_none()
     };

@@ -1,5 +1,5 @@
 use super::{Exit, Globals, output};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::policy::starter::{self, Starter};
 use crate::units::UnitError;
 
@@ -27,10 +27,12 @@ fn parse_rate(text: &str) -> std::result::Result<u64, String> {
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let interface = globals.interface.as_deref().ok_or_else(|| {
-        Error::new("`init` needs the interface that faces the line").fix("add `--interface wan0`, with its real name")
+        Error::new(ErrorKind::Usage, "`init` needs the interface that faces the line")
+            .fix("add `--interface wan0`, with its real name")
     })?;
     if crate::model::names::is_ifb(interface) {
-        return Err(Error::new(format!("`{interface}` is named like qosctl's own ifbs")).fix("name the real interface"));
+        return Err(Error::new(ErrorKind::Usage, format!("`{interface}` is named like qosctl's own ifbs"))
+            .fix("name the real interface"));
     }
     output::print(&Starter { interface, up: args.up, down: args.down, link: args.link.as_deref() }.text())?;
     Ok(Exit::Done)

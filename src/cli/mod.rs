@@ -21,6 +21,7 @@ mod question;
 mod rollback;
 mod sandbox;
 mod screen;
+mod set;
 mod simulate;
 mod status;
 
@@ -80,6 +81,7 @@ enum Command {
     Apply(apply::Args),
     /// Keep a change that was applied with --confirm
     Confirm,
+    Set(set::Args),
     Rollback(rollback::Args),
     History(history::Args),
     Clear(clear::Args),
@@ -89,7 +91,7 @@ enum Command {
     Doctor(doctor::Args),
     #[command(hide = true)]
     Generate(generate::Args),
-    #[command(name = crate::apply::trial::WATCHER, hide = true)]
+    #[command(name = crate::system::WATCHER, hide = true)]
     WatchTrial,
 }
 
@@ -106,7 +108,7 @@ enum Exit {
 }
 
 fn parse_interface(name: &str) -> std::result::Result<String, String> {
-    crate::policy::check_interface_name(name).map_err(|error| format!("{}; {}", error.cause, error.fix))
+    crate::matching::syntax::check_interface_name(name).map_err(|error| format!("{}; {}", error.cause, error.fix))
 }
 
 pub fn main() -> ExitCode {
@@ -128,6 +130,7 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Simulate(args) => simulate::run(&args, globals),
         Command::Apply(args) => apply::run(&args, globals),
         Command::Confirm => confirm::run(globals),
+        Command::Set(args) => set::run(&args, globals),
         Command::Rollback(args) => rollback::run(&args, globals),
         Command::History(args) => history::run(&args, globals),
         Command::Clear(args) => clear::run(&args, globals),

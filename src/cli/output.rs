@@ -1,12 +1,14 @@
 //! Standard output and standard error. Colour follows the terminal and `NO_COLOR`.
 
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
+use nix::sys::signal::{SigSet, Signal};
+
 use crate::diagnostic::Severity;
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, ErrorKind, Result, Warning};
 use crate::report::diagnostics;
 use crate::system::syslog;
 
@@ -24,8 +26,8 @@ pub enum Format {
 pub fn print(text: &str) -> Result<()> {
     let mut out = anstream::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.during(|| "write to standard output".into()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.during(ErrorKind::Io, || "write to standard output".into()),
     }
 }
 
@@ -47,26 +49,31 @@ pub fn copy_notes_to_syslog() {
 }
 
 pub fn error(error: &Error) {
-    note(&diagnostics::placeless(Severity::Error, error));
+    note(&diagnostics::placeless(Severity::Error, &error.clone().into()));
 }
 
-pub fn warn(warning: &Error) {
-    note(&diagnostics::placeless(Severity::Warning, warning));
+pub fn warn(warning: impl Into<Warning>) {
+    note(&diagnostics::placeless(Severity::Warning, &warning.into()));
 }
 
-/// On a terminal, shows how far `job` has counted towards `total` once it has taken a second.
+/// On a terminal, shows how far `job` has counted towards its total once it has taken a second.
 /// Another thread draws, so that a stalled terminal cannot hold a change up.
-pub fn with_progress<T>(total: usize, job: impl FnOnce(&AtomicUsize) -> T) -> T {
-    let done = &AtomicUsize::new(0);
+pub fn with_progress<T>(job: impl FnOnce(&[AtomicUsize; 2]) -> T) -> T {
+    let counts = &<[AtomicUsize; 2]>::default();
     if !std::io::stderr().is_terminal() {
-        return job(done);
+        return job(counts);
     }
     let (running, ended) = channel::<()>();
     std::thread::scope(|threads| {
         threads.spawn(move || {
+            // In the background, a write could otherwise stop the whole process.
+            let _ = SigSet::from(Signal::SIGTTOU).thread_block();
             let (mut wait, mut width) = (Duration::from_secs(1), 0);
             while ended.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-                let line = format!("step {} of {total}", done.load(Ordering::Relaxed));
+                let [done, total @ (1..)] = counts.each_ref().map(|count| count.load(Ordering::Relaxed)) else {
+                    continue;
+                };
+                let line = format!("step {done} of {total}");
                 note(&format!("\r{line}"));
                 (wait, width) = (Duration::from_millis(200), line.len());
             }
@@ -74,7 +81,7 @@ pub fn with_progress<T>(total: usize, job: impl FnOnce(&AtomicUsize) -> T) -> T 
                 note(&format!("\r{:width$}\r", ""));
             }
         });
-        let result = job(done);
+        let result = job(counts);
         drop(running);
         result
     })

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::output::Format;
 use super::{Exit, Globals, load};
 use crate::analyze::Subject;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Direction, Features};
 use crate::source::Source;
 use crate::units::UnitError;
@@ -40,7 +40,7 @@ impl Question {
         subjects.retain(|subject| subject.section.direction == direction);
         if subjects.is_empty() {
             let fix = if self.downlink { "leave --downlink out" } else { "add --downlink" };
-            return Err(Error::new(format!("{} has no {direction}", input.source.path)).fix(fix));
+            return Err(Error::new(ErrorKind::Usage, format!("{} has no {direction}", input.source.path)).fix(fix));
         }
         answer(&input.source, subjects).map(|()| Exit::Done)
     }
@@ -62,8 +62,9 @@ pub fn read_pairs(
             }
             Some((name, value)) => read(name, value),
         };
-        result
-            .map_err(|error| Error::new(format!("in `{}`: {}", argument.escape_debug(), error.cause)).fix(error.fix))?;
+        result.map_err(|error| {
+            Error::new(ErrorKind::Usage, format!("in `{}`: {}", argument.escape_debug(), error.cause)).fix(error.fix)
+        })?;
     }
     Ok(())
 }

@@ -2,18 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::change::{self, Call};
 use super::diff::Presentation;
-use super::{Exit, Globals, apply, change, load, output};
-use crate::apply::{Commit, Outcome, Prepared};
+use super::{Exit, Globals, load, output};
+use crate::engine::{Event, Intent, Options, Outcome, Prepared};
 use crate::error::Result;
+use crate::matching::{Field, Test, Values};
 use crate::model::{LinkFacts, Qdisc};
 use crate::policy::Policy;
-use crate::report::{self, count, diff, outcome};
+use crate::report::{self, diff, outcome};
 use crate::source::Input;
 use crate::system::sandbox::Sandbox;
 use crate::system::settings;
+use crate::units::count;
 
-pub fn run(mut inputs: Vec<Input>, presentation: &Presentation, globals: &Globals) -> Result<Exit> {
+pub fn run(mut inputs: Vec<Input>, call: &Call, globals: &Globals) -> Result<Exit> {
     let real_links = load::links();
     let mut sandbox = Sandbox::enter()?;
     let mut untried = BTreeSet::new();
@@ -22,14 +25,18 @@ pub fn run(mut inputs: Vec<Input>, presentation: &Presentation, globals: &Global
     }
 
     let globals = Globals { state_dir: sandbox.state_dir, ..globals.clone() };
-    apply::with_inputs(inputs, &globals, |session, prepared| match session.commit(prepared, &Commit::default())? {
-        Outcome::Done => tell(prepared, &untried, presentation).map(|()| Exit::Done),
-        Outcome::RolledBack(cause) | Outcome::Broken(cause, _) => {
+    let mut events = change::engine(&globals)?.reconcile(Intent::Apply { inputs, confirm: None }, &Options::default());
+    let last = events.pop_if(|event| matches!(event, Event::Changed(_)));
+    let exit = call.tell_all(events)?;
+    let Some(Event::Changed(change)) = last else { return Ok(exit) };
+    match change.outcome {
+        Outcome::Done => tell(&change.prepared, &untried, &call.presentation).map(|()| Exit::Done),
+        Outcome::RolledBack(cause, _) | Outcome::Broken(cause, _) => {
             output::error(&outcome::cause(&cause));
             output::note("This happened in the sandbox; nothing outside it was touched.\n");
             Ok(Exit::RolledBack)
         }
-    })
+    }
 }
 
 /// Makes the policy's interfaces, and takes out of it what a sandbox cannot hold.
@@ -47,8 +54,10 @@ fn furnish(
     }
     let classes = policy.sections.iter_mut().flat_map(|section| &mut section.classes);
     let cases = classes.flat_map(|class| &mut class.matches).flat_map(|entry| &mut entry.cases);
-    for user in cases.filter_map(|case| case.user.as_mut()).filter(|user| **user != 0) {
-        *user = 0;
+    for case in cases {
+        let Some(test) = case.test(Field::User).filter(|test| test.values.only() != Some(0)) else { continue };
+        let root = Test { values: Values::one(0u8), ..*test };
+        *case = std::mem::take(case).ignoring(Field::User).and(Field::User, root).unwrap_or_default();
         untried.insert("the ids in `user`, since root is the sandbox's only user".into());
     }
     Ok(())
@@ -57,15 +66,16 @@ fn furnish(
 fn tell(prepared: &Prepared, untried: &BTreeSet<String>, presentation: &Presentation) -> Result<()> {
     let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let (kernel, changes) = (kernel.trim(), change::diff_of(prepared));
-    let interfaces: Vec<&str> = prepared.scope.interfaces.iter().map(String::as_str).collect();
+    let interfaces: Vec<&str> = prepared.transition.scope.interfaces.iter().map(String::as_str).collect();
     if presentation.is_json() {
         let mut json = diff::json(&changes);
         json["sandbox"] = serde_json::json!({"kernel": kernel, "stand_ins": interfaces, "not_tried": untried});
         return output::print(&report::json(&json));
     }
-    let roots = prepared.wanted.devices.values().flat_map(|device| &device.root);
+    let roots = prepared.transition.wanted.devices.values().flat_map(|device| &device.root);
     let qdiscs: Vec<&Qdisc> = roots.flat_map(Qdisc::descendants).collect();
-    let rules = prepared.wanted.firewall.values().flat_map(|ruleset| ruleset.chains.values()).map(Vec::len).sum();
+    let rules =
+        prepared.transition.wanted.firewall.values().flat_map(|ruleset| ruleset.chains.values()).map(Vec::len).sum();
     let untried: String = untried.iter().map(|part| format!("Not tried: {part}.\n")).collect();
     output::print(&format!(
         "{}Linux {kernel} took {}, {} and {} on a stand-in for {}, and all read back as compiled.\n\

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGWINCH};
 
-use crate::error::{During, Result};
+use crate::error::{During, ErrorKind, Result};
 
 /// The alternate screen, no cursor and no line wrap; and the reverse.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
@@ -41,7 +41,7 @@ pub struct Screen {
 fn flag_for(signals: &[i32]) -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
     for signal in signals {
-        signal_hook::flag::register(*signal, flag.clone()).during(|| "catch signals".into())?;
+        signal_hook::flag::register(*signal, flag.clone()).during(ErrorKind::Io, || "catch signals".into())?;
     }
     Ok(flag)
 }

@@ -1,14 +1,13 @@
-use std::io::ErrorKind;
+use std::io;
 use std::time::{Duration, Instant};
 
 use super::screen::{self, Event, Screen};
 use super::{Exit, Globals, change, output, parse_interface};
-use crate::apply::trial;
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, ErrorKind, Result};
 use crate::journal::{Generation, Journal};
 use crate::monitor::{self, Drift, Reading};
 use crate::report::status::{self, Room, Status};
-use crate::system::System;
+use crate::system::{self, System};
 use crate::{report, units};
 
 const SAMPLE: Duration = Duration::from_millis(500);
@@ -72,7 +71,7 @@ struct View<'a> {
 impl View<'_> {
     /// Each class gets its rate since the last call.
     fn read_counters(&mut self) -> Result<()> {
-        let mut readings = monitor::read(&self.latest.deployments, self.only)?;
+        let mut readings = monitor::read(&self.latest.deployments, &self.journal.tunings(), self.only)?;
         monitor::measure_rates(&mut readings, &self.readings);
         self.readings = readings;
         Ok(())
@@ -82,7 +81,7 @@ impl View<'_> {
         let mut deployments = self.latest.deployments.clone();
         deployments
             .retain(|deployment| self.only.is_none_or(|only| deployment.interfaces.iter().any(|name| name == only)));
-        self.drift = monitor::drift(&mut System::open()?, &deployments)?;
+        self.drift = monitor::drift(&mut System::with_records(&self.journal)?, &deployments, &self.journal.tunings())?;
         Ok(())
     }
 
@@ -91,19 +90,22 @@ impl View<'_> {
             readings: &self.readings,
             drift: &self.drift,
             generation: self.latest.number,
-            seconds_to_confirm: self.journal.trial().ok().flatten().map(|trial| trial::seconds_left(&trial)),
+            seconds_to_confirm: self.journal.trial().ok().flatten().map(|trial| trial.seconds_left(system::now())),
         }
     }
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     if args.format == Format::Prometheus && (args.watch || args.interval.is_some()) {
-        return Err(Error::new("--format prometheus prints counters once, and Prometheus works out the rates")
-            .fix("drop --watch and --interval, and run it from a timer"));
+        return Err(Error::new(
+            ErrorKind::Usage,
+            "--format prometheus prints counters once, and Prometheus works out the rates",
+        )
+        .fix("drop --watch and --interval, and run it from a timer"));
     }
     let (journal, mut warnings) = (change::settled_journal(globals)?, Vec::new());
     let latest = journal.latest(&mut warnings);
-    warnings.iter().for_each(output::warn);
+    warnings.into_iter().for_each(output::warn);
     let only = args.name.as_deref().or(globals.interface.as_deref());
     if let Some(name) = only.filter(|name| latest.deployment(name).is_none()) {
         System::open()?.link(name)?;
@@ -148,8 +150,8 @@ fn watch(args: &Args, view: &mut View, mut last_read: Instant) -> Result<()> {
     loop {
         if is_worth_drawing {
             match screen.draw(&page(args.format, &view.status(), screen.is_in_place)) {
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
-                drawn => drawn.during(|| "write to standard output".into())?,
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+                drawn => drawn.during(ErrorKind::Io, || "write to standard output".into())?,
             }
         }
         is_worth_drawing = true;

@@ -10,10 +10,11 @@ mod steering;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub use queue::AUTO_KINDS;
 pub use red::derive as derive_red;
-pub use rules::NFT_PRIORITY;
+pub use rules::lists;
 pub use wire::Wire;
 
 use crate::diagnostic::{Code, Diagnostics, Span};
@@ -23,16 +24,29 @@ use crate::policy::{Policy, Section};
 use allocate::Ids;
 
 /// The machine that a policy is compiled for.
-pub struct Machine<'a> {
+pub struct Target<'a> {
     pub features: &'a Features,
     /// The interfaces to compile for; one of a shared budget's may be absent.
     pub links: &'a BTreeMap<String, LinkFacts>,
 }
 
+/// Raise it when a policy compiles to other rules than before, so that those of an earlier release
+/// are not taken for hand edits.
+pub const RULE_DESIGN: u32 = 1;
+
 #[derive(Clone, Debug, Default)]
 pub struct Compiled {
     pub state: State,
     pub trees: Vec<Tree>,
+}
+
+impl Compiled {
+    /// The same for two texts that install the same, within one release.
+    pub fn digest(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (serde_json::to_vec(&self.state.devices).unwrap_or_default(), &self.state.firewall).hash(&mut hasher);
+        hasher.finish()
+    }
 }
 
 /// One section, on its way to a qdisc tree.
@@ -54,12 +68,12 @@ struct Context<'a> {
 pub fn compile(
     policy: &Policy,
     group: &[String],
-    machine: &Machine,
+    target: &Target,
     earlier: &[Tree],
     problems: &mut Diagnostics,
 ) -> Compiled {
     let present: Vec<(&String, LinkFacts)> =
-        group.iter().filter_map(|name| Some((name, *machine.links.get(name)?))).collect();
+        group.iter().filter_map(|name| Some((name, *target.links.get(name)?))).collect();
     let wire = Wire::new(policy, &present, problems);
     let group_name = group.join(",");
     let named_marks: BTreeSet<u32> = policy
@@ -85,7 +99,7 @@ pub fn compile(
             earlier.iter().find(|tree| tree.direction == section.direction).map_or(&[][..], |tree| &tree.classes);
         let context = Context {
             section,
-            features: machine.features,
+            features: target.features,
             wire,
             mask: policy.mark_mask,
             device: ifb.clone().unwrap_or(group_name.clone()),
@@ -108,7 +122,7 @@ pub fn compile(
         contexts.push(context);
     }
     let interfaces: Vec<&str> = present.iter().map(|(name, _)| name.as_str()).collect();
-    compiled.state.firewall = rules::build(policy, &interfaces, &contexts, machine.features, problems);
+    compiled.state.firewall = rules::build(policy, &interfaces, &contexts, target.features, problems);
     compiled
 }
 

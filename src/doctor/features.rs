@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
-use super::{Check, Report, Subject};
+use super::{Check, Patient, Report};
 use crate::firewall::{self, program};
 use crate::model::{State, names};
-use crate::netlink::{self, Socket};
-use crate::plan::{self, Step};
+use crate::netlink;
+use crate::plan;
+use crate::system::rehearsal::{self, Rehearsal};
 
-pub fn check(subject: &Subject, report: &mut Report) {
+pub fn check(patient: &Patient, report: &mut Report) {
     if !netlink::is_privileged() {
         return;
     }
-    let (wanted, observed) = (&subject.compiled.state, &subject.observed);
+    let (wanted, observed) = (&patient.compiled.state, &patient.observed);
     let uses_ifb = |state: &State| state.devices.values().any(|device| device.ifb.is_some());
     let needs_ifb = uses_ifb(wanted) && !uses_ifb(observed) && !ifb_can_load();
 
@@ -28,15 +29,7 @@ pub fn check(subject: &Subject, report: &mut Report) {
     if steps.is_empty() && !needs_ifb {
         return;
     }
-    let rehearsal = netlink::in_scratch_namespace(|| {
-        let lacks_ifb = needs_ifb && Socket::open().and_then(|mut socket| socket.add_ifb("qos-probe")).is_err();
-        let refusal = steps.iter().find_map(|step| match step {
-            Step::Firewall { table, change } => firewall::change(*table, change).err(),
-            _ => None,
-        });
-        (lacks_ifb, refusal)
-    });
-    let Some((lacks_ifb, refusal)) = rehearsal else {
+    let Some(Rehearsal { lacks_ifb, refusal }) = rehearsal::run(needs_ifb, &steps) else {
         let reason = "trying the ifb and the marking rules takes a scratch network namespace, and so CAP_SYS_ADMIN";
         return report.skip(&[Check::MissingFeature], reason);
     };

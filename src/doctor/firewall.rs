@@ -1,30 +1,32 @@
 //! Rules that keep packets from qosctl's, and rules in both iptables back ends.
 
-use super::rules::{Backend, Firewall, Target, Visit};
-use super::{Check, Report, Subject};
-use crate::model::Table;
-use crate::report::count;
+use super::visits::{Visit, visits};
+use super::{Check, Patient, Report};
+use crate::model::{Effect, Flavour, Inlet, Survey, Table};
+use crate::units::count;
 
-pub fn check(subject: &Subject, firewall: &Firewall, report: &mut Report) {
-    split_backends(subject, firewall, report);
-    if !subject.has_rules() {
+pub fn check(patient: &Patient, firewall: &Survey, report: &mut Report) {
+    split_backends(patient, firewall, report);
+    if !patient.has_rules() {
         return;
     }
-    let (name, visits) = (subject.name(), firewall.visits(&subject.interfaces));
+    let (name, visits) = (patient.name(), visits(firewall, &patient.interfaces));
     let evidence = |is_at_fault: &dyn Fn(&Visit) -> bool| -> Vec<String> {
         visits.iter().filter(|visit| is_at_fault(visit)).map(Visit::describe).collect()
     };
-    let example = subject.interfaces.first().map_or("wan0", String::as_str);
+    let example = patient.interfaces.first().map_or("wan0", String::as_str);
 
     report.find_in(
-        evidence(&|visit| visit.rule.target == Target::Flowtable && (visit.path.may_arrive || visit.path.may_leave)),
+        evidence(&|visit| {
+            visit.rule.effects.contains(&Effect::Flowtable) && (visit.path.may_arrive || visit.path.may_leave)
+        }),
         Check::Flowtable,
         name.as_deref(),
         "a flowtable forwards packets past the marking rules, so they go to the default class".into(),
         format!("remove the rule, or put `iifname != \"{example}\" oifname != \"{example}\"` in front of it"),
     );
     report.find_in(
-        evidence(&|visit| skips_our_jump(visit, subject, firewall)),
+        evidence(&|visit| skips_our_jump(visit, patient, firewall)),
         Check::AcceptedEarly,
         name.as_deref(),
         "a mangle rule ends the chain before the jump to qosctl's, so what it matches is not classified".into(),
@@ -33,42 +35,44 @@ pub fn check(subject: &Subject, firewall: &Firewall, report: &mut Report) {
 }
 
 /// A jump that is not there yet will be appended, behind every rule.
-fn skips_our_jump(visit: &Visit, subject: &Subject, firewall: &Firewall) -> bool {
+fn skips_our_jump(visit: &Visit, patient: &Patient, firewall: &Survey) -> bool {
     let Visit { table, path, .. } = visit;
     let ours =
-        subject.compiled.state.firewall.get(if table.family == "ip" { &Table::Iptables } else { &Table::Ip6tables });
-    let is_hooked = ours.is_some_and(|ours| ours.hooks.iter().any(|hook| hook.chain.eq_ignore_ascii_case(visit.hook)));
-    let ends_chain = match visit.rule.target {
-        Target::Accept => true,
-        Target::Return | Target::Goto(_) => visit.is_in_base_chain,
+        patient.compiled.state.firewall.get(if table.family == "ip" { &Table::Iptables } else { &Table::Ip6tables });
+    let is_hooked = ours
+        .into_iter()
+        .flat_map(|ours| &ours.inlets)
+        .any(|inlet| matches!(inlet, Inlet::Jump { from, .. } if from.eq_ignore_ascii_case(visit.hook)));
+    let ends_chain = match visit.rule.effect() {
+        Some(Effect::Accept) => true,
+        Some(Effect::Return | Effect::Goto(_)) => visit.is_in_base_chain,
         _ => false,
     };
-    let is_our_table = table.name == "mangle" && table.backend.is_some() && table.backend == firewall.active;
+    let is_our_table = table.name == "mangle" && table.flavour.is_some() && table.flavour == firewall.active;
     let is_our_traffic = if visit.hook == "postrouting" { path.may_leave } else { path.may_arrive };
     is_our_table && is_hooked && ends_chain && is_our_traffic && !path.follows_our_jump
 }
 
-fn split_backends(subject: &Subject, firewall: &Firewall, report: &mut Report) {
+fn split_backends(patient: &Patient, firewall: &Survey, report: &mut Report) {
     let Some(active) = firewall.active else { return };
-    let other = if active == Backend::Nft { Backend::Legacy } else { Backend::Nft };
-    let tables_with_rules = |backend| -> Vec<String> {
-        let tables = firewall.tables.iter().filter(|table| table.backend == Some(backend));
+    let other = if active == Flavour::Nft { Flavour::Legacy } else { Flavour::Nft };
+    let tables_with_rules = |flavour| -> Vec<String> {
+        let tables = firewall.tables.iter().filter(|table| table.flavour == Some(flavour));
         let counted = tables.map(|table| (table, table.chains.values().map(|chain| chain.rules.len()).sum()));
         let used = counted.filter(|(_, rules)| *rules > 0);
         used.map(|(table, rules)| format!("{}: {}", table.place, count(rules, "rule"))).collect()
     };
-    if subject.uses(Table::Iptables) || !tables_with_rules(active).is_empty() {
-        let (active, other_name) = (active.name(), other.name());
+    if patient.uses(Table::Iptables) || !tables_with_rules(active).is_empty() {
         report.find_in(
             tables_with_rules(other),
             Check::SplitBackends,
             None,
             format!(
-                "`iptables` is iptables-{active}, and iptables-{other_name} has rules too; both sets act on every \
+                "`iptables` is iptables-{active}, and iptables-{other} has rules too; both sets act on every \
                  packet, and each is hidden from the other"
             ),
             format!(
-                "load those rules with iptables-{active}-restore and flush them from iptables-{other_name}, or choose \
+                "load those rules with iptables-{active}-restore and flush them from iptables-{other}, or choose \
                  the other back end with `update-alternatives --config iptables`"
             ),
         );

@@ -2,22 +2,22 @@
 
 use std::time::Duration;
 
-use super::{Check, Report, Subject};
-use crate::error::{During, Result};
-use crate::journal::Deployment;
+use super::{Check, Patient, Report};
+use crate::error::Result;
+use crate::journal::{Deployment, Tuning};
 use crate::model::Direction;
 use crate::model::names::REDIRECT_PRIO_OWN_SLOT;
 use crate::monitor::{self, Reading};
 use crate::netlink::Fate;
-use crate::report::count;
 use crate::system::System;
+use crate::units::count;
 
 const SAMPLE: Duration = Duration::from_secs(1);
 /// A few packets slip past a new root before its classes exist, and stay counted.
 const FEW_PACKETS: u64 = 10;
 
-pub fn check(deployments: &[Deployment], system: &mut System, report: &mut Report) -> Result<()> {
-    for drift in monitor::drift(system, deployments)? {
+pub fn check(deployments: &[Deployment], tunings: &[Tuning], system: &mut System, report: &mut Report) -> Result<()> {
+    for drift in monitor::drift(system, deployments, tunings)? {
         // An interface that is gone has a finding already, and no apply would mend it.
         if drift.interfaces.iter().all(|name| system.link(name).is_err()) {
             continue;
@@ -40,7 +40,7 @@ pub fn check(deployments: &[Deployment], system: &mut System, report: &mut Repor
 
 fn unshaped_packets(deployments: &[Deployment], report: &mut Report) -> Result<()> {
     let read = || -> Result<Vec<Reading>> {
-        let readings = monitor::read(deployments, None)?.into_iter();
+        let readings = monitor::read(deployments, &[], None)?.into_iter();
         Ok(readings.filter(|reading| reading.is_recorded && reading.unshaped_packets > 0).collect())
     };
     let earlier = read()?;
@@ -69,13 +69,13 @@ fn unshaped_packets(deployments: &[Deployment], report: &mut Report) -> Result<(
     Ok(())
 }
 
-pub fn check_ingress(subject: &Subject, system: &mut System, report: &mut Report) -> Result<()> {
-    for link in subject.links.iter().filter(|_| subject.policy.section(Direction::Downlink).is_some()) {
+pub fn check_ingress(patient: &Patient, system: &mut System, report: &mut Report) -> Result<()> {
+    for link in patient.links.iter().filter(|_| patient.policy.section(Direction::Downlink).is_some()) {
         let name = &link.name;
-        let Some(ingress) = subject.observed.devices.get(name).and_then(|device| device.ingress.as_ref()) else {
+        let Some(ingress) = patient.observed.devices.get(name).and_then(|device| device.ingress.as_ref()) else {
             continue;
         };
-        let filters = system.socket.ingress_filters(link.index).during(|| format!("read the filters of `{name}`"))?;
+        let filters = system.ingress_filters(link)?;
         let mut takers = Vec::new();
         for filter in filters.iter().filter(|filter| filter.prio < REDIRECT_PRIO_OWN_SLOT) {
             let place = format!("the {} filter at pref {}", filter.kind, filter.prio);

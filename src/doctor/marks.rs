@@ -1,10 +1,45 @@
 //! Other users of the packet's and the connection's mark.
 
-use super::rules::{Access, Firewall, MANGLE_PRIORITY, Mark, MarkUse, Visit};
-use super::{Check, Report, Subject};
-use crate::compile::NFT_PRIORITY;
-use crate::model::{Direction, Table};
+use super::visits::{Visit, visits};
+use super::{Check, Patient, Report};
+use crate::firewall::{MANGLE_PRIORITY, NFT_PRIORITY};
+use crate::model::{Direction, Effect, Guard, Mark, Masked, Rule, Survey, Table};
 use crate::netlink::MarkRule;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Access {
+    Test,
+    Set,
+    /// From the other mark.
+    Copy,
+}
+
+#[derive(Clone, Copy)]
+struct MarkUse {
+    mark: Mark,
+    access: Access,
+    value: u32,
+    /// The bits that are compared or changed.
+    mask: u32,
+}
+
+fn uses(rule: &Rule) -> impl Iterator<Item = MarkUse> {
+    let tests = rule.guards.iter().filter_map(|guard| match *guard {
+        Guard::Mark { of, bits: Masked { value, mask }, .. } => {
+            Some(MarkUse { mark: of, access: Access::Test, value, mask })
+        }
+        _ => None,
+    });
+    tests.chain(rule.effects.iter().filter_map(|effect| match *effect {
+        Effect::SetMark(mark, Masked { value, mask }) => {
+            Some(MarkUse { mark, access: Access::Set, value, mask: mask | value })
+        }
+        Effect::CopyMark { to, read, cleared } => {
+            Some(MarkUse { mark: to, access: Access::Copy, value: 0, mask: read | cleared })
+        }
+        _ => None,
+    }))
+}
 
 /// One use, by a firewall rule or, with no visit, by a routing rule.
 struct User<'a> {
@@ -13,21 +48,21 @@ struct User<'a> {
     text: String,
 }
 
-pub fn check(subject: &Subject, firewall: &Firewall, routing: &[MarkRule], report: &mut Report) {
-    if !subject.has_rules() {
+pub fn check(patient: &Patient, firewall: &Survey, routing: &[MarkRule], report: &mut Report) {
+    if !patient.has_rules() {
         return;
     }
-    let visits = firewall.visits(&subject.interfaces);
-    let in_firewall = visits.iter().flat_map(|visit| {
-        visit.rule.marks.iter().map(move |used| User { used: *used, visit: Some(visit), text: visit.describe() })
-    });
+    let visits = visits(firewall, &patient.interfaces);
+    let in_firewall = visits
+        .iter()
+        .flat_map(|visit| uses(visit.rule).map(move |used| User { used, visit: Some(visit), text: visit.describe() }));
     let users: Vec<User> = in_firewall.chain(routing.iter().map(routing_user)).collect();
     let has_whole_test = users
         .iter()
         .any(|User { used, .. }| (used.mark, used.access, used.mask) == (Mark::Packet, Access::Test, u32::MAX));
 
-    let (ours, name) = (subject.policy.mark_mask, subject.name());
-    let strangers = users.iter().filter(|user| !is_invited(user.used, subject));
+    let (ours, name) = (patient.policy.mark_mask, patient.name());
+    let strangers = users.iter().filter(|user| !is_invited(user.used, patient));
     let (sharing, others): (Vec<&User>, Vec<&User>) = strangers.partition(|user| bits(user.used) & ours != 0);
     let taken = users.iter().fold(0, |taken, user| taken | bits(user.used));
     report.find_in(
@@ -45,7 +80,7 @@ pub fn check(subject: &Subject, firewall: &Firewall, routing: &[MarkRule], repor
 
     let whole = others.iter().filter(|user| user.used.mask == u32::MAX);
     let harmful =
-        whole.filter(|user| user.visit.is_some_and(|visit| meets_our_bits(user.used, visit, subject, has_whole_test)));
+        whole.filter(|user| user.visit.is_some_and(|visit| meets_our_bits(user.used, visit, patient, has_whole_test)));
     report.find_in(
         harmful.map(|user| user.text.clone()).collect(),
         Check::WholeMark,
@@ -74,31 +109,32 @@ fn bits(used: MarkUse) -> u32 {
 }
 
 /// A policy that names a class's mark means other rules to read it, or to set and keep it.
-fn is_invited(used: MarkUse, subject: &Subject) -> bool {
-    let mut classes = subject.policy.sections.iter().flat_map(|section| &section.classes);
-    match used.value & subject.policy.mark_mask {
-        0 => classes.any(|class| class.takes_marked) && (used.access == Access::Copy || used.value == 0),
+fn is_invited(used: MarkUse, patient: &Patient) -> bool {
+    let mut classes = patient.policy.sections.iter().flat_map(|section| &section.classes);
+    match used.value & patient.policy.mark_mask {
+        0 => classes.any(|class| class.takes_marked.is_some()) && (used.access == Access::Copy || used.value == 0),
         value => classes.any(|class| {
-            class.mark.is_some_and(|mark| mark.value == value) && (class.takes_marked || used.access == Access::Test)
+            class.mark.is_some_and(|mark| mark.value == value)
+                && (class.takes_marked.is_some() || used.access == Access::Test)
         }),
     }
 }
 
 /// qosctl's bits are in a packet's mark only after its rules in POSTROUTING, but they stay in the
 /// connection's.
-fn meets_our_bits(used: MarkUse, visit: &Visit, subject: &Subject, has_whole_test: bool) -> bool {
+fn meets_our_bits(used: MarkUse, visit: &Visit, patient: &Patient, has_whole_test: bool) -> bool {
     // This is wg-quick's way, which the marking rules step around.
     if visit.path.is_udp
         && visit.priority == MANGLE_PRIORITY
-        && visit.rule.marks.iter().any(|used| used.access == Access::Copy)
+        && uses(visit.rule).any(|used| used.access == Access::Copy)
     {
         return false;
     }
-    let our_priority = if subject.uses(Table::Nft) { NFT_PRIORITY } else { MANGLE_PRIORITY };
+    let our_priority = if patient.uses(Table::Nft) { NFT_PRIORITY } else { MANGLE_PRIORITY };
     let is_after_ours = visit.path.follows_our_jump || visit.priority > our_priority;
     let has_left = is_after_ours && visit.hook == "postrouting" && visit.path.may_leave;
     let has_arrived = is_after_ours && matches!(visit.hook, "input" | "forward") && visit.path.may_arrive;
-    let (uplink, downlink) = (subject.classifies(Direction::Uplink), subject.classifies(Direction::Downlink));
+    let (uplink, downlink) = (patient.classifies(Direction::Uplink), patient.classifies(Direction::Downlink));
     match (used.mark, used.access) {
         (Mark::Packet, Access::Copy) => (uplink && has_left) || (downlink && has_whole_test),
         (Mark::Packet, _) => uplink && has_left,
@@ -113,4 +149,40 @@ fn free_mask(ours: u32, taken: u32) -> Option<u32> {
     let highest = u32::MAX.checked_shl(ours.count_zeros())?;
     let shifts = [8, 4, 1].into_iter().flat_map(|step| (0..=ours.count_zeros()).step_by(step));
     shifts.map(|shift| highest >> shift).find(|mask| mask & taken == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use {Access::*, Mark::*};
+
+    #[test]
+    fn reads_which_bits_a_rule_uses() {
+        const ALL: u32 = u32::MAX;
+        let cases: [(&str, &[_]); 11] = [
+            (
+                "-m connmark ! --mark 0x1 -j MARK --set-xmark 0x4000/0x0",
+                &[(Connection, Test, 1, ALL), (Packet, Set, 0x4000, 0x4000)],
+            ),
+            ("-j CONNMARK --restore-mark --nfmask 0x3f00 --ctmask 0x3f00", &[(Packet, Copy, 0, 0x3f00)]),
+            ("meta mark & 0x00ff0000 == 0x00040000 accept", &[(Packet, Test, 0x4_0000, 0xff_0000)]),
+            ("ct mark != 0x01000000/8", &[(Connection, Test, 0x100_0000, 0xff00_0000)]),
+            ("meta mark { 0x00000001, 0x00000002 }", &[(Packet, Test, 1, ALL), (Packet, Test, 2, ALL)]),
+            ("meta mark vmap { 0x00000001 : accept }", &[(Packet, Test, 1, ALL)]),
+            ("meta mark set meta mark & 0xff04ffff | 0x00040000", &[(Packet, Set, 0x4_0000, 0xff_0000)]),
+            ("meta mark set meta mark ^ 0x00004000", &[(Packet, Set, 0x4000, 0x4000)]),
+            ("meta mark 0x0000ca6c ct mark set meta mark", &[(Packet, Test, 0xca6c, ALL), (Connection, Copy, 0, ALL)]),
+            (
+                "meta mark set ip saddr map { 10.0.0.1 : 0x00000001, 10.0.0.2 : 0x02000000 }",
+                &[(Packet, Set, 0x200_0001, ALL)],
+            ),
+            ("accept comment \"meta mark set 0xff000000\"", &[]),
+        ];
+        for (text, expected) in cases {
+            let table = if text.starts_with('-') { Table::Iptables } else { Table::Nft };
+            let rule = crate::firewall::backend(table.kind()).parse_rule(table, text);
+            let found = uses(&rule).map(|used| (used.mark, used.access, used.value, used.mask));
+            assert_eq!(found.collect::<Vec<_>>(), expected, "{text}");
+        }
+    }
 }

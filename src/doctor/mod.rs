@@ -5,18 +5,17 @@ mod features;
 mod firewall;
 mod live;
 mod marks;
-mod rules;
-mod subject;
+mod patient;
+mod visits;
 
 use serde::Serialize;
 
-use crate::error::{During, Result};
-use crate::journal::Deployment;
+use crate::error::Result;
+use crate::journal::{Deployment, Journal};
 use crate::netlink;
 use crate::source::Input;
 use crate::system::System;
-use rules::Firewall;
-use subject::Subject;
+use patient::Patient;
 
 /// The names are public: docs/monitoring.md lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -122,35 +121,36 @@ const READ_THE_FIREWALL: [Check; 5] =
 
 /// Examines the machine for `inputs`, and what is live against `deployments`. With no inputs, it
 /// is examined for a typical policy.
-pub fn examine(mut inputs: Vec<Input>, deployments: &[Deployment]) -> Result<Report> {
+pub fn examine(mut inputs: Vec<Input>, deployments: &[Deployment], journal: &Journal) -> Result<Report> {
     let mut report = Report::default();
-    let mut system = System::open()?;
+    let mut system = System::with_records(journal)?;
     let is_typical = inputs.is_empty();
     if is_typical {
         let checks = [Check::IngressFilter, Check::LinkSpeed, Check::Offloads, Check::NoBql, Check::LongQueue];
         report.skip(&checks, "no policy is on record, so the other checks assume a typical one; name a policy file");
-        inputs.push(subject::typical_policy());
+        inputs.push(patient::typical_policy());
     }
     // First, since looking for features may bring empty tables into being.
     let firewall = if netlink::is_privileged() {
-        Firewall::read(&mut report)
+        crate::firewall::survey()
     } else {
         report.skip(&READ_THE_FIREWALL, "only root can read the firewall; `ip rule` was checked");
-        Firewall::default()
+        Default::default()
     };
-    let routing = system.socket.mark_rules().during(|| "read the routing rules".into())?;
+    firewall.failures.iter().for_each(|failure| report.skip(&READ_THE_FIREWALL, &failure.message));
+    let routing = system.mark_rules()?;
 
     for input in inputs {
-        for subject in Subject::all_of(input, is_typical, &mut system, &mut report)? {
-            report.interfaces.extend(subject.links.iter().map(|link| link.name.clone()));
-            features::check(&subject, &mut report);
-            device::check(&subject, &system.links, &mut report);
-            firewall::check(&subject, &firewall, &mut report);
-            marks::check(&subject, &firewall, &routing, &mut report);
-            live::check_ingress(&subject, &mut system, &mut report)?;
+        for patient in Patient::all_of(input, is_typical, &mut system, &mut report)? {
+            report.interfaces.extend(patient.links.iter().map(|link| link.name.clone()));
+            features::check(&patient, &mut report);
+            device::check(&patient, &system.links, &mut report);
+            firewall::check(&patient, &firewall, &mut report);
+            marks::check(&patient, &firewall, &routing, &mut report);
+            live::check_ingress(&patient, &mut system, &mut report)?;
         }
     }
-    live::check(deployments, &mut system, &mut report)?;
+    live::check(deployments, &journal.tunings(), &mut system, &mut report)?;
     report.findings.sort();
     report.findings.dedup();
     report.unchecked.sort();

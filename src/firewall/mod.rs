@@ -1,65 +1,118 @@
-//! Reads and changes qosctl's rules through the firewall's own programs.
+//! The firewalls, through their own programs: what each can say, and its rules to and from text.
 
-mod ipset;
 mod iptables;
+mod listing;
 mod nft;
 pub mod program;
+mod words;
 
-use crate::error::Result;
-use crate::model::{Ruleset, Table, WholeFirewall};
+use std::collections::BTreeSet;
+
+pub use iptables::{ACK_IS_NEAREST, MANGLE_PRIORITY, dscps_of_tos};
+pub use listing::Listing;
+pub use nft::PRIORITY as NFT_PRIORITY;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::matching::{Family, Field, Test, Values};
+use crate::model::{AddressSet, Element, FirewallKind, Inlet, Rule, Survey, Table};
 use crate::plan::RulesetChange;
 
-/// The input for the table's program that makes `change`.
-pub fn script(table: Table, change: &RulesetChange) -> String {
-    match table {
-        Table::Ipset => ipset::script(change),
-        Table::Iptables | Table::Ip6tables => iptables::script(change),
-        Table::Nft => nft::script(change),
+/// Only the last three methods look at the machine.
+pub trait Backend: Sync {
+    fn abilities(&self) -> &'static Abilities;
+
+    /// The parts of a list that one rule each can test.
+    fn alternatives(&self, field: Field, values: &Values) -> Vec<Values>;
+    /// Whether one rule can test the opposite, and so take the packets that lack the field.
+    fn negates(&self, field: Field) -> bool;
+    /// Whether the test has a spelling for each family.
+    fn needs_family(&self, field: Field, test: &Test) -> bool;
+    /// What sends the packets at a netfilter hook to `chain`.
+    fn inlet(&self, table: Table, hook: &str, chain: &str) -> Inlet;
+
+    fn spell_rule(&self, rule: &Rule) -> String;
+    /// Reads anyone's rule, and marks what it does not understand.
+    fn parse_rule(&self, table: Table, text: &str) -> Rule;
+    fn spell_inlet(&self, inlet: &Inlet) -> listing::ListedInlet;
+    fn parse_inlet(&self, table: Table, inlet: &listing::ListedInlet) -> Inlet;
+    fn spell_declaration(&self, set: &AddressSet) -> String;
+    fn spell_element(&self, element: &Element) -> String;
+    fn parse_element(&self, text: &str) -> Element;
+
+    /// The program, with its arguments, that takes a script on standard input.
+    fn command(&self, table: Table) -> (&'static str, &'static [&'static str]);
+    /// Each names only what those before it have made, or not yet removed.
+    fn commands(&self, table: Table, change: &RulesetChange) -> Vec<String>;
+    /// The input that carries out `commands`, all or none.
+    fn batch(&self, table: Table, commands: &[String]) -> String;
+
+    /// qosctl's part of the table.
+    fn list(&self, table: Table) -> Result<Listing>;
+    /// The names of qosctl's chains or sets there, without the usual program's help; `None` if
+    /// there is no telling.
+    fn traces(&self, table: Table) -> Option<BTreeSet<String>>;
+    fn survey(&self, survey: &mut Survey);
+}
+
+pub struct Abilities {
+    /// Those that hold rules.
+    pub tables: &'static [Table],
+    pub set_table: Table,
+    /// Its chains run at a priority that others' rules have too, and so in no known order.
+    pub shares_priority: bool,
+    /// One rule can copy some bits of one mark to the other.
+    pub copies_bits: bool,
+    /// An element holds a prefix and a mark; otherwise an address, and a chain to go to.
+    pub elements_mark: bool,
+    /// At the end of an interface's name, it stands for any ending.
+    pub wildcard: char,
+    pub package: &'static str,
+}
+
+impl Abilities {
+    pub fn tables_for(&self, has_ipv6: bool) -> impl Iterator<Item = Table> {
+        self.tables.iter().copied().filter(move |table| has_ipv6 || table.family() != Some(Family::V6))
     }
 }
 
-/// The program and arguments that take `script` on standard input.
-pub fn command(table: Table) -> (&'static str, &'static [&'static str]) {
-    match table {
-        Table::Ipset => ("ipset", &["-exist", "restore"]),
-        Table::Iptables => ("iptables-restore", &["--noflush", "--wait", "10"]),
-        Table::Ip6tables => ("ip6tables-restore", &["--noflush", "--wait", "10"]),
-        Table::Nft => ("nft", &["-f", "-"]),
+pub fn backend(kind: FirewallKind) -> &'static dyn Backend {
+    match kind {
+        FirewallKind::Iptables => &iptables::Iptables,
+        FirewallKind::Nftables => &nft::Nftables,
     }
+}
+
+pub fn command(table: Table) -> (&'static str, &'static [&'static str]) {
+    backend(table.kind()).command(table)
 }
 
 pub fn is_installed(table: Table) -> bool {
     program::find(command(table).0).is_some()
 }
 
-pub fn change(table: Table, change: &RulesetChange) -> Result<()> {
-    let (name, arguments) = command(table);
-    program::run(name, arguments, &script(table, change)).map(drop)
+/// The input for the table's program that makes `change`.
+pub fn script(table: Table, change: &RulesetChange) -> String {
+    let backend = backend(table.kind());
+    backend.batch(table, &backend.commands(table, change))
 }
 
-/// Empty where the table's program is not installed.
-pub fn read(table: Table) -> Result<Ruleset> {
-    match table {
-        _ if !is_installed(table) => Ok(Ruleset::default()),
-        Table::Ipset => ipset::read(),
-        Table::Iptables => iptables::read("iptables-save"),
-        Table::Ip6tables => iptables::read("ip6tables-save"),
-        Table::Nft => nft::read(),
-    }
-}
-
-/// Everyone's iptables rules, under both of its back ends.
-pub fn read_whole() -> WholeFirewall {
-    let mut firewall = WholeFirewall::default();
-    for (table, names) in [(Table::Iptables, "ip_tables_names"), (Table::Ip6tables, "ip6_tables_names")] {
-        let has_legacy = std::fs::read(format!("/proc/net/{names}")).is_ok_and(|listed| !listed.is_empty());
-        let programs = [Some("save"), has_legacy.then_some("legacy-save")].into_iter().flatten();
-        for save in programs.map(|save| format!("{}-{save}", table.name())).filter(|save| program::find(save).is_some())
-        {
-            if let Err(error) = iptables::read_whole(&save, table, &mut firewall) {
-                firewall.failures.push(error.message);
+/// In one batch, unless the kernel takes none so large, as in a user namespace.
+pub fn load(table: Table, change: &RulesetChange) -> Result<()> {
+    fn in_halves(table: Table, commands: &[String]) -> Result<()> {
+        let (name, arguments) = command(table);
+        match program::run(name, arguments, &backend(table.kind()).batch(table, commands)) {
+            Err(Error { kind: ErrorKind::TooLarge, .. }) if commands.len() > 1 => {
+                commands.chunks(commands.len().div_ceil(2)).try_for_each(|half| in_halves(table, half))
             }
+            loaded => loaded.map(drop),
         }
     }
-    firewall
+    in_halves(table, &backend(table.kind()).commands(table, change))
+}
+
+pub fn survey() -> Survey {
+    let mut survey = Survey::default();
+    // nft also lists iptables' tables, and leaves out the chains that are known by then.
+    [FirewallKind::Iptables, FirewallKind::Nftables].into_iter().for_each(|kind| backend(kind).survey(&mut survey));
+    survey
 }

@@ -3,8 +3,7 @@
 //! Rules are run on the whole list at once. Order does the work of negation, so it does not
 //! matter whether the first or the last of the rules themselves wins.
 
-use super::cases::both;
-use crate::policy::Case;
+use crate::matching::Case;
 
 /// Rules that test different keys multiply.
 const MOST_ENTRIES: usize = 5_000;
@@ -16,19 +15,6 @@ pub struct Decisions<T> {
     /// The list grew too long, and later rules were passed over.
     pub overflowed: bool,
     tidy_length: usize,
-}
-
-/// The packets in any of `holds` and none of `unless`.
-#[derive(Clone)]
-pub struct Condition {
-    pub holds: Vec<Case>,
-    pub unless: Vec<Case>,
-}
-
-impl Condition {
-    pub fn any_of(holds: Vec<Case>) -> Self {
-        Self { holds, unless: Vec::new() }
-    }
 }
 
 impl<T: Copy + PartialEq> Decisions<T> {
@@ -45,8 +31,8 @@ impl<T: Copy + PartialEq> Decisions<T> {
         self.entries.iter_mut().for_each(|(_, fate)| *fate = change(*fate));
     }
 
-    /// Gives the packets that meet `condition` a new fate. Returns the cases that this concerned.
-    pub fn apply(&mut self, condition: &Condition, effect: impl Fn(T) -> T) -> Vec<Case> {
+    /// Gives the packets that are in any of `cases` a new fate. Returns the cases that this concerned.
+    pub fn apply(&mut self, cases: &[Case], effect: impl Fn(T) -> T) -> Vec<Case> {
         self.overflowed |= self.entries.len() > MOST_ENTRIES;
         if self.overflowed {
             return Vec::new();
@@ -54,10 +40,10 @@ impl<T: Copy + PartialEq> Decisions<T> {
         // Each new entry, with the place of the old one that it goes before.
         let mut new: Vec<(usize, Case, T)> = Vec::new();
         let mut concerned = Vec::new();
-        for case in &condition.holds {
+        for case in cases {
             let mut parts: Vec<(usize, Case, T)> = Vec::new();
             for (index, (old, fate)) in self.entries.iter().enumerate() {
-                parts.extend(both(old, case).map(|part| (index, part, *fate)));
+                parts.extend(old.intersect(case).map(|part| (index, part, *fate)));
                 if old.covers(case) {
                     break;
                 }
@@ -67,16 +53,12 @@ impl<T: Copy + PartialEq> Decisions<T> {
             // Where most end up alike, one entry at the top serves them, behind the exceptions.
             let last = parts.last().map(|(.., fate)| effect(*fate));
             let exceptions = parts.iter().rposition(|(.., fate)| Some(effect(*fate)) != last).map_or(0, |at| at + 1);
-            if condition.unless.is_empty() && exceptions + 1 < changed().count() {
+            if exceptions + 1 < changed().count() {
                 let top = parts[..exceptions].iter().chain(parts.last());
                 new.extend(top.map(|(_, part, fate)| (0, part.clone(), effect(*fate))));
                 continue;
             }
-            for (index, part, fate) in changed() {
-                let spared = condition.unless.iter().filter_map(|exception| both(part, exception));
-                new.extend(spared.map(|spared| (*index, spared, *fate)));
-                new.push((*index, part.clone(), effect(*fate)));
-            }
+            new.extend(changed().map(|(index, part, fate)| (*index, part.clone(), effect(*fate))));
         }
         self.insert(new);
         if self.entries.len() > 2 * self.tidy_length + 16 {
@@ -109,8 +91,8 @@ impl<T: Copy + PartialEq> Decisions<T> {
         }
         for (case, fate) in reached.into_iter().rev() {
             let mut later = self.entries.iter().rev();
-            let deciding = later
-                .find(|(other, its)| if *its == fate { other.covers(&case) } else { both(other, &case).is_some() });
+            let deciding =
+                later.find(|(other, its)| if *its == fate { other.covers(&case) } else { other.meets(&case) });
             if deciding.is_none_or(|(_, its)| *its != fate) {
                 self.entries.push((case, fate));
             }

@@ -2,8 +2,9 @@
 
 use super::queue::QueueDraft;
 use crate::compile::scheduler;
+use crate::matching::Case;
 use crate::model::{Direction, Setting, Shape};
-use crate::policy::{Case, DEFAULT_PRIO, LinkLayer, ONLY_CLASS, Scheduler};
+use crate::policy::{DEFAULT_PRIO, LinkLayer, ONLY_CLASS, Scheduler};
 
 #[derive(Clone)]
 pub struct PolicyDraft {

@@ -1,158 +1,133 @@
-//! Cases folded back into `match` entries with lists.
+//! Cases as `match` entries.
 
-use std::collections::HashMap;
-
-use ipnet::IpNet;
+use std::collections::{HashMap, VecDeque};
 
 use super::yaml;
-use crate::policy::{Case, DSCP_NAMES, Family, Proto, Range, TcpKind, name_of, show_proto};
-use crate::units;
+use crate::matching::{Case, Entry, Family, Field, Item, Key, Syntax, TCP, UDP, Values};
 
-/// Places in `NAMES`. The keys after these are never folded.
-#[derive(Clone, Copy, PartialEq)]
-enum Key {
-    Family,
-    Proto,
-    Src,
-    Dst,
-    Host,
-    Sport,
-    Dport,
-    Port,
-    From,
-    User,
-    Dscp,
+/// The entries stand for exactly these cases, and so compile to the rules that they were read from.
+pub fn of(cases: &[Case]) -> Vec<String> {
+    let mut entries = Vec::from_iter(Case::tidied(cases.iter().cloned()).iter().flat_map(entries_for));
+    for key in Key::all().filter(|key| key.either) {
+        entries = paired(entries, |entry| at_either_end(entry, key), |joint, _, _| joint.clone());
+    }
+    entries = paired(entries, without_family, |_, v4, v6| of_both_families(v4, v6));
+    entries.iter().map(text).collect()
 }
 
-#[rustfmt::skip]
-const NAMES: [&str; 14] = [
-    "family", "proto", "src", "dst", "host", "sport", "dport", "port", "from", "user", "dscp", "length", "tcp",
-    "conn_bytes",
-];
-
-/// Sorts as a policy sorts the values of a list.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Value {
-    network: Option<IpNet>,
-    number: u64,
-    text: String,
+/// One, unless a list cannot say some field's values.
+fn entries_for(case: &Case) -> Vec<Entry> {
+    let mut entries = vec![Entry::default()];
+    for (field, test) in case.tests() {
+        let ways = ways_to_say(field, &test.values, case.family());
+        if test.negated {
+            entries.iter_mut().for_each(|entry| entry.not.extend(ways.clone()));
+        } else {
+            let both = |entry: &Entry, way: &Entry| Entry {
+                keys: entry.keys.clone().into_iter().chain(way.keys.clone()).collect(),
+                not: [&entry.not[..], &way.not].concat(),
+            };
+            entries = entries.iter().flat_map(|entry| ways.iter().map(move |way| both(entry, way))).collect();
+        }
+    }
+    for entry in &mut entries {
+        if entry.keys.keys().any(|key| key.field.syntax() == Syntax::Address) {
+            entry.keys.remove(&Key::of(Field::Family));
+        }
+        let protocols = entry.keys.remove(&Key::of(Field::Proto));
+        let is_implied = entry.implied_protocols(&Values::each([TCP, UDP])).as_ref() == case.required(Field::Proto);
+        entry.keys.extend(protocols.filter(|_| !is_implied).map(|items| (Key::of(Field::Proto), items)));
+    }
+    entries
 }
 
-type Entry = [Vec<Value>; NAMES.len()];
-
-/// With `keep_order`, the entries expand to exactly these cases in this order, and so compile to
-/// the rules that they were read from.
-pub fn of(cases: &[Case], keep_order: bool) -> Vec<String> {
-    let mut folder = Folder { entries: cases.iter().map(entry).collect(), keep_order };
-    // Innermost first, as a policy multiplies its lists out.
-    [Key::Dscp, Key::User, Key::From].into_iter().for_each(|key| folder.list(key));
-    folder.either_end([Key::Sport, Key::Dport], Key::Port);
-    folder.either_end([Key::Src, Key::Dst], Key::Host);
-    [Key::Host, Key::Dst, Key::Src, Key::Family, Key::Proto].into_iter().for_each(|key| folder.list(key));
-    folder.entries.into_iter().map(text).collect()
+/// Entries that between them hold where `field` has one of `values`.
+fn ways_to_say(field: Field, values: &Values, family: Option<Family>) -> Vec<Entry> {
+    let (syntax, icmp) = (field.syntax(), family.map(|family| u128::from(family.icmp())));
+    let listing = |items: Vec<Item>| {
+        let mut entry = Entry::default();
+        entry.insert(Key::of(field), items);
+        entry
+    };
+    let item = |(low, high)| match field {
+        Field::Proto if Some(low) == icmp => Item::ICMP,
+        _ => Item { family: family.filter(|_| syntax == Syntax::Address), low, high },
+    };
+    if syntax != Syntax::AtLeast {
+        return vec![listing(syntax.intervals(values).into_iter().map(item).collect())];
+    }
+    let from = |low: u128| if low == 0 { Entry::default() } else { listing(vec![item((low, u128::MAX))]) };
+    let between =
+        |(low, high): &(u128, u128)| Entry { not: Vec::from_iter(high.checked_add(1).map(from)), ..from(*low) };
+    values.intervals().iter().map(between).collect()
 }
 
-fn entry(case: &Case) -> Entry {
-    let value = |number: u64, text: String| Value { network: None, number, text };
-    let address = |network: IpNet| Value { network: Some(network), number: 0, text: yaml::network(network) };
-    let range = |range: &Range| value(range.low.into(), range.show('-'));
-    let proto = case.proto.map(|number| match case.family.map(Family::icmp) {
-        Some(icmp) if icmp == number => value(0, show_proto(Proto::Icmp)),
-        _ => value(number.into(), show_proto(Proto::Number(number))),
-    });
-    let family = case.family.filter(|_| case.src.is_none() && case.dst.is_none());
-    [
-        Vec::from_iter(family.map(|family| value(family as u64, family.name().into()))),
-        Vec::from_iter(proto.filter(|_| case.tcp.is_none())),
-        Vec::from_iter(case.src.map(address)),
-        Vec::from_iter(case.dst.map(address)),
-        Vec::new(),
-        case.sport.iter().map(range).collect(),
-        case.dport.iter().map(range).collect(),
-        Vec::new(),
-        Vec::from_iter(case.from.as_ref().map(|name| value(0, name.clone()))),
-        Vec::from_iter(case.user.map(|uid| value(uid.into(), uid.to_string()))),
-        Vec::from_iter(case.dscp.map(|dscp| value(dscp.into(), name_of(dscp, DSCP_NAMES)))),
-        case.length.iter().map(range).collect(),
-        Vec::from_iter(case.tcp.map(|kind| value(0, if kind == TcpKind::Syn { "syn" } else { "ack" }.into()))),
-        Vec::from_iter(case.conn_bytes.map(|bytes| value(0, units::size_literal(bytes)))),
-    ]
-}
-
-struct Folder {
+/// Joins entries of two sides that have one `outline`, where the result stands for the same cases.
+fn paired(
     entries: Vec<Entry>,
-    keep_order: bool,
-}
-
-impl Folder {
-    /// Joins entries that differ only in `key`.
-    fn list(&mut self, key: Key) {
-        let mut places: HashMap<Entry, usize> = HashMap::new();
-        for entry in std::mem::take(&mut self.entries) {
-            let mut rest = entry.clone();
-            let values = std::mem::take(&mut rest[key as usize]);
-            // An entry for each family is a rule for each, and only ICMP needs that anyway.
-            let is_icmp = rest[Key::Proto as usize].first().is_some_and(|proto| proto.number == 0);
-            let follows = |index: &usize| {
-                index + 1 == self.entries.len()
-                    && self.entries[*index][key as usize].last() < values.first()
-                    && (key != Key::Family || is_icmp)
-            };
-            match places.get(&rest).copied().filter(|index| !values.is_empty() && (!self.keep_order || follows(index)))
-            {
-                Some(index) => self.entries[index][key as usize].extend(values),
-                None => {
-                    places.extend((!values.is_empty()).then_some((rest, self.entries.len())));
-                    self.entries.push(entry);
-                }
+    outline: impl Fn(&Entry) -> Option<(Entry, bool)>,
+    join: impl Fn(&Entry, &Entry, &Entry) -> Entry,
+) -> Vec<Entry> {
+    let cases = |entry: &Entry| entry.cases(&mut { usize::MAX }).unwrap_or_default();
+    let (mut kept, mut waiting): (Vec<Entry>, HashMap<_, VecDeque<usize>>) = Default::default();
+    for entry in entries {
+        let Some((outline, side)) = outline(&entry) else {
+            kept.push(entry);
+            continue;
+        };
+        let partners = waiting.entry((outline.clone(), !side)).or_default();
+        let joint = partners.front().map(|place| (*place, join(&outline, &kept[*place], &entry)));
+        match joint
+            .filter(|(place, joint)| cases(joint) == Case::tidied([cases(&kept[*place]), cases(&entry)].concat()))
+        {
+            Some((place, joint)) => {
+                partners.pop_front();
+                kept[place] = joint;
             }
-        }
-        for values in self.entries.iter_mut().map(|entry| &mut entry[key as usize]) {
-            values.sort();
-            values.dedup();
-        }
-        if key == Key::Family {
-            self.entries
-                .iter_mut()
-                .map(|entry| &mut entry[key as usize])
-                .filter(|both| both.len() > 1)
-                .for_each(Vec::clear);
-        }
-    }
-
-    /// Joins an entry for a source with one for the same destination.
-    fn either_end(&mut self, ends: [Key; 2], joint: Key) {
-        let mut waiting: HashMap<(Entry, usize), usize> = HashMap::new();
-        for entry in std::mem::take(&mut self.entries) {
-            let given: Vec<usize> = (0..2).filter(|end| !entry[ends[*end] as usize].is_empty()).collect();
-            let [end] = given[..] else {
-                self.entries.push(entry);
-                continue;
-            };
-            let mut joined = entry.clone();
-            joined.swap(ends[end] as usize, joint as usize);
-            let follows = |index: &usize| end == 1 && index + 1 == self.entries.len();
-            match waiting.remove(&(joined.clone(), 1 - end)).filter(|index| !self.keep_order || follows(index)) {
-                Some(index) => self.entries[index] = joined,
-                None => {
-                    waiting.insert((joined, end), self.entries.len());
-                    self.entries.push(entry);
-                }
+            None => {
+                waiting.entry((outline, side)).or_default().push_back(kept.len());
+                kept.push(entry);
             }
         }
     }
+    kept
 }
 
-fn text(entry: Entry) -> String {
-    let mut texts = entry.map(|values| values.into_iter().map(|value| value.text).collect::<Vec<_>>());
-    let has_ports = [Key::Sport, Key::Dport, Key::Port].iter().any(|key| !texts[*key as usize].is_empty());
-    if has_ports && texts[Key::Proto as usize] == ["tcp", "udp"] {
-        texts[Key::Proto as usize].clear();
+/// The entry with `key` in place of the one end that it tests, and which end that is.
+fn at_either_end(entry: &Entry, key: Key) -> Option<(Entry, bool)> {
+    let mut joint = entry.clone();
+    let [first, second] = [key.field.reversed(), key.field].map(|end| joint.keys.remove(&Key::of(end)));
+    let is_first = first.is_some();
+    joint.keys.insert(key, first.xor(second)?);
+    Some((joint, is_first))
+}
+
+/// What is left of an entry for one family without that family's values, and whether it is IPv4.
+fn without_family(entry: &Entry) -> Option<(Entry, bool)> {
+    let mut bare = entry.clone();
+    let named = bare.keys.remove(&Key::of(Field::Family)).map(|items| items[0].low == Family::V4 as u128);
+    let addresses = bare.keys.iter_mut().filter(|(key, _)| key.field.syntax() == Syntax::Address);
+    let is_v4 =
+        addresses.flat_map(|(_, items)| std::mem::take(items)).last().map(|item| item.family == Some(Family::V4));
+    bare.not.retain(|exception| exception.keys.keys().all(|key| key.field.syntax() != Syntax::Address));
+    Some((bare, named.or(is_v4)?))
+}
+
+fn of_both_families(first: &Entry, second: &Entry) -> Entry {
+    let mut joint = Entry { not: [&first.not[..], &second.not].concat(), ..Entry::default() };
+    for (key, items) in first.keys.iter().filter(|(key, _)| key.field != Field::Family) {
+        joint.insert(*key, [items, second.items(*key)].concat());
     }
-    texts[Key::From as usize].iter_mut().for_each(|name| *name = yaml::scalar(name));
-    if texts.iter().all(Vec::is_empty) {
-        texts[Key::Family as usize] = Family::BOTH.map(|family| family.name().into()).into();
-    }
-    let given = NAMES.into_iter().zip(texts).filter(|(_, values)| !values.is_empty());
-    yaml::mapping(&given.map(|(name, values)| (name, yaml::list(&values))).collect::<Vec<_>>())
+    joint.not.sort();
+    joint.not.dedup();
+    joint
+}
+
+fn text(entry: &Entry) -> String {
+    let quote = |syntax: Syntax, value: String| match syntax {
+        Syntax::Interface => yaml::scalar(&value),
+        _ if value.contains(':') => format!("\"{value}\""),
+        _ => value,
+    };
+    if *entry == Entry::default() { "{family: [ipv4, ipv6]}".into() } else { entry.text_with(&quote) }
 }

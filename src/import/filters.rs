@@ -1,10 +1,10 @@
 //! Runs a foreign qdisc's filters on every packet at once, as HTB and HFSC do on one.
 
-use super::decisions::{Condition, Decisions};
+use super::decisions::Decisions;
 use super::mangle::Marks;
 use super::{Notes, u32};
+use crate::matching::{Case, Family, Field};
 use crate::model::{Action, Classifier, Direction, Filter, FilterSlot, Handle, Qdisc, U32Node, Verdict};
-use crate::policy::{Case, Family};
 
 const EVERY_PROTOCOL: u16 = 3;
 const ETHER_TYPES: [u16; 2] = [0x0800, 0x86dd];
@@ -81,9 +81,9 @@ impl Runner<'_> {
             }
             Classifier::U32 { nodes } => {
                 for node in nodes {
-                    let condition = Condition::any_of(self.cases(node, filter.protocol == EVERY_PROTOCOL, &what));
+                    let cases = self.cases(node, filter.protocol == EVERY_PROTOCOL, &what);
                     let has_mark = |old: &Position| node.mark.is_none_or(|(value, mask)| old.mark & mask == value);
-                    decisions.apply(&condition, |old| moved(old, node.verdict.class.filter(|_| has_mark(&old))));
+                    decisions.apply(&cases, |old| moved(old, node.verdict.class.filter(|_| has_mark(&old))));
                 }
             }
             _ => self.notes.add(format!(
@@ -104,8 +104,8 @@ impl Runner<'_> {
             }
             return Vec::new();
         };
-        let lan_end = |case: &Case| if self.direction == Direction::Uplink { case.src } else { case.dst };
-        if self.has_nat && self.family == Family::V4 && cases.iter().any(|case| lan_end(case).is_some()) {
+        let lan_end = if self.direction == Direction::Uplink { Field::Src } else { Field::Dst };
+        if self.has_nat && self.family == Family::V4 && cases.iter().any(|case| case.test(lan_end).is_some()) {
             self.notes.add(format!(
                 "{}: u32 filters saw this side's IPv4 addresses as they are outside NAT, and a policy sees them as they \
                  are inside; look over those matches",

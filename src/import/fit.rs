@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use super::draft::{ClassDraft, Mirror, PolicyDraft, SectionDraft};
 use super::{Live, Notes, yaml};
 use crate::compile::Compiled;
-use crate::diagnostic::Severity;
+use crate::diagnostic::{Lines, Severity};
+use crate::engine::Transition;
 use crate::model::names::LINK_MINOR;
 use crate::model::{Curve, Features, HtbClass, Label, Qdisc, Shape, Tree};
-use crate::plan::{self, Scope};
+use crate::plan::Scope;
 use crate::policy::{DEFAULT_MARK_MASK, Scheduler};
-use crate::report::diagnostics::Lines;
 use crate::source::{Input, Source};
 use crate::units;
 
@@ -19,7 +19,7 @@ use crate::units;
 const TC_SLACK_TICKS: u32 = 17;
 
 fn compile(text: &str, features: &Features, live: &Live, earlier: &[Tree]) -> (Input, Compiled) {
-    let mut input = Input::new(Source { path: String::new(), text: text.into(), interface: None });
+    let mut input = Input::new(Source::new("", text));
     let compiled = input.compile(features, live.links, earlier);
     (input, compiled)
 }
@@ -76,13 +76,11 @@ pub fn with_refusals(text: &str, live: &Live, notes: &mut Notes) -> String {
 }
 
 fn steps_from_live(text: &str, live: &Live) -> usize {
-    let (input, mut compiled) = compile(text, live.features, live, live.labels);
+    let (input, compiled) = compile(text, live.features, live, live.labels);
     if !input.is_valid() {
         return usize::MAX;
     }
-    let scope = Scope::of(input.groups.iter().flatten());
-    scope.fit(&mut compiled.state, live.state);
-    plan::plan(live.state, &scope.overlay(live.state, &compiled.state)).steps.len()
+    Transition::new(Scope::of(input.groups.iter().flatten()), live.state, compiled.state).plan.steps.len()
 }
 
 fn with_mirrors(draft: &PolicyDraft) -> impl Iterator<Item = PolicyDraft> {

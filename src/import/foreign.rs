@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::decisions::Decisions;
 use super::draft::SectionDraft;
 use super::mangle::{self, Marks};
-use super::{Live, Notes, Place, cases, entries, filters, order, tree};
-use crate::model::{Action, Classifier, Direction, Handle, Qdisc};
-use crate::policy::{Case, Family, Scheduler};
+use super::{Live, Notes, Place, entries, filters, order, tree};
+use crate::matching::{Case, Family, Field};
+use crate::model::{Action, Classifier, Direction, Effect, Handle, Qdisc};
+use crate::policy::Scheduler;
 
 /// Longer comments are remarks, not names.
 const LONGEST_NAME: usize = 40;
@@ -17,7 +18,8 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
         return;
     }
     let (qdisc, direction) = (tree::scheduler(place.root), place.direction);
-    live.firewall.failures.iter().for_each(|failure| notes.add(format!("rules may be missing: {failure}")));
+    let is_nat = |effect: &Effect| matches!(effect.chain(), Some("MASQUERADE" | "SNAT"));
+    let has_nat = effects(live, "nat", Family::V4).any(is_nat);
     let class_marks = filters::marks(qdisc);
     let mut comments: BTreeMap<u16, BTreeSet<String>> = BTreeMap::new();
     let (mut decided, mut rest, mut set_marks) = (Vec::new(), Vec::new(), HashSet::new());
@@ -37,10 +39,10 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
                 }
                 outcome.decisions
             }
-            None => Decisions::new(cases::of_family(family), Marks::default()),
+            None => Decisions::new(Case::of_family(family), Marks::default()),
         };
         set_marks.extend(marks.entries.iter().map(|(_, marks)| marks.packet));
-        let mut runner = filters::Runner { qdisc, direction, family, has_nat: live.firewall.has_nat, notes };
+        let mut runner = filters::Runner { qdisc, direction, family, has_nat, notes };
         let mut decisions = runner.run(marks, section.default);
         if decisions.overflowed {
             notes.add(format!(
@@ -63,7 +65,7 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
     all.tidy();
     all.entries.pop();
 
-    if !all.entries.is_empty() && all.entries.iter().all(|(case, _)| case.family == Some(Family::V4)) {
+    if !all.entries.is_empty() && all.entries.iter().all(|(case, _)| case.family() == Some(Family::V4)) {
         notes.add(format!(
             "{direction}: only IPv4 was classified, and so it is here; remove `family` to cover IPv6 too"
         ));
@@ -85,6 +87,11 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
     }
 }
 
+fn effects<'a>(live: &'a Live, table: &'a str, family: Family) -> impl Iterator<Item = &'a Effect> {
+    let chains = live.firewall.iptables(table, family).flat_map(|table| table.chains.values());
+    chains.flat_map(|chain| &chain.rules).flat_map(|rule| &rule.effects)
+}
+
 /// The bits of the connection's mark that a download has when it reaches the ifb.
 fn restored_bits(place: &Place) -> Option<u32> {
     place.redirect?.actions().find_map(|action| match action {
@@ -99,8 +106,7 @@ fn marks(place: &Place, qdisc: &Qdisc, live: &Live, family: Family, notes: &mut 
     let reads_marks = !filters::marks(qdisc).is_empty()
         || qdisc.filters.values().any(|filter| matches!(filter.classifier, Classifier::Fw { .. }));
     if place.direction == Direction::Uplink {
-        let mut rules = live.firewall.mangle.iter().flat_map(|(_, ruleset)| ruleset.chains.values().flatten());
-        return (reads_marks || rules.any(|rule| rule.contains("-j CLASSIFY")))
+        return (reads_marks || effects(live, "mangle", family).any(|effect| matches!(effect, Effect::Classify(_))))
             .then(|| mangle::run(live, family, notes));
     }
     let bits = restored_bits(place).filter(|_| reads_marks)?;
@@ -158,10 +164,11 @@ fn choose_default(section: &mut SectionDraft, qdisc: &Qdisc, rest: &[u16], notes
 }
 
 fn is_sayable(case: &Case, minor: u16, section: &SectionDraft, notes: &mut Notes) -> bool {
-    let key = case.uplink_only_key().or(case.to.as_ref().map(|_| "from"));
+    let key = case.uplink_only_field().or(case.test(Field::To).map(|_| Field::From)).map(Field::name);
     let Some(key) = key.filter(|_| section.direction == Direction::Downlink) else { return true };
     let name = section.leaves().into_iter().find(|class| class.minor == minor).map_or("", |class| &class.name);
-    let entry = entries::of(&[Case { from: case.to.clone(), ..case.clone() }], true).concat();
+    let renamed = case.test(Field::To).and_then(|test| case.clone().ignoring(Field::To).and(Field::From, test.clone()));
+    let entry = entries::of(&[renamed.unwrap_or(case.clone())]).join(", ");
     notes.add(format!("downlink: `{name}` took {entry}, which is left out: `{key}` cannot classify downloads"));
     false
 }

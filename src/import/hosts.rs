@@ -2,26 +2,26 @@
 
 use ipnet::IpNet;
 
-use super::cases;
 use super::draft::{ClassDraft, Hosts};
+use crate::matching::syntax::{self, parse_network, show_network};
+use crate::matching::{Case, Family, Field};
 use crate::model::Direction;
-use crate::policy::{Family, parse_network, show_network};
 
 /// Turns children that are one address each, and otherwise alike, into `per_host`.
 pub fn fold(class: &mut ClassDraft, direction: Direction) {
     let Some(first) = class.children.first() else { return };
     let queue = |class: &ClassDraft| class.queue.as_ref().map(|queue| (queue.live.clone(), queue.hash_keys));
+    let end = if direction == Direction::Uplink { Field::Src } else { Field::Dst };
     let address = |child: &ClassDraft| {
         let network = match &child.cases[..] {
-            [case] => case.src.or(case.dst)?,
+            [case] => syntax::network(case.family()?, *case.required(end)?.intervals().first()?)?,
             // An earlier class takes this host, so no set holds it.
             [] => parse_network(child.name.strip_prefix(&class.name)?.strip_prefix('/')?).ok()?,
             _ => return None,
         };
-        let is_host =
-            child.cases.iter().all(|case| *case == cases::of_address(network, direction == Direction::Uplink))
-                && (!child.is_named || child.name == format!("{}/{}", class.name, show_network(network)))
-                && (child.shape, child.rate, queue(child)) == (first.shape, first.rate, queue(first));
+        let is_host = child.cases.iter().all(|case| *case == Case::of_network(end, network))
+            && (!child.is_named || child.name == format!("{}/{}", class.name, show_network(network)))
+            && (child.shape, child.rate, queue(child)) == (first.shape, first.rate, queue(first));
         is_host.then_some(network)
     };
     let Some(hosts) = class.children.iter().map(address).collect::<Option<Vec<IpNet>>>() else { return };

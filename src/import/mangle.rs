@@ -6,12 +6,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::decisions::{Condition, Decisions};
-use super::rule::{Masked, Rule, Target, Test};
-use super::{Live, Notes, cases, iptables};
+use super::decisions::Decisions;
+use super::{Live, Notes};
+use crate::matching::{Case, Family, Field, Reach, TcpKind, Test, Values, syntax};
 use crate::model::names::CHAIN_PREFIX;
-use crate::model::{Handle, Table};
-use crate::policy::{Case, Family, TcpKind};
+use crate::model::{Effect, Guard, Handle, Mark, Masked, Rule};
 
 /// Chains that call each other can multiply without end.
 const MOST_RULES_RUN: usize = 200_000;
@@ -41,7 +40,7 @@ enum Pass {
     Later,
 }
 
-type Chains<'a> = BTreeMap<&'a str, Vec<(&'a str, Rule)>>;
+type Chains<'a> = BTreeMap<&'a str, &'a [Rule]>;
 
 pub struct Outcome {
     pub decisions: Decisions<Marks>,
@@ -51,26 +50,21 @@ pub struct Outcome {
 }
 
 pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Outcome {
-    let table = [Table::Iptables, Table::Ip6tables][family as usize];
-    let tables: Vec<Chains> = (live.firewall.mangle.iter().filter(|(own, _)| *own == table))
-        .map(|(_, ruleset)| {
-            let chains = ruleset.chains.iter().filter(|(name, _)| !name.starts_with(CHAIN_PREFIX));
-            chains
-                .map(|(name, rules)| {
-                    (name.as_str(), rules.iter().map(|text| (text.as_str(), iptables::parse(text))).collect())
-                })
-                .collect()
+    let tables: Vec<Chains> = (live.firewall.iptables("mangle", family))
+        .map(|table| {
+            let chains = table.chains.iter().filter(|(name, _)| !name.starts_with(CHAIN_PREFIX));
+            chains.map(|(name, chain)| (name.as_str(), &chain.rules[..])).collect()
         })
         .collect();
-    let rules = || tables.iter().flat_map(|chains| chains.values().flatten()).map(|(_, rule)| rule);
-    let saves = rules().any(|rule| matches!(rule.target, Target::Save { .. }));
-    let remembers = saves || rules().any(|rule| matches!(rule.target, Target::ConnectionMark(_)));
+    let rules = || tables.iter().flat_map(|chains| chains.values().copied().flatten());
+    let saves = rules().any(|rule| matches!(rule.effect(), Some(Effect::CopyMark { to: Mark::Connection, .. })));
+    let remembers = saves || rules().any(|rule| matches!(rule.effect(), Some(Effect::SetMark(Mark::Connection, _))));
 
     let mut runner = Runner {
         live,
         notes,
-        program: table.name(),
-        decisions: Decisions::new(cases::of_family(family), Marks::default()),
+        program: family.pick("iptables", "ip6tables"),
+        decisions: Decisions::new(Case::of_family(family), Marks::default()),
         pass: Pass::Later,
         hook: "",
         saves,
@@ -92,12 +86,10 @@ pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Outcome {
 
     let mut outcome =
         Outcome { decisions: runner.decisions, mark_comments: HashMap::new(), class_comments: HashMap::new() };
-    for (target, comment) in rules().filter_map(|rule| Some((&rule.target, rule.comment.clone()?))) {
+    for (target, comment) in rules().filter_map(|rule| Some((rule.effect()?, rule.comment.clone()?))) {
         match target {
-            Target::Mark(mark) | Target::ConnectionMark(mark) => {
-                outcome.mark_comments.entry(mark.value).or_default().push(comment)
-            }
-            Target::Classify(class) => outcome.class_comments.entry(*class).or_default().push(comment),
+            Effect::SetMark(_, mark) => outcome.mark_comments.entry(mark.value).or_default().push(comment),
+            Effect::Classify(class) => outcome.class_comments.entry(*class).or_default().push(comment),
             _ => {}
         }
     }
@@ -118,26 +110,29 @@ struct Runner<'a> {
 
 /// A rule's tests, for one pass.
 struct Question {
-    condition: Condition,
-    /// Each with whether it is the connection's mark, and whether it must hold.
-    marks: Vec<(Masked, bool, bool)>,
+    cases: Vec<Case>,
+    /// Each with whether it must hold.
+    marks: Vec<(Mark, Masked, bool)>,
 }
 
 impl Runner<'_> {
     fn chain(&mut self, chains: &Chains, name: &str, level: u16) {
-        for (text, rule) in chains.get(name).into_iter().flatten() {
+        for rule in chains.get(name).copied().unwrap_or_default() {
             self.rules_run += 1;
-            let matters = match &rule.target {
-                Target::Jump(chain) | Target::Goto(chain) => chains.contains_key(chain.as_str()),
-                target => *target != Target::None,
-            };
+            let matters = rule.effect().is_some_and(|effect| {
+                *effect != Effect::Flowtable && effect.chain().is_none_or(|chain| chains.contains_key(chain))
+            });
             let is_reached = self.decisions.entries.iter().any(|(_, marks)| marks.level == level);
             if !is_reached || self.rules_run > MOST_RULES_RUN {
                 break;
             }
             match matters.then(|| self.question(rule)) {
                 Some(Ok(Some(question))) => self.rule(chains, rule, &question, level),
-                Some(Err(why)) => self.notes.add(format!("left out, since {why}: {} -A {name} {text}", self.program)),
+                Some(Err(why)) => self.notes.add(format!(
+                    "left out, since {why}: {} -A {name} {}",
+                    self.program,
+                    rule.listed.as_deref().unwrap_or_default()
+                )),
                 _ => {}
             }
         }
@@ -145,32 +140,37 @@ impl Runner<'_> {
     }
 
     fn rule(&mut self, chains: &Chains, rule: &Rule, question: &Question, level: u16) {
-        let effect = |old: Marks| {
-            let holds = |(test, is_connection, wanted): &(Masked, bool, bool)| {
-                test.holds(if *is_connection { old.connection } else { old.packet }) == *wanted
+        let Some(effect) = rule.effect() else { return };
+        let fate = |old: Marks| {
+            let holds = |(of, test, wanted): &(Mark, Masked, bool)| {
+                test.holds(if *of == Mark::Connection { old.connection } else { old.packet }) == *wanted
             };
-            match rule.target {
+            match *effect {
                 _ if old.level != level || !question.marks.iter().all(holds) => old,
-                Target::Mark(mark) => Marks { packet: mark.set_in(old.packet), ..old },
-                Target::ConnectionMark(mark) => Marks { connection: mark.set_in(old.connection), ..old },
-                Target::Save { from, to } => Marks { connection: old.connection & !to ^ old.packet & from, ..old },
-                Target::Restore { from, to } => Marks { packet: old.packet & !to ^ old.connection & from, ..old },
-                Target::Classify(class) => Marks { priority: class.into(), ..old },
-                Target::Jump(_) | Target::Goto(_) => Marks { level: level + 2, ..old },
-                Target::Return => Marks { level: level - 1, ..old },
-                Target::Accept => Marks { level: 0, ..old },
+                Effect::SetMark(Mark::Packet, mark) => Marks { packet: mark.set_in(old.packet), ..old },
+                Effect::SetMark(Mark::Connection, mark) => Marks { connection: mark.set_in(old.connection), ..old },
+                Effect::CopyMark { to: Mark::Connection, read, cleared } => {
+                    Marks { connection: old.connection & !cleared ^ old.packet & read, ..old }
+                }
+                Effect::CopyMark { to: Mark::Packet, read, cleared } => {
+                    Marks { packet: old.packet & !cleared ^ old.connection & read, ..old }
+                }
+                Effect::Classify(class) => Marks { priority: class.into(), ..old },
+                Effect::Jump(_) | Effect::Goto(_) => Marks { level: level + 2, ..old },
+                Effect::Return => Marks { level: level - 1, ..old },
+                Effect::Accept => Marks { level: 0, ..old },
                 _ => old,
             }
         };
-        let concerned = self.decisions.apply(&question.condition, effect);
-        match &rule.target {
-            Target::Jump(chain) | Target::Goto(chain) if level < u16::MAX / 2 => {
+        let concerned = self.decisions.apply(&question.cases, fate);
+        match effect {
+            Effect::Jump(chain) | Effect::Goto(chain) if level < u16::MAX / 2 => {
                 self.chain(chains, chain, level + 2);
-                let after = if matches!(rule.target, Target::Jump(_)) { level } else { level - 1 };
+                let after = if matches!(effect, Effect::Jump(_)) { level } else { level - 1 };
                 self.decisions
                     .update(|marks| if marks.level == level + 1 { Marks { level: after, ..marks } } else { marks });
             }
-            Target::Mark(_) | Target::ConnectionMark(_) | Target::Classify(_) if self.pass != Pass::Reply => {
+            Effect::SetMark(..) | Effect::Classify(_) if self.pass != Pass::Reply => {
                 self.note_widening(&concerned);
             }
             _ => {}
@@ -182,7 +182,7 @@ impl Runner<'_> {
 
     /// A policy cannot tell local packets from forwarded ones, except by `user` and `from`.
     fn note_widening(&mut self, concerned: &[Case]) {
-        let is_wider = concerned.iter().any(|case| case.user.is_none() && case.from.is_none());
+        let is_wider = concerned.iter().any(|case| case.required(Field::User).or(case.required(Field::From)).is_none());
         let (was, also) = match self.hook {
             "OUTPUT" if is_wider => ("this machine's own", "forwarded ones"),
             "PREROUTING" | "FORWARD" if is_wider => ("forwarded", "this machine's own"),
@@ -193,89 +193,79 @@ impl Runner<'_> {
 
     /// `Ok(None)` for a rule that none of this pass's packets meet.
     fn question(&self, rule: &Rule) -> Result<Option<Question>, String> {
-        let mut question = Question { condition: Condition::any_of(vec![Case::default()]), marks: Vec::new() };
-        let (mut obstacle, mut opens) = (None, false);
-        for (test, negated) in &rule.tests {
-            let cases = match test {
-                Test::Packet(cases) => cases.iter().filter_map(|case| self.seen(case, &mut opens)).collect(),
-                Test::In(pattern) | Test::Out(pattern) => self.interfaces(pattern, matches!(test, Test::In(_))),
-                Test::Mark(mark) | Test::ConnectionMark(mark) => {
-                    question.marks.push((*mark, matches!(test, Test::ConnectionMark(_)), !negated));
-                    continue;
+        let mut question = Question { cases: vec![rule.case.clone()], marks: Vec::new() };
+        let (mut obstacle, mut opens) =
+            (None, rule.case.required(Field::Tcp) == Some(&Values::one(TcpKind::Syn as u128)));
+        let classifies = matches!(rule.effect(), Some(Effect::SetMark(Mark::Packet, _) | Effect::Classify(_)));
+        for guard in &rule.guards {
+            match guard {
+                Guard::Mark { of, bits, negated } => question.marks.push((*of, *bits, !negated)),
+                Guard::EitherPort(ports) => {
+                    let at_each_end =
+                        |case: &Case| [Field::Sport, Field::Dport].map(|end| case.clone().and(end, ports.clone()));
+                    question.cases = question.cases.iter().flat_map(at_each_end).flatten().collect();
                 }
-                Test::State { first, later } => {
-                    let (first, later) = (first != negated, later != negated);
+                &Guard::State { first, later } => {
                     opens |= first && !later;
                     match self.pass {
                         Pass::First if !first => return Ok(None),
                         Pass::Reply | Pass::Later if !first && !later => return Ok(None),
-                        Pass::Later
-                            if !later
-                                && !self.saves
-                                && matches!(rule.target, Target::Mark(_) | Target::Classify(_)) =>
-                        {
+                        Pass::Later if !later && !self.saves && classifies => {
                             obstacle = Some("it classifies only a connection's first packet".into());
                         }
                         Pass::Later if !later => return Ok(None),
                         _ => {}
                     }
-                    continue;
                 }
-                Test::Unknown(name) => {
+                Guard::InSet(_) => {
+                    obstacle.get_or_insert("no key of a policy does what `-m set` does here".into());
+                }
+                Guard::Unknown(name) => {
                     obstacle.get_or_insert(format!("no key of a policy does what `{name}` does here"));
-                    continue;
                 }
-            };
-            match negated {
-                true => question.condition.unless.extend(cases),
-                false => question.condition.holds = cases::product(&question.condition.holds, &cases),
             }
         }
 
-        let Condition { holds, unless } = &mut question.condition;
-        holds.retain(|case| !unless.iter().any(|exception| exception.covers(case)));
-        if self.pass == Pass::Reply && opens && !holds.is_empty() {
+        question.cases = question.cases.iter().filter_map(|case| self.seen(case)).collect();
+        if self.pass == Pass::Reply && opens && !question.cases.is_empty() {
             // A rule for a port is for a service that others connect to, so its answers are in the
             // connection. Without a port, nothing tells those connections from ours.
-            holds.retain(|case| !case.sport.is_empty());
-            let is_for_inbound = rule.tests.iter().any(|test| matches!(test, (Test::In(_), false)));
-            if holds.is_empty() && is_for_inbound {
+            question.cases.retain(|case| case.required(Field::Sport).is_some());
+            if question.cases.is_empty() && rule.case.required(Field::From).is_some() {
                 return Err("a policy cannot tell who opened a connection".into());
             }
         }
-        match (obstacle, &rule.target) {
-            _ if holds.is_empty() => Ok(None),
-            (_, Target::Unknown(target)) => Err(format!("a policy cannot do `{target}`")),
-            (_, Target::LookUp { .. }) => Err("a policy cannot name an ipset".into()),
+        match (obstacle, rule.effect()) {
+            _ if question.cases.is_empty() => Ok(None),
+            (_, Some(Effect::Unknown(target))) => Err(format!("a policy cannot do `{target}`")),
+            (_, Some(Effect::LookUp(..))) => Err("a policy cannot name an ipset".into()),
             (Some(obstacle), _) => Err(obstacle),
             _ => Ok(Some(question)),
         }
     }
 
-    /// What a test asks of the packet on its way out. Sets `opens` for one that wants a SYN.
-    fn seen(&self, case: &Case, opens: &mut bool) -> Option<Case> {
-        *opens |= case.tcp == Some(TcpKind::Syn);
-        match self.pass {
-            Pass::Later => Some(case.clone()),
-            _ if case.tcp == Some(TcpKind::Ack) => None,
-            Pass::First => case.conn_bytes.is_none().then(|| Case { tcp: None, ..case.clone() }),
-            // A reply's size, DSCP and owner say nothing of the packets that go out.
-            Pass::Reply => {
-                let case = Case { tcp: None, ..case.reversed() };
-                case.uplink_only_key().is_none().then_some(case)
-            }
-        }
+    /// What a rule's tests ask of the packet on its way out.
+    fn seen(&self, case: &Case) -> Option<Case> {
+        let outgoing = if self.pass == Pass::Reply { case.reversed() } else { case.clone() };
+        outgoing.tests().try_fold(Case::ANY, |seen, (field, test)| {
+            let known = match (self.pass, field) {
+                (_, Field::To) => Some(syntax::interface(self.live.interface)),
+                (_, Field::From) => return seen.and(field, self.lan_interfaces(test)),
+                (Pass::First | Pass::Reply, Field::Tcp) => Some(TcpKind::Syn as u128),
+                (Pass::First, Field::ConnBytes) => Some(0),
+                // A reply's size, DSCP and owner say nothing of the packets that go out.
+                (Pass::Reply, _) if field.facts().reach == Reach::UplinkOnly => None,
+                _ => return seen.and(field, test.clone()),
+            };
+            test.holds(known).then_some(seen)
+        })
     }
 
-    /// The packets that come in, or go out, by an interface of this name.
-    fn interfaces(&self, pattern: &str, is_incoming: bool) -> Vec<Case> {
-        let fits = |name: &str| pattern.strip_suffix('+').map_or(name == pattern, |start| name.starts_with(start));
-        if is_incoming == (self.pass == Pass::Reply) {
-            return Vec::from_iter(fits(self.live.interface).then(Case::default));
-        }
-        let mut names: Vec<&str> = self.live.links.keys().map(String::as_str).filter(|name| fits(name)).collect();
-        names.extend((names.is_empty() && !pattern.ends_with('+')).then_some(pattern));
-        let others = names.into_iter().filter(|name| *name != self.live.interface && *name != "lo");
-        others.map(|name| Case { from: Some(name.into()), ..Case::default() }).collect()
+    /// The test, with each pattern as the names that fit it today.
+    fn lan_interfaces(&self, test: &Test) -> Test {
+        let present = Values::each(self.live.links.keys().map(|name| syntax::interface(name)));
+        let named: Values = test.values.intervals().iter().copied().filter(|(low, high)| low == high).collect();
+        let others = Values::each([self.live.interface, "lo"].map(syntax::interface));
+        Test { values: test.values.intersect(&present).union(&named).without(&others), ..*test }
     }
 }

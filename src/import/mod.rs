@@ -4,23 +4,19 @@
 //! them out from anyone else's. `fit` then compiles the draft, and writes down only the values that
 //! come out differently from the kernel's.
 
-mod cases;
 mod decisions;
 mod draft;
 mod entries;
-mod families;
 mod filters;
 mod fit;
 mod foreign;
 mod hosts;
-mod iptables;
 mod link;
 mod mangle;
-mod nft;
 mod order;
 mod own;
 mod queue;
-mod rule;
+mod stages;
 mod tree;
 mod u32;
 mod yaml;
@@ -28,7 +24,7 @@ mod yaml;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use crate::model::{
-    Action, Device, Direction, Features, Filter, LinkFacts, Qdisc, Setting, State, Table, Tree, WholeFirewall, names,
+    Action, Device, Direction, Features, Filter, LinkFacts, Qdisc, Setting, State, Survey, Table, Tree, names,
 };
 use draft::{PolicyDraft, SectionDraft};
 
@@ -39,7 +35,7 @@ pub struct Live<'a> {
     pub state: &'a State,
     pub links: &'a BTreeMap<String, LinkFacts>,
     pub features: &'a Features,
-    pub firewall: &'a WholeFirewall,
+    pub firewall: &'a Survey,
     /// The journal's, for the names and the order of classes.
     pub labels: &'a [Tree],
     /// The device's settings that someone chose.
@@ -99,6 +95,8 @@ pub fn import(live: &Live) -> Imported {
     for place in &places {
         let wire = crate::compile::Wire { link: draft.link, facts };
         let Some(mut section) = tree::read(place, live, wire, &mut notes) else { continue };
+        let unread = live.firewall.failures.iter().chain(&live.firewall.unlisted).filter(|_| section.has_classes());
+        unread.for_each(|failure| notes.add(format!("rules may be missing: {failure}")));
         if place.is_ours {
             draft.mark_mask = own::classify(&mut section, place, live, &mut notes).or(draft.mark_mask);
             draft.nftables = own::has_rules(live, Table::Nft);

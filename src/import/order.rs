@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use super::draft::{ClassDraft, SectionDraft};
-use super::{Notes, cases, entries};
-use crate::policy::{Case, Range};
+use super::{Notes, entries};
+use crate::matching::{Case, Field};
 
 /// A case is not cut into more, since each piece is a rule.
 const MOST_PIECES: usize = 500;
@@ -18,7 +18,7 @@ type Precedence = (u16, u16, usize);
 pub fn distribute(section: &mut SectionDraft, list: Vec<(Case, u16)>, notes: &mut Notes) {
     // What a yet earlier case takes is that one's concern.
     let is_contested = |earlier: usize, later: usize| {
-        let shared = cases::both(&list[earlier].0, &list[later].0).filter(|_| list[earlier].1 != list[later].1);
+        let shared = list[earlier].0.intersect(&list[later].0).filter(|_| list[earlier].1 != list[later].1);
         shared.is_some_and(|shared| !list[..earlier].iter().any(|(case, _)| case.covers(&shared)))
     };
     let overlaps: Vec<(usize, usize)> = (0..list.len())
@@ -26,7 +26,7 @@ pub fn distribute(section: &mut SectionDraft, list: Vec<(Case, u16)>, notes: &mu
         .filter(|(earlier, later)| is_contested(*earlier, *later))
         .collect();
     let cost = |earlier: usize, later: usize| {
-        cases::without(&list[later].0, &list[earlier].0).map_or(MOST_PIECES * MOST_PIECES, |pieces| pieces.len() + 1)
+        1 + list[later].0.without(&list[earlier].0).iter().map(Case::size).sum::<usize>()
     };
     let precedence: Vec<Precedence> = overlaps.iter().map(|(a, b)| (list[*a].1, list[*b].1, cost(*a, *b))).collect();
     sort(&mut section.classes, &precedence);
@@ -36,13 +36,12 @@ pub fn distribute(section: &mut SectionDraft, list: Vec<(Case, u16)>, notes: &mu
     let ranks: HashMap<u16, usize> = leaves.iter().zip(0..).map(|(class, rank)| (class.minor, rank)).collect();
     let mut pieces: Vec<Vec<Case>> = list.iter().map(|(case, _)| vec![case.clone()]).collect();
     for (earlier, later) in overlaps.into_iter().filter(|(a, b)| ranks[&list[*a].1] > ranks[&list[*b].1]) {
-        let cut: Option<Vec<Vec<Case>>> =
-            pieces[later].iter().map(|piece| cases::without(piece, &list[earlier].0)).collect();
-        match cut.map(|cut| cut.concat()).filter(|cut| cut.len() <= MOST_PIECES) {
+        let cut = Vec::from_iter(pieces[later].iter().flat_map(|piece| piece.without(&list[earlier].0)));
+        match Some(cut).filter(|cut| cut.len() <= MOST_PIECES) {
             Some(cut) => pieces[later] = cut,
             None => {
                 let [old, new] = [earlier, later].map(|index| &leaves[ranks[&list[index].1]].name);
-                let shared = entries::of(&Vec::from_iter(cases::both(&list[earlier].0, &list[later].0)), true).concat();
+                let shared = entries::of(&Vec::from_iter(list[earlier].0.intersect(&list[later].0))).join(", ");
                 notes.add(format!(
                     "{}: {shared} went to `{old}` and now goes to `{new}`, since no order of the classes keeps every match",
                     section.direction
@@ -55,7 +54,7 @@ pub fn distribute(section: &mut SectionDraft, list: Vec<(Case, u16)>, notes: &mu
     list.iter().zip(pieces).for_each(|((_, minor), pieces)| by_class.entry(*minor).or_default().extend(pieces));
     section.for_each(|class| {
         let own = by_class.remove(&class.minor).unwrap_or_default();
-        class.cases = join_ports(join_ports(widest(own), |case| &mut case.dport), |case| &mut case.sport);
+        class.cases = Field::all().rev().filter(|field| *field != Field::Family).fold(widest(own), join_lists);
     });
 }
 
@@ -95,19 +94,15 @@ fn widest(all: Vec<Case>) -> Vec<Case> {
     kept
 }
 
-/// Joins the cases that differ only in one side's ports.
-fn join_ports(all: Vec<Case>, side: fn(&mut Case) -> &mut Vec<Range>) -> Vec<Case> {
-    let mut joined: Vec<(Case, Vec<Range>)> = Vec::new();
-    for mut case in all {
-        let ports = std::mem::take(side(&mut case));
-        match joined.iter_mut().find(|(rest, known)| !ports.is_empty() && !known.is_empty() && *rest == case) {
-            Some((_, known)) => known.extend(ports),
-            None => joined.push((case, ports)),
+/// Joins the cases that differ only in their lists for `field`.
+fn join_lists(all: Vec<Case>, field: Field) -> Vec<Case> {
+    let (mut joined, mut places): (Vec<Case>, HashMap<Case, usize>) = Default::default();
+    for case in all {
+        let rest = case.test(field).map(|_| case.clone().ignoring(field));
+        match rest.map(|rest| *places.entry(rest).or_insert(joined.len())).and_then(|place| joined.get_mut(place)) {
+            Some(earlier) => *earlier = earlier.hull(&case),
+            None => joined.push(case),
         }
     }
-    let with_ports = |(mut case, ports)| {
-        *side(&mut case) = cases::port_set(ports);
-        case
-    };
-    joined.into_iter().map(with_ports).collect()
+    joined
 }

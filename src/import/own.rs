@@ -1,18 +1,23 @@
-//! The matches of a tree that qosctl installed, read back from its rules and sets. They come out
-//! in the rules' order, so that they compile to the same rules again.
+//! The matches of a tree that qosctl installed, read back from its rules and sets.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ipnet::IpNet;
 
 use super::draft::{ClassDraft, SectionDraft};
-use super::families::{self, Step};
-use super::rule::{self, Rule, Target, Test};
-use super::{Live, Notes, Place, cases, hosts, iptables, nft};
+use super::stages::Chains;
+use super::{Live, Notes, Place, hosts};
+use crate::firewall;
+use crate::matching::{Case, Family, Field, Item, Values};
 use crate::model::names::{self, DEFAULT_MINOR};
-use crate::model::{Classifier, Direction, Table};
-use crate::policy::{Case, parse_network};
+use crate::model::{Classifier, Direction, Effect, Element, Guard, Mark, Masked, Probe, Rule, Table};
+
+/// One class's turn in the first-match order, with no cases where it takes what the user marked.
+struct Turn {
+    minor: u16,
+    cases: Vec<Case>,
+}
 
 pub fn has_rules(live: &Live, table: Table) -> bool {
     live.state
@@ -37,32 +42,46 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
                 .extend(entries.iter().filter_map(|(mark, verdict)| Some((*mark, verdict.class?.minor))));
         }
     }
-    let tables = [Table::Nft, Table::Iptables, Table::Ip6tables].map(|table| has_rules(live, table).then_some(table));
-    let table = tables.into_iter().flatten().next();
-    if let Some(table) = table.filter(|_| place.direction == Direction::Uplink) {
-        reader.learn_steering(table);
+    let tables = Vec::from_iter(Table::ALL.into_iter().filter(|table| has_rules(live, *table)));
+    let tables = Vec::from_iter(
+        tables.iter().copied().filter(|table| Some(table.kind()) == tables.last().map(|last| last.kind())),
+    );
+    if let Some(table) = tables.first().filter(|_| place.direction == Direction::Uplink) {
+        reader.learn_steering(*table);
     }
-
     let chain = names::chain(live.interface, if place.direction == Direction::Uplink { "UP" } else { "DOWN" });
-    let steps = match table {
-        Some(Table::Nft) => families::join(reader.steps(Table::Nft, &chain)),
-        _ if !has_rules(live, Table::Ip6tables) => reader.steps(Table::Iptables, &chain),
-        _ => families::zip(&reader.steps(Table::Iptables, &chain), &reader.steps(Table::Ip6tables, &chain)),
-    };
-    reader.fill(section, steps);
-
-    let table = table?;
-    let texts = live.state.firewall[&table].chains.get(&chain).into_iter().flatten();
-    for (text, rule) in texts.zip(reader.rules(table, &chain)) {
-        if matches!(rule.target, Target::Mark(_))
-            && rule.tests.iter().any(|(test, negated)| *negated || matches!(test, Test::Unknown(_)))
-        {
-            notes.add(format!("left out, since import cannot read it: {chain}: {text}"));
-        }
+    let mut turns = Vec::new();
+    for table in &tables {
+        let mut own = reader.turns(*table, &chain, notes);
+        // With no ip6tables there is no IPv6 to tell apart.
+        let cases = own.iter_mut().flat_map(|turn| &mut turn.cases).filter(|_| tables == [Table::Iptables]);
+        cases.filter(|case| !case.has_address()).for_each(|case| *case = case.clone().ignoring(Field::Family));
+        turns = interleaved(turns, own);
     }
+    reader.fill(section, turns);
+
+    let table = *tables.first()?;
     let mut clearing =
         ["OUT", "UPKEEP"].into_iter().flat_map(|role| reader.rules(table, &names::chain(live.interface, role)));
-    clearing.find_map(|rule| if let Target::Mark(mark) = rule.target { Some(mark.mask) } else { None })
+    clearing.find_map(|rule| Some(mark_set_by(rule)?.mask))
+}
+
+fn mark_set_by(rule: &Rule) -> Option<Masked> {
+    if let Effect::SetMark(Mark::Packet, bits) = rule.effect()? { Some(*bits) } else { None }
+}
+
+/// Two families' turns in one order that agrees with both.
+fn interleaved(first: Vec<Turn>, second: Vec<Turn>) -> Vec<Turn> {
+    let places: HashMap<u16, usize> = first.iter().enumerate().rev().map(|(place, turn)| (turn.minor, place)).collect();
+    let mut next = first.len();
+    let mut placed = Vec::from_iter(second.into_iter().rev().map(|turn| {
+        next = places.get(&turn.minor).copied().unwrap_or(next);
+        (next, turn)
+    }));
+    placed.reverse();
+    placed.extend(first.into_iter().enumerate());
+    placed.sort_by_key(|(place, _)| *place);
+    placed.into_iter().map(|(_, turn)| turn).collect()
 }
 
 struct Reader<'a> {
@@ -74,18 +93,19 @@ struct Reader<'a> {
     recorded_order: HashMap<u16, usize>,
 }
 
-impl Reader<'_> {
-    fn rules(&self, table: Table, chain: &str) -> Vec<Rule> {
-        let texts = self.live.state.firewall.get(&table).and_then(|ruleset| ruleset.chains.get(chain));
-        let parse = if table == Table::Nft { nft::parse } else { iptables::parse };
-        texts.into_iter().flatten().map(|text| parse(text)).collect()
+/// A set's element: its class, the end that it is for, and its prefix.
+type Member = (u16, Field, IpNet);
+
+impl<'a> Reader<'a> {
+    fn rules(&self, table: Table, chain: &str) -> &'a [Rule] {
+        self.live.state.firewall.get(&table).and_then(|ruleset| ruleset.chains.get(chain)).map_or(&[], Vec::as_slice)
     }
 
     /// On a kernel with no fw filter, only these rules tie marks to classes.
     fn learn_steering(&mut self, table: Table) {
         for rule in self.rules(table, &names::chain(self.live.interface, "STEER")) {
-            if let ([(Test::Mark(mark), _)], Target::Classify(class)) = (&rule.tests[..], rule.target) {
-                self.classes_by_mark.insert(mark.value, class.minor);
+            if let ([Guard::Mark { bits, .. }], Some(Effect::Classify(class))) = (&rule.guards[..], rule.effect()) {
+                self.classes_by_mark.insert(bits.value, class.minor);
             }
         }
     }
@@ -94,107 +114,84 @@ impl Reader<'_> {
         if mark == 0 { Some(DEFAULT_MINOR) } else { self.classes_by_mark.get(&mark).copied() }
     }
 
-    fn steps(&mut self, table: Table, chain: &str) -> Vec<Step> {
-        let mut steps: Vec<Step> = Vec::new();
-        // By the name that a run's sets start with; `None` once its rules have been read instead.
-        let mut run: (String, Option<Vec<Step>>) = (String::new(), Some(Vec::new()));
-        let mut rules = self.rules(table, chain).into_iter().peekable();
-        while let Some(rule) = rules.next() {
-            match (&rule.target, &rule.tests[..]) {
-                // Both ends are in a run, and a chain has all of it in order.
-                (Target::Goto(in_turn), _) if in_turn.len() > chain.len() => {
-                    steps.extend(self.in_order(run.1.take()));
-                    if run.0 != *in_turn {
-                        steps.extend(self.steps(table, in_turn));
-                    }
-                    run.0 = in_turn.clone();
+    fn turns(&mut self, table: Table, chain: &str, notes: &mut Notes) -> Vec<Turn> {
+        // The default class's rules clear the user's mark before they return.
+        let says_something = |rule: &&Rule| mark_set_by(rule).is_none_or(|bits| bits.value != 0);
+        let rules = Vec::from_iter(self.rules(table, chain).iter().filter(says_something));
+        let leaves = |rule: &Rule| rule.guards.is_empty() && rule.effect() == Some(&Effect::Return);
+        let run = |rule: &Rule| match (rule.effect(), rule.guards.first()) {
+            (Some(Effect::LookUp(probe, _)), _) | (_, Some(Guard::InSet(probe))) => Some(run_number(probe)),
+            _ => None,
+        };
+        let (mut turns, mut marking) = (Vec::new(), Vec::new());
+        for alike in rules.chunk_by(|a, b| (leaves(a) && leaves(b)) || (run(a).is_some() && run(a) == run(b))) {
+            let rule = alike[0];
+            match (run(rule), rule.effect(), &rule.guards[..]) {
+                // With both ends in a run, a chain has all of it in order.
+                (Some(_), Some(Effect::Goto(in_turn)), _) if in_turn.len() > chain.len() => {
+                    turns.extend(self.turns(table, in_turn, notes));
                 }
-                (Target::LookUp { set, is_source }, _) => {
-                    let number = set.trim_end_matches(|c: char| c.is_ascii_digit() || "-sd".contains(c)).len();
-                    let number: String = set[number..].chars().take_while(char::is_ascii_digit).collect();
-                    let name = format!("{chain}{number}");
-                    if self.rules(table, &name).is_empty() {
-                        if run.0 != name {
-                            steps.extend(self.in_order(run.1.replace(Vec::new())));
-                        }
-                        run.1.get_or_insert_default().extend(self.elements(table, set, *is_source));
-                        run.0 = name;
-                    }
-                    if table != Table::Nft {
-                        rules.next_if(|rule| rule.target == Target::Return);
-                    }
+                (Some(_), ..) => turns.extend(self.hashed(table, alike)),
+                _ if leaves(rule) => turns.push(self.turn(table, DEFAULT_MINOR, alike)),
+                (_, Some(Effect::SetMark(Mark::Packet, _) | Effect::Jump(_)), []) => marking.push(rule),
+                (_, Some(leave @ (Effect::Return | Effect::Goto(_))), [Guard::Mark { bits, negated: false, .. }]) => {
+                    let minor = if *leave == Effect::Return { self.class_of(bits.value) } else { Some(DEFAULT_MINOR) };
+                    let marking = std::mem::take(&mut marking);
+                    turns.extend(minor.map(|minor| self.turn(table, minor, &marking)));
                 }
-                _ => {
-                    steps.extend(self.in_order(run.1.take()));
-                    let step = self.step(&rule, steps.last());
-                    steps.extend(step);
-                }
+                _ => notes.add(format!(
+                    "left out, since import cannot read it: {chain}: {}",
+                    rule.listed.as_deref().unwrap_or_default()
+                )),
             }
         }
-        steps.extend(self.in_order(run.1));
-        steps
+        turns
     }
 
-    fn step(&mut self, rule: &Rule, previous: Option<&Step>) -> Option<Step> {
-        let minor = match (&rule.target, &rule.tests[..]) {
-            (Target::Return, [(Test::Mark(mark), false)]) => {
-                let minor = self.class_of(mark.value)?;
-                return previous.is_none_or(|step| step.minor != minor).then_some(Step { minor, case: None });
-            }
-            (Target::Mark(mark), _) if mark.value != 0 => self.class_of(mark.value)?,
-            (Target::Return, _) => DEFAULT_MINOR,
-            _ => return None,
-        };
-        let case = rule.tests.iter().try_fold(Case::default(), |case, test| match test {
-            (Test::Packet(cases), false) => cases::both(&case, cases.first()?),
-            (Test::In(name), false) => Some(Case { from: Some(name.clone()), ..case }),
-            (Test::Out(name), false) => Some(Case { to: Some(name.clone()), ..case }),
-            _ => None,
-        })?;
-        self.comments.extend(rule.comment.clone().map(|comment| (minor, comment)));
-        Some(Step { minor, case: Some(case) })
-    }
-
-    fn elements(&mut self, table: Table, set: &str, is_source: bool) -> Vec<Step> {
-        let live = self.live;
-        let sets = live.state.firewall.get(if table == Table::Nft { &table } else { &Table::Ipset });
-        let elements = sets.and_then(|ruleset| ruleset.sets.get(set)).into_iter().flat_map(|set| &set.elements);
-        let length = set.rsplit('-').next().and_then(rule::number);
-        let step = |(address, value): (&String, &String)| {
-            let network = IpNet::new(parse_network(address).ok()?.addr(), length?).ok()?;
-            let (mark, minor) = match value.split(' ').collect::<Vec<_>>()[..] {
-                ["goto", chain] => {
-                    let Target::Mark(mark) = self.rules(table, chain).first()?.target else { return None };
-                    (mark.value, u16::from_str_radix(chain.rsplit('-').next()?, 16).ok())
-                }
-                ["skbmark", mark, ref rest @ ..] => {
-                    (rule::masked(mark)?.value, rest.last().and_then(|class| Some(rule::handle(class)?.minor)))
-                }
-                _ => return None,
-            };
-            let minor = minor.or(self.class_of(mark))?;
-            self.classes_by_mark.extend((mark != 0).then_some((mark, minor)));
-            Some(Step { minor, case: Some(cases::of_address(network, is_source)) })
-        };
-        elements.filter_map(step).collect()
+    fn turn(&mut self, table: Table, minor: u16, rules: &[&Rule]) -> Turn {
+        self.comments.extend(rules.iter().find_map(|rule| Some((minor, rule.comment.clone()?))));
+        let chains =
+            Chains { rules: &self.live.state.firewall[&table].chains, backend: firewall::backend(table.kind()) };
+        Turn { minor, cases: chains.cases(rules) }
     }
 
     /// A set has no order, but a prefix can only have come after those inside it.
-    fn in_order(&self, steps: Option<Vec<Step>>) -> Vec<Step> {
-        let mut steps = steps.unwrap_or_default();
-        steps.sort_by_key(|step| {
-            let network = step.case.as_ref().and_then(|case| case.src.or(case.dst));
-            let span = network.map(|network| (network.broadcast(), Reverse(network.prefix_len())));
-            (self.recorded_order.get(&step.minor).copied(), span)
+    fn hashed(&mut self, table: Table, rules: &[&Rule]) -> Vec<Turn> {
+        let probes = rules
+            .iter()
+            .filter_map(|rule| if let Effect::LookUp(probe, _) = rule.effect()? { Some(probe) } else { None });
+        let mut members = Vec::from_iter(probes.flat_map(|probe| self.members(table, probe)));
+        members.sort_by_key(|(minor, _, network)| {
+            (self.recorded_order.get(minor).copied(), network.broadcast(), Reverse(network.prefix_len()))
         });
-        steps
+        let turn = |members: &[Member]| Turn { minor: members[0].0, cases: as_lists(members) };
+        members.chunk_by(|a, b| a.0 == b.0).map(turn).collect()
     }
 
-    fn fill(&self, section: &mut SectionDraft, steps: Vec<Step>) {
+    fn members(&mut self, table: Table, probe: &Probe) -> Vec<Member> {
+        let sets = self.live.state.firewall.get(&firewall::backend(table.kind()).abilities().set_table);
+        let elements = sets.and_then(|ruleset| ruleset.sets.get(&probe.set)).into_iter().flat_map(|set| &set.elements);
+        let member = |(key, element): (&IpNet, &Element)| {
+            let (mark, minor) = match element {
+                Element::Goto(chain) => {
+                    let minor = u16::from_str_radix(chain.rsplit('-').next()?, 16).ok();
+                    (mark_set_by(self.rules(table, chain).first()?)?.value, minor)
+                }
+                Element::Mark(bits, class) => (bits.value, class.map(|class| class.minor)),
+                Element::Member | Element::Unknown(_) => return None,
+            };
+            let minor = minor.or(self.class_of(mark))?;
+            self.classes_by_mark.extend((mark != 0).then_some((mark, minor)));
+            Some((minor, probe.field, IpNet::new(key.addr(), probe.cut.unwrap_or(key.prefix_len())).ok()?))
+        };
+        elements.filter_map(member).collect()
+    }
+
+    fn fill(&self, section: &mut SectionDraft, turns: Vec<Turn>) {
         let marks: HashMap<u16, u32> = self.classes_by_mark.iter().map(|(mark, minor)| (*minor, *mark)).collect();
-        let mut own: HashMap<u16, (usize, Vec<Option<Case>>)> = HashMap::new();
-        for (rank, step) in steps.into_iter().enumerate() {
-            own.entry(step.minor).or_insert((rank, Vec::new())).1.push(step.case);
+        let mut own: HashMap<u16, (usize, Vec<Case>)> = HashMap::new();
+        for (rank, turn) in turns.into_iter().enumerate() {
+            own.entry(turn.minor).or_insert((rank, Vec::new())).1.extend(turn.cases);
         }
         let mut ranks: HashMap<u16, usize> = own.iter().map(|(minor, (rank, _))| (*minor, *rank)).collect();
         if section.leaves().iter().all(|class| self.recorded_order.contains_key(&class.minor)) {
@@ -207,9 +204,9 @@ impl Reader<'_> {
                 (class.name, class.is_named) = (name.clone(), true);
             }
             class.mark = marks.get(&class.minor).copied();
-            let has_steps = own.contains_key(&class.minor);
-            class.cases = own.remove(&class.minor).into_iter().flat_map(|(_, cases)| cases).flatten().collect();
-            if let Some(mark) = class.mark.filter(|_| has_steps && class.cases.is_empty()) {
+            let has_turn = own.contains_key(&class.minor);
+            class.cases = own.remove(&class.minor).into_iter().flat_map(|(_, cases)| cases).collect();
+            if let Some(mark) = class.mark.filter(|_| has_turn && class.cases.is_empty()) {
                 class.give_mark(mark);
             }
         });
@@ -230,4 +227,26 @@ impl Reader<'_> {
             }
         });
     }
+}
+
+/// The sets of one hashed run have its number in their names.
+fn run_number(probe: &Probe) -> String {
+    let role = probe.set.splitn(3, '-').last().unwrap_or_default();
+    role.chars().skip(1).take_while(char::is_ascii_digit).collect()
+}
+
+/// One list for each end and family, unless that would join prefixes that were kept apart.
+fn as_lists(members: &[Member]) -> Vec<Case> {
+    let mut lists: BTreeMap<(Field, Family), Vec<IpNet>> = BTreeMap::new();
+    members
+        .iter()
+        .for_each(|(_, field, network)| lists.entry((*field, Family::of(*network))).or_default().push(*network));
+    let cases = |((field, family), networks): ((Field, Family), Vec<IpNet>)| {
+        let values: Values = networks.iter().map(|network| Item::network(*network).interval()).collect();
+        match values.blocks().count() == networks.len() {
+            true => Vec::from_iter(Case::of_family(family).and(field, values)),
+            false => networks.into_iter().map(|network| Case::of_network(field, network)).collect(),
+        }
+    };
+    lists.into_iter().flat_map(cases).collect()
 }

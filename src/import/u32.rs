@@ -1,14 +1,10 @@
 //! A u32 filter's keys, which are only bits at offsets, as the fields that they stand for.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::IpNet;
-
-use super::rule::Masked;
-use super::{cases, iptables};
-use crate::model::U32Key;
-use crate::policy::{Case, Family, PROTOCOLS_WITH_PORTS, Range, TCP, TcpKind, UDP};
+use crate::firewall::{ACK_IS_NEAREST, dscps_of_tos};
+use crate::matching::{Case, Family, Field, Interval, PROTOCOLS_WITH_PORTS, TCP, TcpKind, UDP, Values};
+use crate::model::{Masked, U32Key};
 
 const SYN: u128 = 0x02;
 const ACK: u128 = 0x10;
@@ -25,24 +21,11 @@ impl Bits {
         })
     }
 
-    /// A field of which only the leading bits are tested: its value, and how many they are.
-    fn prefix(&mut self, first_bit: i64, width: i64) -> Option<(u128, u32)> {
-        let (value, mask) = self.take(first_bit, width);
-        let length = mask.count_ones();
-        ((mask << (128 - width)).leading_ones() == length).then_some((value, length))
-    }
-
-    /// The inner `None` is a field that is not tested.
-    fn range(&mut self, byte: i64) -> Option<Option<Range>> {
-        let (value, length) = self.prefix(8 * byte, 16)?;
-        Some((length > 0).then(|| Range { low: value as u16, high: value as u16 | (0xffff_u32 >> length) as u16 }))
-    }
-
-    fn address(&mut self, byte: i64, family: Family) -> Option<Option<IpNet>> {
-        let (value, length) = self.prefix(8 * byte, [32, 128][family as usize])?;
-        let address: IpAddr =
-            if family == Family::V4 { Ipv4Addr::from(value as u32).into() } else { Ipv6Addr::from(value).into() };
-        Some(IpNet::new(address, length as u8).ok().filter(|_| length > 0))
+    /// The values of a field of which only the leading bits are tested; all if none is.
+    fn range(&mut self, byte: i64, width: u8) -> Option<Interval> {
+        let (value, mask) = self.take(8 * byte, width.into());
+        let untested = !mask & u128::MAX >> (128 - width);
+        (untested & untested.wrapping_add(1) == 0).then_some((value, value | untested))
     }
 
     /// Takes a test that ordinary packets pass.
@@ -73,40 +56,39 @@ pub fn cases(keys: &[U32Key], family: Family, inexact: &mut Option<&'static str>
     }
     let ((tos, tos_mask), (proto, proto_mask)) = (bits.take(tos_bit, 8), bits.take(8 * proto_at, 8));
     // IPv6's length field leaves the header out.
-    let uncounted = if family == Family::V4 { 0 } else { header as u16 };
-    let length = bits.range(length_at)?;
-    let mut case = Case {
-        src: bits.address(src_at, family)?,
-        dst: bits.address(dst_at, family)?,
-        sport: Vec::from_iter(bits.range(header)?),
-        dport: Vec::from_iter(bits.range(header + 2)?),
-        length: length.map(|Range { low, high }| Range {
-            low: low.saturating_add(uncounted),
-            high: high.saturating_add(uncounted),
-        }),
-        ..cases::of_family(family)
-    };
-    case.tcp = match bits.take(8 * (header + 13), 8) {
+    let uncounted = family.pick(0, header as u128);
+    let (shortest, longest) = bits.range(length_at, 16)?;
+    let ranges = [
+        (Field::Src, bits.range(src_at, family.address_bits())?),
+        (Field::Dst, bits.range(dst_at, family.address_bits())?),
+        (Field::Sport, bits.range(header, 16)?),
+        (Field::Dport, bits.range(header + 2, 16)?),
+        (Field::Length, (shortest + uncounted, (longest + uncounted).min(u16::MAX.into()))),
+    ];
+    let mut case =
+        ranges.into_iter().try_fold(Case::of_family(family), |case, (field, range)| case.and(field, range))?;
+    let kind = match bits.take(8 * (header + 13), 8) {
         (_, 0) => None,
         (SYN, SYN) => Some(TcpKind::Syn),
-        (ACK, _) if length.is_some_and(|length| length.high < 128) => {
-            *inexact = Some(iptables::ACK_IS_NEAREST);
+        (ACK, _) if longest < 128 => {
+            *inexact = Some(ACK_IS_NEAREST);
             Some(TcpKind::Ack)
         }
         _ => return None,
     };
 
-    let has_ports = !(case.sport.is_empty() && case.dport.is_empty());
-    let protos = match (proto_mask, proto as u8) {
-        (0xff, TCP) | (0, _) if case.tcp.is_some() => vec![Some(TCP)],
-        (0, _) if has_ports => vec![Some(TCP), Some(UDP)],
-        (0, _) => vec![None],
-        (0xff, proto) if proto != 0 && case.tcp.is_none() && (!has_ports || PROTOCOLS_WITH_PORTS.contains(&proto)) => {
-            vec![Some(proto)]
+    let has_ports = case.test(Field::Sport).or(case.test(Field::Dport)).is_some();
+    let protocols = match (proto_mask, proto as u8) {
+        (0xff, TCP) | (0, _) if kind.is_some() => Values::one(TCP),
+        (0, _) if has_ports => Values::each([TCP, UDP]),
+        (0, _) => (0, 255).into(),
+        (0xff, proto) if proto != 0 && kind.is_none() && (!has_ports || PROTOCOLS_WITH_PORTS.contains(&proto)) => {
+            Values::one(proto)
         }
         _ => return None,
     };
-    let by_proto: Vec<Case> = protos.into_iter().map(|proto| Case { proto, ..case.clone() }).collect();
-    let by_dscp = iptables::of_tos(Masked { value: tos as u32, mask: tos_mask as u32 }, inexact)?;
-    bits.0.is_empty().then(|| cases::product(&by_proto, &by_dscp))
+    let dscps = dscps_of_tos(Masked { value: tos as u32, mask: tos_mask as u32 }, inexact)?;
+    case = case.and(Field::Proto, protocols)?.and(Field::Dscp, dscps)?;
+    case = kind.into_iter().try_fold(case, |case, kind| case.and(Field::Tcp, Values::one(kind as u128)))?;
+    bits.0.is_empty().then(|| vec![case])
 }

@@ -40,7 +40,7 @@ pub fn mapping(pairs: &[(&str, String)]) -> String {
 }
 
 pub fn network(network: ipnet::IpNet) -> String {
-    let text = crate::policy::show_network(network);
+    let text = crate::matching::syntax::show_network(network);
     if network.addr().is_ipv4() { text } else { format!("\"{text}\"") }
 }
 
@@ -143,17 +143,16 @@ fn section(section: &SectionDraft) -> String {
 
     let default = section.leaves().into_iter().find(|class| class.minor == section.default);
     pairs.extend(default.map(|class| ("default", scalar(&class.name))));
-    let writer = Writer { section, usual };
+    let writer = Writer { usual };
     let classes: String = section.classes.iter().map(|class| writer.class(class, section.rate, "    ")).collect();
     format!("{}:\n{}  classes:\n{classes}", section.direction, block("  ", &pairs))
 }
 
-struct Writer<'a> {
-    section: &'a SectionDraft,
+struct Writer {
     usual: String,
 }
 
-impl Writer<'_> {
+impl Writer {
     fn class(&self, class: &ClassDraft, parent_ceil: u64, indent: &str) -> String {
         let mut pairs = vec![("name", scalar(&class.name))];
         pairs.extend(class.separate.then(|| ("separate", "true".into())));
@@ -170,7 +169,7 @@ impl Writer<'_> {
         pairs.extend(own_queue.map(|text| ("qdisc", text)));
         pairs.extend(host.map(|(hosts, host)| ("per_host", per_host(class, hosts, host))));
 
-        let entries = entries::of(&class.cases, self.section.is_ours);
+        let entries = entries::of(&class.cases);
         let matches = (!entries.is_empty()).then(|| ("match", format!("[{}]", entries.join(", "))));
         let line = format!("{indent}- {}\n", mapping(&[pairs.clone(), Vec::from_iter(matches.clone())].concat()));
         if leaf.is_some() && line.len() <= WIDTH {

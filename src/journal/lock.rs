@@ -1,40 +1,42 @@
 //! One qosctl at a time in each network namespace.
 
-use std::fs::{File, OpenOptions};
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{File, TryLockError};
+use std::time::{Duration, Instant};
 
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use super::{Journal, namespace};
+use crate::error::{During, Error, ErrorKind, Result};
 
-use super::namespace;
-use crate::error::{During, Result};
-
-pub const DIRECTORY: &str = "/run/qosctl";
+const POLL: Duration = Duration::from_millis(10);
 
 /// Without it, two runs would each plan from a state that the other is changing.
 pub struct Lock(File);
 
-impl Lock {
+impl Journal {
     /// The lock is not in the state directory, which may be read-only, or differ between runs.
-    pub fn take(on_wait: impl FnOnce()) -> Result<Self> {
+    pub fn lock(&self, patience: Option<Duration>, on_wait: impl FnOnce()) -> Result<Lock> {
         let inode = namespace::identity(namespace::OWN).map_or(0, |(_, inode)| inode);
-        let in_run = || {
-            std::fs::create_dir_all(DIRECTORY)?;
-            OpenOptions::new().create(true).append(true).mode(0o600).open(format!("{DIRECTORY}/{inode}.lock"))
-        };
         // Any user could hold a lock on the namespace itself, so that is only for where /run is closed.
-        let file =
-            in_run().or_else(|_: std::io::Error| File::open(namespace::OWN)).during(|| "open the lock".into())?;
-        if file.try_lock().is_err() {
-            on_wait();
-            file.lock().during(|| "take the lock".into())?;
+        let file = self.runtime.lock_file(&format!("{inode}.lock")).or_else(|_| File::open(namespace::OWN));
+        let file = file.during(ErrorKind::Io, || "open the lock".into())?;
+        let (started, mut on_wait) = (Instant::now(), Some(on_wait));
+        while let Err(failure) = file.try_lock() {
+            if let TryLockError::Error(error) = failure {
+                return Err(error).during(ErrorKind::Io, || "take the lock".into());
+            }
+            on_wait.take().into_iter().for_each(|tell| tell());
+            if let Some(patience) = patience.filter(|patience| started.elapsed() >= *patience) {
+                let message = format!("another qosctl has held the lock for {} s", patience.as_secs());
+                return Err(Error::new(ErrorKind::Busy, message).fix("let it finish, or end it; then run this again"));
+            }
+            std::thread::sleep(POLL);
         }
-        // An iptables-restore that outlives a killed qosctl holds the lock until it is done.
-        fcntl(&file, FcntlArg::F_SETFD(FdFlag::empty())).during(|| "share the lock".into())?;
-        Ok(Self(file))
+        Ok(Lock(file))
     }
+}
 
-    pub fn descriptor(&self) -> RawFd {
-        self.0.as_raw_fd()
+impl Drop for Lock {
+    /// A child that is between fork and exec has the file open too.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }

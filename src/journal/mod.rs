@@ -1,226 +1,212 @@
 //! The state directory: generations, the change in progress, and the change on trial.
 //!
 //! The kernel is the truth. These records only give names to its numbers and remember the past,
-//! so no command fails for want of them, unless it promises a way back.
+//! so no command fails for want of them, unless it promises a way back. What ends with the boot,
+//! as the kernel's own state does, is kept in /run.
 
+mod folder;
+mod history;
 mod lock;
 mod namespace;
 mod records;
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
+use folder::Folder;
 pub use lock::Lock;
-pub use records::{Action, Deployment, Generation, Original, Pending, Trial};
+pub use records::{Deployment, Generation, Operation, Original, Pending, Snapshot, Trial, Tuning};
 
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, ErrorKind, Result};
 use crate::model::names;
 
-pub const KEPT_GENERATIONS: usize = 20;
-/// Raise it with any change that an older release would misread, and migrate in `read`.
-const VERSION: u32 = 1;
+/// Raise it with any change that an older release would misread. Version 1 lacks only fields that
+/// have defaults.
+const VERSION: u32 = 2;
+const RUNTIME_DIRECTORY: &str = "/run/qosctl";
 const PENDING: &str = "pending.json";
 const TRIAL: &str = "trial.json";
 const SWEPT: &str = "swept.json";
 const STAGED: &str = "next-generation.json";
 
-#[derive(Serialize, serde::Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     version: u32,
     record: T,
 }
 
-/// The records of this process's network namespace.
+/// What /run can hold about a record.
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+enum Note {
+    /// It has ended, and could not be removed. After a restart, no record touches the kernel anyway.
+    Void,
+    /// The trial is undone, and the history does not say so yet.
+    Reverted,
+    Copy,
+    Tunings,
+    Spellings,
+}
+
+/// The records of one network namespace.
+#[derive(Clone)]
 pub struct Journal {
     pub root: PathBuf,
-    directory: PathBuf,
+    records: Folder,
+    runtime: Folder,
     /// Tells this namespace, in this boot, from every other.
     pub instance: String,
 }
 
 impl Journal {
-    /// Touches nothing.
+    /// This process's namespace. Touches nothing.
     pub fn at(root: &Path) -> Self {
-        let root = std::path::absolute(root).unwrap_or(root.into());
         let instance = namespace::instance();
-        Self { directory: root.join(namespace::directory_name(&instance)), root, instance }
+        Self::new(root, &namespace::directory_name(&instance), Path::new(RUNTIME_DIRECTORY), instance)
     }
 
-    /// Oldest first.
-    pub fn numbers(&self) -> Vec<u64> {
-        let names = fs::read_dir(&self.directory)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| entry.file_name().into_string().ok());
-        let mut numbers: Vec<u64> =
-            names.filter_map(|name| name.strip_prefix("generation-")?.strip_suffix(".json")?.parse().ok()).collect();
-        numbers.sort();
-        numbers
-    }
-
-    /// Generation 0 is the machine before qosctl.
-    pub fn generation(&self, number: u64) -> Result<Generation> {
-        if number == 0 {
-            return Ok(Generation::default());
-        }
-        self.read(&generation_file(number))?.ok_or_else(|| {
-            Error::new(format!("there is no generation {number}")).fix("`qosctl history` lists those that are kept")
-        })
-    }
-
-    /// The newest generation that can be read; the damaged ones go to `warnings`.
-    pub fn latest(&self, warnings: &mut Vec<Error>) -> Generation {
-        self.numbers()
-            .into_iter()
-            .rev()
-            .find_map(|number| self.generation(number).map_err(|error| warnings.push(error)).ok())
-            .unwrap_or_default()
-    }
-
-    pub fn next_number(&self) -> u64 {
-        self.numbers().last().map_or(1, |last| last.saturating_add(1))
-    }
-
-    /// Writes a generation aside, so that a full disk shows before the kernel is touched.
-    pub fn stage(&self, generation: &Generation) -> Result<()> {
-        self.write(STAGED, generation, true)
-    }
-
-    pub fn commit_staged(&self, number: u64) -> Result<()> {
-        let file = self.directory.join(generation_file(number));
-        fs::rename(self.directory.join(STAGED), &file)
-            .and_then(|()| self.sync())
-            .during(|| format!("write {}", file.display()))?;
-        self.numbers().into_iter().rev().skip(KEPT_GENERATIONS).for_each(|old| self.discard(&generation_file(old)));
-        namespace::forget_earlier_boots(&self.root, &self.instance);
-        Ok(())
+    pub fn new(root: &Path, name: &str, runtime: &Path, instance: String) -> Self {
+        let root = std::path::absolute(root).unwrap_or(root.into());
+        Self { records: Folder { path: root.join(name) }, runtime: Folder { path: runtime.into() }, root, instance }
     }
 
     pub fn pending(&self) -> Result<Option<Pending>> {
-        if self.is_void(PENDING) { Ok(None) } else { self.read(PENDING) }
+        if self.has_pending() { read(&self.records, PENDING) } else { Ok(None) }
+    }
+
+    pub fn has_pending(&self) -> bool {
+        self.records.has(PENDING) && !self.has_note(PENDING, Note::Void)
     }
 
     /// Not synced: only a power loss could lose it, and that takes the half-made change too.
     pub fn set_pending(&self, pending: &Pending) -> Result<()> {
-        self.discard(SWEPT);
-        self.write(PENDING, pending, false)
+        let _ = self.records.remove(SWEPT);
+        write(&self.records, PENDING, pending, false).map(|()| self.drop_note(PENDING, Note::Void))
     }
 
     pub fn end_pending(&self) {
-        let _ = self.end(PENDING);
-        self.discard(STAGED);
+        let _ = (self.end(PENDING), self.records.remove(STAGED));
     }
 
+    /// The one that has been neither confirmed nor reverted.
     pub fn trial(&self) -> Result<Option<Trial>> {
-        if self.is_void(TRIAL) { Ok(None) } else { self.read(TRIAL) }
+        if self.has_trial() { self.trial_record() } else { Ok(None) }
+    }
+
+    pub fn has_trial(&self) -> bool {
+        self.has_trial_record() && !self.has_note(TRIAL, Note::Reverted)
+    }
+
+    fn has_trial_record(&self) -> bool {
+        self.records.has(TRIAL) && !self.has_note(TRIAL, Note::Void)
+    }
+
+    fn trial_record(&self) -> Result<Option<Trial>> {
+        let copy = || read(&self.runtime, &self.note_name(TRIAL, Note::Copy)).ok().flatten();
+        read(&self.records, TRIAL).or_else(|error| copy().map(Some).ok_or(error))
     }
 
     pub fn set_trial(&self, trial: &Trial) -> Result<()> {
-        self.write(TRIAL, trial, true)
-            .and_then(|()| self.sync().during(|| format!("sync {}", self.directory.display())))
+        write(&self.records, TRIAL, trial, true)?;
+        [Note::Void, Note::Reverted, Note::Copy].into_iter().for_each(|note| self.drop_note(TRIAL, note));
+        let _ = write(&self.runtime, &self.note_name(TRIAL, Note::Copy), trial, false);
+        self.records.sync().during(ErrorKind::Io, || format!("sync {}", self.records.path.display()))
+    }
+
+    /// Takes no room in the state directory. From now on the history ends with the revert.
+    pub fn note_reverted(&self) -> Result<()> {
+        self.set_note(TRIAL, Note::Reverted)
     }
 
     pub fn end_trial(&self) -> Result<()> {
-        self.discard(SWEPT);
-        self.end(TRIAL).and_then(|()| self.sync()).during(|| format!("remove {}", self.directory.join(TRIAL).display()))
+        let _ = self.records.remove(SWEPT);
+        self.end(TRIAL)?;
+        let _ = self.records.sync();
+        [Note::Reverted, Note::Copy].into_iter().for_each(|note| self.drop_note(TRIAL, note));
+        Ok(())
     }
 
     /// Recorded interfaces that are known to have nothing in the kernel. Every change forgets them.
     pub fn swept(&self) -> BTreeSet<String> {
-        self.read(SWEPT).ok().flatten().unwrap_or_default()
+        read(&self.records, SWEPT).ok().flatten().unwrap_or_default()
     }
 
     /// Only saves later hooks some work, so it may fail.
     pub fn set_swept(&self, interfaces: &BTreeSet<String>) {
-        let _ = self.write(SWEPT, interfaces, false);
+        let _ = write(&self.records, SWEPT, interfaces, false);
     }
 
-    pub fn has_pending(&self) -> bool {
-        self.directory.join(PENDING).exists() && !self.is_void(PENDING)
+    pub fn tunings(&self) -> Vec<Tuning> {
+        read(&self.runtime, &self.note_name("", Note::Tunings)).ok().flatten().unwrap_or_default()
     }
 
-    pub fn has_trial(&self) -> bool {
-        self.directory.join(TRIAL).exists() && !self.is_void(TRIAL)
+    pub fn set_tunings(&self, tunings: &[Tuning]) -> Result<()> {
+        write(&self.runtime, &self.note_name("", Note::Tunings), &tunings, false)
     }
 
-    /// A record on a disk that has turned read-only would undo every later change too, so it is
-    /// declared void in /run. After a restart, no record touches the kernel anyway.
-    fn end(&self, name: &str) -> io::Result<()> {
-        let file = self.directory.join(name);
-        match fs::remove_file(&file) {
-            Err(error) if file.exists() => fs::write(self.void_mark(name), "").or(Err(error)),
-            removed => removed,
+    /// By its listing, the loaded text of each rule that the firewall lists in words unknown to qosctl.
+    pub fn spellings(&self) -> BTreeMap<String, String> {
+        read(&self.runtime, &self.note_name("", Note::Spellings)).ok().flatten().unwrap_or_default()
+    }
+
+    /// Without them the next diff only shows rules to write again, so it may fail.
+    pub fn set_spellings(&self, spellings: &BTreeMap<String, String>) {
+        let _ = write(&self.runtime, &self.note_name("", Note::Spellings), spellings, false);
+    }
+
+    /// A record on a disk that has turned read-only would undo every later change too.
+    fn end(&self, name: &str) -> Result<()> {
+        match self.records.remove(name) {
+            Err(error) if self.records.has(name) => self.set_note(name, Note::Void).or_else(|_| {
+                Err(error).during(ErrorKind::Io, || format!("remove {}", self.records.path.join(name).display()))
+            }),
+            _ => Ok(()),
         }
     }
 
-    fn is_void(&self, name: &str) -> bool {
-        self.void_mark(name).exists()
+    fn note_name(&self, record: &str, note: Note) -> String {
+        format!("{:x}.{note}", names::hash(&format!("{} {}", self.instance, self.records.path.join(record).display())))
     }
 
-    fn void_mark(&self, name: &str) -> PathBuf {
-        let record = format!("{} {}", self.instance, self.directory.join(name).display());
-        Path::new(lock::DIRECTORY).join(format!("{:x}.void", names::hash(&record)))
+    fn has_note(&self, record: &str, note: Note) -> bool {
+        self.runtime.has(&self.note_name(record, note))
     }
 
-    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let file = self.directory.join(name);
-        let bytes = match fs::read(&file) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok(None);
-            }
-            bytes => bytes.during(|| format!("read {}", file.display()))?,
-        };
-        let cause = match serde_json::from_slice::<Versioned<T>>(&bytes) {
-            Ok(Versioned { version: VERSION, record }) => return Ok(Some(record)),
-            Ok(_) => String::new(),
-            Err(error) => error.to_string(),
-        };
-        Err(match serde_json::from_slice::<Versioned<serde::de::IgnoredAny>>(&bytes) {
-            Ok(Versioned { version, .. }) if version > VERSION => {
-                Error::new(format!("{} has format {version}, and this qosctl reads up to {VERSION}", file.display()))
-                    .fix("upgrade qosctl")
-            }
-            _ => Error::new(format!("{} is damaged: {cause}", file.display()))
-                .fix("qosctl goes by the kernel without it; delete it to silence this"),
-        })
+    fn set_note(&self, record: &str, note: Note) -> Result<()> {
+        let written = self.runtime.write(&self.note_name(record, note), &[], false);
+        written.during(ErrorKind::Io, || format!("write in {}", self.runtime.path.display()))
     }
 
-    /// Readable by all, whatever the umask, since `status` needs no root.
-    fn write(&self, name: &str, record: &impl Serialize, sync: bool) -> Result<()> {
-        let (file, partial) = (self.directory.join(name), self.directory.join("partial"));
-        let write = || -> io::Result<()> {
-            for directory in [&self.root, &self.directory].into_iter().filter(|directory| !directory.is_dir()) {
-                fs::create_dir_all(directory)?;
-                fs::set_permissions(directory, fs::Permissions::from_mode(0o755))?;
-            }
-            let mut out = File::create(&partial)?;
-            out.set_permissions(fs::Permissions::from_mode(0o644))?;
-            out.write_all(&serde_json::to_vec(&Versioned { version: VERSION, record })?)?;
-            if sync {
-                out.sync_data()?;
-            }
-            fs::rename(&partial, &file)?;
-            if self.is_void(name) { fs::remove_file(self.void_mark(name)) } else { Ok(()) }
-        };
-        write().inspect_err(|_| self.discard("partial")).during(|| format!("write {}", file.display()))
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        File::open(&self.directory)?.sync_all()
-    }
-
-    fn discard(&self, name: &str) {
-        let _ = fs::remove_file(self.directory.join(name));
+    fn drop_note(&self, record: &str, note: Note) {
+        let _ = self.runtime.remove(&self.note_name(record, note));
     }
 }
 
-fn generation_file(number: u64) -> String {
-    format!("generation-{number}.json")
+fn read<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<Option<T>> {
+    let file = folder.path.join(name);
+    let Some(bytes) = folder.read(name).during(ErrorKind::Io, || format!("read {}", file.display()))? else {
+        return Ok(None);
+    };
+    let cause = match serde_json::from_slice::<Versioned<T>>(&bytes) {
+        Ok(Versioned { version: 1..=VERSION, record }) => return Ok(Some(record)),
+        Ok(_) => "its version is 0".into(),
+        Err(error) => error.to_string(),
+    };
+    Err(match serde_json::from_slice::<Versioned<IgnoredAny>>(&bytes) {
+        Ok(Versioned { version, .. }) if version > VERSION => {
+            let message = format!("{} has format {version}, and this qosctl reads up to {VERSION}", file.display());
+            Error::new(ErrorKind::Damaged, message).fix("upgrade qosctl")
+        }
+        _ => Error::new(ErrorKind::Damaged, format!("{} is damaged: {cause}", file.display()))
+            .fix("qosctl goes by the kernel without it; delete it to silence this"),
+    })
+}
+
+fn write(folder: &Folder, name: &str, record: &impl Serialize, sync: bool) -> Result<()> {
+    let bytes = serde_json::to_vec(&Versioned { version: VERSION, record }).map_err(std::io::Error::from);
+    let written = bytes.and_then(|bytes| folder.write(name, &bytes, sync));
+    written.during(ErrorKind::Io, || format!("write {}", folder.path.join(name).display()))
 }

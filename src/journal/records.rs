@@ -4,9 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Features, Qdisc, Setting, State, Tree};
+use super::Journal;
+use crate::compile::{Compiled, Target};
+use crate::diagnostic::Diagnostics;
+use crate::firewall::Listing;
+use crate::model::{Device, Features, LinkFacts, Qdisc, Setting, State, Table, Tree, names};
 use crate::plan::Scope;
-use crate::source::Source;
+use crate::policy::RateChange;
+use crate::source::{Input, Source};
 
 /// Everything that qosctl had installed after one change.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -14,7 +19,7 @@ pub struct Generation {
     pub number: u64,
     /// Seconds since 1970.
     pub time: i64,
-    pub action: Action,
+    pub action: Operation,
     /// Where a plain `rollback` leads from here.
     pub previous: u64,
     /// The interfaces on which this change replaced someone else's root.
@@ -24,7 +29,7 @@ pub struct Generation {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Action {
+pub enum Operation {
     #[default]
     Apply,
     Hook,
@@ -47,6 +52,9 @@ pub struct Deployment {
     pub trees: Vec<Tree>,
     /// Of the compiled state: another text with the same digest is no new generation.
     pub digest: u64,
+    /// The compiler's `RULE_DESIGN` at the time.
+    #[serde(default)]
+    pub rule_design: u32,
     /// By interface.
     pub originals: BTreeMap<String, Original>,
 }
@@ -66,7 +74,10 @@ pub struct Pending {
     pub generation: Option<u64>,
     pub on_trial: bool,
     pub scope: Scope,
-    pub before: State,
+    pub before: Snapshot,
+    /// Other people's roots that the change puts back.
+    #[serde(default)]
+    pub built: BTreeMap<String, Qdisc>,
 }
 
 /// A change that is reverted unless it is confirmed.
@@ -80,9 +91,64 @@ pub struct Trial {
     /// The `previous` of the generation before it.
     pub previous: u64,
     pub scope: Scope,
-    pub before: State,
+    pub before: Snapshot,
     /// What the scope's interfaces had.
     pub replaced: Vec<Deployment>,
+}
+
+/// A state with its rules as text, which outlives any change to their types.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Snapshot {
+    devices: BTreeMap<String, Device>,
+    firewall: BTreeMap<Table, Listing>,
+}
+
+/// Rates that stand in for a deployment's own.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Tuning {
+    /// Of the policy's text, and the name of its group.
+    policy: u64,
+    pub changes: Vec<RateChange>,
+    /// With those rates.
+    pub trees: Vec<Tree>,
+}
+
+impl From<&State> for Snapshot {
+    fn from(state: &State) -> Self {
+        let firewall = state.firewall.iter().map(|(table, ruleset)| (*table, Listing::of(*table, ruleset))).collect();
+        Self { devices: state.devices.clone(), firewall }
+    }
+}
+
+impl From<Snapshot> for State {
+    fn from(Snapshot { devices, firewall }: Snapshot) -> Self {
+        Self { devices, firewall: firewall.iter().map(|(table, listing)| (*table, listing.parse(*table))).collect() }
+    }
+}
+
+impl Tuning {
+    pub fn new(deployment: &Deployment, changes: Vec<RateChange>, trees: Vec<Tree>) -> Self {
+        Self { policy: Self::key(deployment), changes, trees }
+    }
+
+    pub fn is_for(&self, deployment: &Deployment) -> bool {
+        self.policy == Self::key(deployment)
+    }
+
+    fn key(deployment: &Deployment) -> u64 {
+        names::hash(&format!("{} {}", deployment.group_name(), deployment.source.text))
+    }
+}
+
+impl Trial {
+    pub fn seconds_left(&self, now: u64) -> u64 {
+        self.deadline.saturating_sub(now).div_ceil(1000)
+    }
+
+    /// A restart counts as no confirmation.
+    pub fn is_due(&self, journal: &Journal, now: u64) -> bool {
+        self.instance != journal.instance || self.deadline <= now
+    }
 }
 
 impl Generation {
@@ -105,9 +171,36 @@ impl Generation {
 }
 
 impl Deployment {
+    /// The stored policy, for these interfaces and with these ids. It is compiled anew, so it
+    /// suits the kernel and devices of today.
+    pub fn input(&self) -> Input {
+        let (name, members) = (self.group_name(), &self.interfaces);
+        let departed =
+            name.split(',').map(String::from).filter(|other| name != members.join(",") && !members.contains(other));
+        Input {
+            groups: vec![members.clone()],
+            departed: departed.collect(),
+            earlier: Some(self.trees.clone()),
+            ..Input::new(self.source.clone())
+        }
+    }
+
+    /// What should be live, with `changes` to the rates; of no use if the problems hold an error.
+    pub fn compile(&self, changes: &[RateChange], links: &BTreeMap<String, LinkFacts>) -> (Compiled, Diagnostics) {
+        let (mut input, target) = (self.input(), Target { features: &self.features, links });
+        (input.compile_group(&self.interfaces, &target, &self.trees, changes), input.problems)
+    }
+
+    /// With the interfaces that have left it since.
+    fn group_name(&self) -> &str {
+        self.trees.first().map_or("", |tree| &tree.interface)
+    }
+
+    pub fn has_policy_of(&self, other: &Self) -> bool {
+        (self.digest == other.digest || self.source.text == other.source.text) && self.trees == other.trees
+    }
+
     pub fn same_as(&self, other: &Self) -> bool {
-        let same_policy = self.digest == other.digest || self.source.text == other.source.text;
-        same_policy
-            && (&self.interfaces, &self.trees, &self.originals) == (&other.interfaces, &other.trees, &other.originals)
+        self.has_policy_of(other) && (&self.interfaces, &self.originals) == (&other.interfaces, &other.originals)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Kind;
+use super::{Kind, Table};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Features {
@@ -26,6 +26,17 @@ pub struct Features {
     pub self_contained_rules: bool,
     /// The kernel keeps some times in whole jiffies.
     pub jiffy_nanos: u64,
+}
+
+impl Features {
+    pub fn has_program(&self, table: Table) -> bool {
+        match table {
+            Table::Ipset => self.ipset,
+            Table::Iptables => self.iptables,
+            Table::Ip6tables => self.ip6tables,
+            Table::Nft => self.nft,
+        }
+    }
 }
 
 /// The tc action that copies a connection's mark to a packet at ingress.

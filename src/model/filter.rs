@@ -28,6 +28,16 @@ pub const FLOW_KEYS: [&str; 18] = [
     "rxhash",
 ];
 
+pub fn flow_keys(keys: u32) -> String {
+    FLOW_KEYS
+        .iter()
+        .enumerate()
+        .filter(|(bit, _)| keys >> bit & 1 == 1)
+        .map(|(_, name)| *name)
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
 const EVERY_PROTOCOL: u16 = 3;
 
 /// Where a filter sits in its qdisc.

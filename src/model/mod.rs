@@ -1,7 +1,7 @@
 //! `State`: links, qdiscs, classes, filters and firewall rules, in the kernel's units.
 //!
-//! One type describes both what is wanted and what is there. The journal stores it, so a
-//! change to its serialised form needs a migration.
+//! One type describes both what is wanted and what is there. The journal stores its devices, so a
+//! change to their serialised form needs a migration.
 
 mod discipline;
 mod features;
@@ -11,6 +11,7 @@ mod label;
 pub mod names;
 mod params;
 mod qdisc;
+mod rule;
 mod ruleset;
 
 use std::collections::BTreeMap;
@@ -19,14 +20,17 @@ use serde::{Deserialize, Serialize};
 
 pub use discipline::{Discipline, Kind};
 pub use features::{Features, LinkFacts, MarkRestore};
-pub use filter::{Action, Classifier, FLOW_KEYS, Filter, FilterSlot, FlowMapping, U32Key, U32Node, Verdict};
+pub use filter::{Action, Classifier, FLOW_KEYS, Filter, FilterSlot, FlowMapping, U32Key, U32Node, Verdict, flow_keys};
 pub use knob::Knob;
 pub use label::{Direction, Label, Tree};
 pub use params::{Param, Role, Unit};
 pub use qdisc::{Class, Curve, Handle, HtbClass, Qdisc, Shape, Stab, atm_cells};
-pub use ruleset::{Hook, Ruleset, Set, Table, WholeFirewall};
+pub use rule::{Effect, Guard, Mark, Masked, Probe, Rule};
+pub use ruleset::{
+    AddressSet, Base, Element, FirewallKind, Flavour, Inlet, Ruleset, Survey, SurveyedChain, SurveyedTable, Table,
+};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     pub devices: BTreeMap<String, Device>,
     pub firewall: BTreeMap<Table, Ruleset>,
@@ -34,6 +38,9 @@ pub struct State {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Device {
+    /// The kernel's, which a rename keeps; zero where it is not known.
+    #[serde(default)]
+    pub index: u32,
     /// Set only on an ifb that qosctl makes and removes.
     pub ifb: Option<Ifb>,
     /// `None` is the kernel's default qdisc, which has no handle.
@@ -96,9 +103,9 @@ impl State {
                 ruleset.chains.entry(name).or_default().extend(rules);
             }
             ruleset.sets.extend(other.sets);
-            for hook in other.hooks {
-                if !ruleset.hooks.contains(&hook) {
-                    ruleset.hooks.push(hook);
+            for inlet in other.inlets {
+                if !ruleset.inlets.contains(&inlet) {
+                    ruleset.inlets.push(inlet);
                 }
             }
         }

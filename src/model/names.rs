@@ -79,6 +79,15 @@ pub fn chain(interface: &str, role: &str) -> String {
     format!("{CHAIN_PREFIX}{}-{role}", tag(interface))
 }
 
+/// The chain that takes a borrowed mark off the default class's packets.
+pub const UNMARK_ROLE: &str = "UNMARK";
+
+/// A chain that holds one list. iptables leaves nine characters for the role.
+pub fn list_chain(interface: &str, digest: u64) -> String {
+    let digits = (0..8).filter_map(|place| char::from_digit((digest >> (5 * place)) as u32 % 32, 32));
+    chain(interface, &String::from_iter(['L'].into_iter().chain(digits)))
+}
+
 /// The tag in a chain's or set's name; `None` for a chain that all interfaces share.
 pub fn chain_tag(chain: &str) -> Option<&str> {
     Some(chain.strip_prefix(CHAIN_PREFIX)?.split_once('-')?.0)

@@ -1,12 +1,24 @@
-//! qosctl's own part of the firewall, with rules spelt as the back end lists them.
+//! qosctl's own part of the firewall, and everyone's.
 
 use std::collections::BTreeMap;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::{Handle, Masked, Rule};
+use crate::error::Error;
+use crate::matching::Family;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FirewallKind {
+    Iptables,
+    Nftables,
+}
+
 /// What one program changes in one run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "lowercase")]
 pub enum Table {
     Ipset,
     Iptables,
@@ -18,55 +30,146 @@ impl Table {
     pub const ALL: [Self; 4] = [Self::Ipset, Self::Iptables, Self::Ip6tables, Self::Nft];
 
     pub fn name(self) -> &'static str {
-        ["ipset", "iptables", "ip6tables", "nft"][self as usize]
+        self.into()
+    }
+
+    pub fn kind(self) -> FirewallKind {
+        if self == Self::Nft { FirewallKind::Nftables } else { FirewallKind::Iptables }
+    }
+
+    /// The only one that its rules see.
+    pub fn family(self) -> Option<Family> {
+        match self {
+            Self::Iptables => Some(Family::V4),
+            Self::Ip6tables => Some(Family::V6),
+            Self::Ipset | Self::Nft => None,
+        }
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Ruleset {
-    pub chains: BTreeMap<String, Vec<String>>,
-    pub hooks: Vec<Hook>,
-    pub sets: BTreeMap<String, Set>,
+    pub chains: BTreeMap<String, Vec<Rule>>,
+    pub inlets: Vec<Inlet>,
+    pub sets: BTreeMap<String, AddressSet>,
 }
 
 impl Ruleset {
     pub fn is_empty(&self) -> bool {
-        self.chains.is_empty() && self.hooks.is_empty() && self.sets.is_empty()
+        self.chains.is_empty() && self.inlets.is_empty() && self.sets.is_empty()
     }
 }
 
-/// What brings packets to one of our chains.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hook {
-    /// iptables: the foreign chain that holds the jump. nftables: our base chain.
-    pub chain: String,
-    /// iptables: the jump. nftables: the base chain's declaration.
-    pub rule: String,
-    /// The place of a jump among its neighbours, from 1, so that a rollback can return it there.
-    pub position: Option<usize>,
+/// What brings packets from a netfilter hook to one of our chains.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Inlet {
+    /// A rule in someone else's chain. Its place there, from 1, lets a rollback return it there.
+    Jump {
+        from: String,
+        rule: Rule,
+        position: Option<usize>,
+    },
+    Base {
+        chain: String,
+        base: Base,
+    },
 }
 
-impl Hook {
+/// Where a chain is hooked.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Base {
+    pub kind: String,
+    /// In lower case.
+    pub hook: String,
+    pub priority: i32,
+    pub drops: bool,
+}
+
+impl Base {
+    pub fn filter(hook: &str, priority: i32) -> Self {
+        Self { kind: "filter".into(), hook: hook.to_lowercase(), priority, drops: false }
+    }
+}
+
+impl Inlet {
+    pub fn chain(&self) -> &str {
+        match self {
+            Self::Jump { rule, .. } => rule.leads_to().unwrap_or_default(),
+            Self::Base { chain, .. } => chain,
+        }
+    }
+
+    pub fn unplaced(mut self) -> Self {
+        if let Self::Jump { position, .. } = &mut self {
+            *position = None;
+        }
+        self
+    }
+
     pub fn same_as(&self, other: &Self) -> bool {
-        (&self.chain, &self.rule) == (&other.chain, &other.rule)
+        self.clone().unplaced() == other.clone().unplaced()
     }
 }
 
-/// A hashed look-up by address.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Set {
-    pub declaration: String,
-    /// Each address, and what it maps to, if anything.
-    pub elements: BTreeMap<String, String>,
+/// A hashed look-up.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct AddressSet {
+    pub family: Family,
+    /// Otherwise it only tells membership.
+    pub is_map: bool,
+    pub elements: BTreeMap<IpNet, Element>,
 }
 
-/// What an import needs of rules that are not qosctl's.
+/// What a set does with a packet that it holds.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Element {
+    Member,
+    Mark(Masked, Option<Handle>),
+    Goto(String),
+    /// As it was listed.
+    Unknown(String),
+}
+
+/// Every table that is not qosctl's own, with the chains of ours that are in it.
 #[derive(Default)]
-pub struct WholeFirewall {
-    /// Every chain of each mangle table. A machine can have a legacy one beside the usual.
-    pub mangle: Vec<(Table, Ruleset)>,
-    /// Whether iptables rewrites IPv4 source addresses.
-    pub has_nat: bool,
-    /// Why a table could not be read.
-    pub failures: Vec<String>,
+pub struct Survey {
+    pub tables: Vec<SurveyedTable>,
+    /// The one that plain `iptables` is.
+    pub active: Option<Flavour>,
+    pub failures: Vec<Error>,
+    /// For each mangle table that only nft could list.
+    pub unlisted: Vec<Error>,
+}
+
+/// The kernel interface under a build of iptables.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Flavour {
+    Nft,
+    Legacy,
+}
+
+#[derive(Default)]
+pub struct SurveyedTable {
+    /// Such as `iptables-nft -t mangle` or `nft inet filter`.
+    pub place: String,
+    /// `None` for a table of nftables' own.
+    pub flavour: Option<Flavour>,
+    pub family: String,
+    pub name: String,
+    pub chains: BTreeMap<String, SurveyedChain>,
+}
+
+#[derive(Default)]
+pub struct SurveyedChain {
+    pub base: Option<Base>,
+    pub rules: Vec<Rule>,
+}
+
+impl Survey {
+    /// iptables' tables of that name. A machine can have a legacy one beside the usual.
+    pub fn iptables(&self, name: &str, family: Family) -> impl Iterator<Item = &SurveyedTable> {
+        let family = family.pick("ip", "ip6");
+        self.tables.iter().filter(move |table| table.flavour.is_some() && table.name == name && table.family == family)
+    }
 }

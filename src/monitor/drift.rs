@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::apply::Kernel;
-use crate::compile::{self, Machine};
+use crate::compile::RULE_DESIGN;
+use crate::diff::{Diff, Difference, Object, Side};
+use crate::engine::{Machine, Transition};
 use crate::error::Result;
-use crate::journal::Deployment;
-use crate::model::{State, Table};
-use crate::netlink;
-use crate::plan::{self, Scope};
-use crate::report::diff::{Change, Diff, Object, Side};
-use crate::system::System;
+use crate::journal::{Deployment, Tuning};
+use crate::model::{State, Table, names};
+use crate::plan::{Scope, Step};
 
 /// Of one deployment.
 pub struct Drift {
@@ -25,27 +23,33 @@ pub struct Drift {
     pub in_firewall: bool,
 }
 
-/// Compiles each recorded policy again, and plans against what is there. `system` reads the
-/// firewall only once.
-pub fn drift(system: &mut System, deployments: &[Deployment]) -> Result<Vec<Drift>> {
+/// Compiles each recorded policy again, and plans against what is there.
+pub fn drift(machine: &mut dyn Machine, deployments: &[Deployment], tunings: &[Tuning]) -> Result<Vec<Drift>> {
     if deployments.is_empty() {
         return Ok(Vec::new());
     }
     let scope = Scope::of(deployments.iter().flat_map(|deployment| &deployment.interfaces));
-    let (observed, blind_spots) = if netlink::is_privileged() {
-        let observed = system.observe(&scope)?;
-        let reasons = system.blind_spots().into_iter().map(|(table, error)| (table, format!("the rules: {error}")));
+    let (observed, blind_spots) = if machine.check_privilege().is_ok() {
+        let observed = machine.observe(&scope)?;
+        let reasons =
+            machine.blind_spots().into_iter().map(|blind| (blind.table, format!("the rules: {}", blind.error)));
         (observed, reasons.collect())
     } else {
         let reasons = Table::ALL.map(|table| (table, "the firewall rules, which only root can read".to_string()));
-        (system.observe_devices(&scope)?, reasons.to_vec())
+        (machine.observe_devices(&scope)?, reasons.to_vec())
     };
-    Ok(deployments.iter().map(|deployment| compare(deployment, system, &observed, &blind_spots)).collect())
+    Ok(deployments.iter().map(|deployment| compare(deployment, tunings, machine, &observed, &blind_spots)).collect())
 }
 
-fn compare(deployment: &Deployment, system: &mut System, observed: &State, blind_spots: &[(Table, String)]) -> Drift {
-    let interfaces = &deployment.interfaces;
-    let absent = interfaces.iter().filter(|name| system.link(name).is_err());
+fn compare(
+    deployment: &Deployment,
+    tunings: &[Tuning],
+    machine: &dyn Machine,
+    observed: &State,
+    blind_spots: &[(Table, String)],
+) -> Drift {
+    let (interfaces, links) = (&deployment.interfaces, machine.links());
+    let absent = interfaces.iter().filter(|name| !links.contains_key(*name));
     let mut drift = Drift {
         interfaces: interfaces.clone(),
         path: deployment.source.path.clone(),
@@ -57,14 +61,12 @@ fn compare(deployment: &Deployment, system: &mut System, observed: &State, blind
         return drift;
     }
 
-    let mut input = deployment.input();
-    let machine = Machine { features: &deployment.features, links: &system.link_facts() };
-    let compiled = (input.policy.as_ref())
-        .map(|policy| compile::compile(policy, interfaces, &machine, &deployment.trees, &mut input.problems));
-    let Some(compiled) = compiled.filter(|_| input.is_valid()) else {
+    let changes = tunings.iter().find(|tuning| tuning.is_for(deployment)).map_or(&[][..], |tuning| &tuning.changes);
+    let (compiled, problems) = deployment.compile(changes, &links);
+    if problems.errors() > 0 {
         drift.unchecked = Some("anything, since the recorded policy now has errors".into());
         return drift;
-    };
+    }
     let mut wanted = compiled.state;
     for (table, reason) in blind_spots {
         if wanted.firewall.remove(table).is_some() {
@@ -72,19 +74,17 @@ fn compare(deployment: &Deployment, system: &mut System, observed: &State, blind
         }
     }
 
-    system.respell(&mut wanted, observed);
-    let scope = Scope::of(interfaces);
-    scope.fit(&mut wanted, observed);
-    let mut plan = plan::plan(observed, &scope.overlay(observed, &wanted));
+    let Transition { before, wanted, mut plan, .. } = Transition::new(Scope::of(interfaces), observed, wanted);
     // The plan also tidies away ifbs that other interfaces have left.
     plan.steps.retain(|step| step.device().is_none_or(|device| wanted.devices.contains_key(device)));
+    if deployment.rule_design != RULE_DESIGN
+        && !plan.steps.iter().any(hooks_rules_in)
+        && plan.steps.extract_if(.., |step| step.table().is_some()).count() > 0
+    {
+        drift.unchecked = Some("the rules, which an earlier release wrote; the next apply renews them".into());
+    }
     drift.in_firewall = plan.steps.iter().any(|step| step.table().is_some());
 
-    let mut before = scope.part_of(observed);
-    for (name, device) in &mut before.devices {
-        let named = wanted.devices.get(name).map(|wanted| &wanted.settings);
-        device.settings.retain(|setting, _| named.is_some_and(|named| named.contains_key(setting)));
-    }
     let trees = &compiled.trees;
     let mut diff = Diff::new(Side { state: &before, trees }, Side { state: &wanted, trees }, &plan);
     // There may be thousands of classes, and only the first differences are shown.
@@ -97,7 +97,13 @@ fn compare(deployment: &Deployment, system: &mut System, observed: &State, blind
     drift
 }
 
-fn describe(change: &Change) -> Vec<String> {
+/// Whether the step brings packets to rules that they do not get to now.
+fn hooks_rules_in(step: &Step) -> bool {
+    let Step::Firewall { change, .. } = step else { return false };
+    !change.inlets.is_empty() || change.chains.keys().any(|name| names::chain_tag(name).is_none())
+}
+
+fn describe(change: &Difference) -> Vec<String> {
     let direction = change.direction.map(|direction| format!("{direction} ")).unwrap_or_default();
     match change.object {
         Object::Class => vec![format!("{direction}class {}", change.name)],

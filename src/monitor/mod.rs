@@ -10,8 +10,8 @@ use std::time::Instant;
 pub use drift::{Drift, drift};
 pub use usage::Usage;
 
-use crate::error::{During, Result};
-use crate::journal::Deployment;
+use crate::error::Result;
+use crate::journal::{Deployment, Tuning};
 use crate::model::{Tree, names};
 use crate::netlink::Queues;
 use crate::system::System;
@@ -31,22 +31,30 @@ pub struct Reading {
 }
 
 /// The trees of `deployments`, and any other of qosctl's that the kernel has.
-pub fn read(deployments: &[Deployment], only: Option<&str>) -> Result<Vec<Reading>> {
+pub fn read(deployments: &[Deployment], tunings: &[Tuning], only: Option<&str>) -> Result<Vec<Reading>> {
     let mut system = System::open()?;
-    let mut queues = system.socket.queue_counters(&system.links).during(|| "read the qdiscs".into())?;
-    let recorded: Vec<&Tree> = deployments.iter().flat_map(|deployment| &deployment.trees).collect();
+    let mut queues = system.queue_counters()?;
+    let tuned = |deployment: &Deployment| tunings.iter().find(|tuning| tuning.is_for(deployment));
+    let recorded =
+        deployments.iter().flat_map(|deployment| tuned(deployment).map_or(&deployment.trees, |tuning| &tuning.trees));
+    let recorded: Vec<&Tree> = recorded.collect();
+    // A shared budget keeps the name of an interface that has left it.
+    let is_member = |tree: &Tree, name: &str| {
+        let holds = |deployment: &&Deployment| deployment.trees.iter().any(|own| own.device == tree.device);
+        deployments
+            .iter()
+            .find(holds)
+            .map_or(serves(tree, name), |deployment| deployment.interfaces.iter().any(|own| own == name))
+    };
     let others = unrecorded::trees(&mut system, &queues, &recorded)?;
     let trees = recorded.into_iter().map(|tree| (tree, true)).chain(others.iter().map(|tree| (tree, false)));
 
     let mut readings = Vec::new();
-    for (tree, is_recorded) in trees.filter(|(tree, _)| only.is_none_or(|only| serves(tree, only))) {
+    for (tree, is_recorded) in trees.filter(|(tree, _)| only.is_none_or(|only| is_member(tree, only))) {
         let index = system.link(&tree.device).ok().map(|link| link.index);
-        let ours = index.and_then(|index| Some((index, queues.remove(&index)?)));
-        let (classes, queues) = match ours.filter(|(_, queues)| names::is_handle_of(&tree.device, queues.root)) {
-            Some((index, queues)) => (
-                system.socket.class_counters(index).during(|| format!("read the classes of `{}`", tree.device))?,
-                queues,
-            ),
+        let ours = index.and_then(|index| queues.remove(&index));
+        let (classes, queues) = match ours.filter(|queues| names::is_handle_of(&tree.device, queues.root)) {
+            Some(queues) => (system.class_counters(&tree.device)?, queues),
             None => (Default::default(), Queues::default()),
         };
         let mut reading = Reading {
@@ -73,7 +81,7 @@ pub fn read(deployments: &[Deployment], only: Option<&str>) -> Result<Vec<Readin
 }
 
 /// Whether the tree carries the traffic of `interface`, alone or in a shared budget.
-pub fn serves(tree: &Tree, interface: &str) -> bool {
+fn serves(tree: &Tree, interface: &str) -> bool {
     tree.interface == interface || tree.interface.split(',').any(|name| name == interface)
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::engine::Machine;
 use crate::error::Result;
 use crate::model::names::{self, DEFAULT_MINOR, DOWNLINK_IFB_PREFIX, LINK_MINOR};
 use crate::model::{Direction, Handle, Kind, Knob, Label, Qdisc, Shape, State, Tree};

@@ -21,7 +21,7 @@ mod unkept;
 
 pub use ingress::{Fate, IngressFilter};
 pub use link::Link;
-pub use probe::{has_nft_table, in_scratch_namespace, ipset_names, is_privileged};
+pub use probe::{has_nft_table, in_scratch_namespace, ipset_names, is_privileged, nft_chain_names};
 pub use routing::MarkRule;
 pub use socket::{Failure, Socket};
 pub use stats::{Counters, Queues};

@@ -16,6 +16,9 @@ const LOOPBACK: u32 = 1;
 const TCA_ACT_TAB: u16 = 1;
 const NFT_GET_TABLE: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETTABLE) as u16;
 const NFTA_TABLE_NAME: u16 = 1;
+const NFT_GET_CHAIN: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETCHAIN) as u16;
+const NFTA_CHAIN_TABLE: u16 = 1;
+const NFTA_CHAIN_NAME: u16 = 3;
 const NFGENMSG: usize = 4;
 const IPSET_LIST: u16 = (libc::NFNL_SUBSYS_IPSET << 8 | 7) as u16;
 const IPSET_PROTOCOL: u8 = 6;
@@ -89,6 +92,18 @@ fn get_nft_table(name: &str) -> Result<(), Failure> {
 /// Far quicker than starting `nft` to find nothing.
 pub fn has_nft_table(name: &str) -> bool {
     get_nft_table(name).is_ok()
+}
+
+/// `None` if the kernel may have some, and will not tell.
+pub fn nft_chain_names(family: libc::c_int, table: &str) -> Option<Vec<String>> {
+    let name = |chain: View| {
+        let attributes = chain.skip(NFGENMSG);
+        (attributes.at(NFTA_CHAIN_TABLE).text() == table).then(|| attributes.at(NFTA_CHAIN_NAME).text())
+    };
+    let dump = |mut socket: Socket| socket.dump(NFT_GET_CHAIN, &[family as u8, 0, 0, 0], name);
+    let lacks_nftables = |errno| [libc::EINVAL, libc::EOPNOTSUPP, libc::EPROTONOSUPPORT].contains(&errno);
+    let names = Socket::with_protocol(NETLINK_NETFILTER).and_then(dump);
+    names.map_or_else(|failure| lacks_nftables(failure.errno).then(Vec::new), Some)
 }
 
 /// Far quicker than starting `ipset` to find none.

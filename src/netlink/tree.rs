@@ -45,7 +45,13 @@ pub fn device(
         }
         root => root.as_ref().map(bare_qdisc),
     };
-    Ok(Device { ifb: link.is_our_ifb().then_some(Ifb { up: link.up }), root, ingress, settings: BTreeMap::new() })
+    Ok(Device {
+        index: link.index,
+        ifb: link.is_our_ifb().then_some(Ifb { up: link.up }),
+        root,
+        ingress,
+        settings: BTreeMap::new(),
+    })
 }
 
 fn bare_qdisc(record: &Record) -> Qdisc {

@@ -88,12 +88,12 @@ pub fn plan(current: &State, target: &State) -> Plan {
     Plan { steps: all.into_iter().map(|(_, step)| step).collect(), lost }
 }
 
-/// Whether it takes any step to get from one root to the other.
-pub fn changes_tree(current: &Qdisc, wanted: &Qdisc) -> bool {
+/// The steps from one root to the other.
+pub fn tree_steps(current: &Qdisc, wanted: &Qdisc) -> Vec<Step> {
     let mut all = Vec::new();
     let mut steps = Steps { device: "", build: Phase::Build, all: &mut all, lost: &mut BTreeSet::new() };
     qdiscs::root(Some(current), Some(wanted), &mut steps);
-    !all.is_empty()
+    all.into_iter().map(|(_, step)| step).collect()
 }
 
 fn ingress(current: Option<&Ingress>, wanted: Option<&Ingress>, steps: &mut Steps) {

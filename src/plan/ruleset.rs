@@ -2,26 +2,28 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use ipnet::IpNet;
+
 use super::Step;
-use crate::model::{Hook, Ruleset, Set, Table};
+use crate::model::{AddressSet, Inlet, Rule, Ruleset, Table};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RulesetChange {
     /// Each is created or flushed, then filled.
-    pub chains: BTreeMap<String, Vec<String>>,
+    pub chains: BTreeMap<String, Vec<Rule>>,
     pub removed_chains: Vec<String>,
-    pub hooks: Vec<Hook>,
-    pub removed_hooks: Vec<Hook>,
+    pub inlets: Vec<Inlet>,
+    pub removed_inlets: Vec<Inlet>,
     /// Each is created if need be, and given these elements.
-    pub sets: BTreeMap<String, Set>,
+    pub sets: BTreeMap<String, AddressSet>,
     /// The sets that are not there yet.
     pub new_sets: Vec<String>,
     /// By set: the keys that go, or whose value changes in a back end that cannot overwrite one.
-    pub removed_elements: BTreeMap<String, Vec<String>>,
+    pub removed_elements: BTreeMap<String, Vec<IpNet>>,
     pub removed_sets: Vec<String>,
     /// Nothing of ours is left afterwards.
     pub empties: bool,
-    /// For people: rules, hooks and elements that are really new, and really gone.
+    /// For people: rules, inlets and elements that are really new, and really gone.
     pub added: usize,
     pub removed: usize,
 }
@@ -60,19 +62,20 @@ pub fn steps(current: &BTreeMap<Table, Ruleset>, target: &BTreeMap<Table, Rulese
 impl RulesetChange {
     pub fn new(table: Table, current: &Ruleset, wanted: &Ruleset) -> Self {
         let mut change = Self { empties: wanted.is_empty(), ..Self::default() };
-        change.removed_hooks = current.hooks.clone();
-        for hook in &wanted.hooks {
-            match change.removed_hooks.iter().position(|old| old.same_as(hook)) {
-                Some(index) => drop(change.removed_hooks.remove(index)),
-                None => change.hooks.push(hook.clone()),
+        change.removed_inlets = current.inlets.clone();
+        for inlet in &wanted.inlets {
+            match change.removed_inlets.iter().position(|old| old.same_as(inlet)) {
+                Some(index) => drop(change.removed_inlets.remove(index)),
+                None => change.inlets.push(inlet.clone()),
             }
         }
-        (change.added, change.removed) = (change.hooks.len(), change.removed_hooks.len());
+        (change.added, change.removed) = (change.inlets.len(), change.removed_inlets.len());
 
         for (name, rules) in &wanted.chains {
             let old = current.chains.get(name);
+            let is_rehooked = |inlet: &Inlet| matches!(inlet, Inlet::Base { chain, .. } if chain == name);
             // nftables changes a base chain's hook only by making the chain anew.
-            if old != Some(rules) || change.hooks.iter().chain(&change.removed_hooks).any(|hook| hook.chain == *name) {
+            if old != Some(rules) || change.inlets.iter().chain(&change.removed_inlets).any(is_rehooked) {
                 let old = old.map_or(&[][..], Vec::as_slice);
                 change.added += missing_from(old, rules);
                 change.removed += missing_from(rules, old);
@@ -97,18 +100,18 @@ impl RulesetChange {
                 .elements
                 .iter()
                 .filter(|(key, value)| old.get(*key) != Some(value))
-                .map(|(key, value)| (key.clone(), value.clone()))
+                .map(|(key, value)| (*key, value.clone()))
                 .collect();
             let goes =
-                |key: &&String| !set.elements.contains_key(*key) || (table == Table::Nft && put.contains_key(*key));
-            let gone: Vec<String> = old.keys().filter(goes).cloned().collect();
+                |key: &&IpNet| !set.elements.contains_key(*key) || (table == Table::Nft && put.contains_key(*key));
+            let gone: Vec<IpNet> = old.keys().filter(goes).copied().collect();
             self.added += put.len();
             self.removed += gone.len();
             if !gone.is_empty() {
                 self.removed_elements.insert(name.clone(), gone);
             }
             if !put.is_empty() || !current.sets.contains_key(name) {
-                self.sets.insert(name.clone(), Set { declaration: set.declaration.clone(), elements: put });
+                self.sets.insert(name.clone(), AddressSet { elements: put, ..*set });
             }
         }
         for (name, set) in current.sets.iter().filter(|(name, _)| !wanted.sets.contains_key(*name)) {
@@ -123,7 +126,7 @@ impl RulesetChange {
 }
 
 /// How many of `rules` are not in `list`.
-fn missing_from(list: &[String], rules: &[String]) -> usize {
-    let known: HashSet<&String> = list.iter().collect();
+fn missing_from(list: &[Rule], rules: &[Rule]) -> usize {
+    let known: HashSet<&Rule> = list.iter().collect();
     rules.iter().filter(|rule| !known.contains(rule)).count()
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::model::names::{self, DOWNLINK_IFB_PREFIX, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT};
-use crate::model::{Device, FilterSlot, Ingress, Ruleset, State, Table};
+use crate::model::{Device, FilterSlot, Ingress, Inlet, Rule, Ruleset, State, Table};
 
 /// Some interfaces, their chains and sets, and every ifb of ours that no other interface uses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl Scope {
     }
 
     /// A test of whether a chain or set is one of these interfaces'.
-    fn holds_name(&self) -> impl Fn(&str) -> bool {
+    pub fn holds_name(&self) -> impl Fn(&str) -> bool {
         let tags: BTreeSet<String> = self.interfaces.iter().map(|name| names::tag(name)).collect();
         move |name| names::chain_tag(name).is_some_and(|tag| self.all_rules || tags.contains(tag))
     }
@@ -54,7 +54,7 @@ impl Scope {
         let holds_name = self.holds_name();
         let part = |ruleset: &Ruleset| Ruleset {
             chains: copy_if(&ruleset.chains, |name| holds_name(name) || names::chain_tag(name).is_none()),
-            hooks: ruleset.hooks.clone(),
+            inlets: ruleset.inlets.clone(),
             sets: copy_if(&ruleset.sets, &holds_name),
         };
         State {
@@ -108,11 +108,7 @@ impl Scope {
 
         let empty = Ruleset::default();
         let merged = |table| {
-            self.merge(
-                observed.firewall.get(&table).unwrap_or(&empty),
-                part.firewall.get(&table).unwrap_or(&empty),
-                table,
-            )
+            self.merge(observed.firewall.get(&table).unwrap_or(&empty), part.firewall.get(&table).unwrap_or(&empty))
         };
         State {
             devices,
@@ -124,27 +120,27 @@ impl Scope {
         }
     }
 
-    fn merge(&self, observed: &Ruleset, part: &Ruleset, table: Table) -> Ruleset {
+    fn merge(&self, observed: &Ruleset, part: &Ruleset) -> Ruleset {
         let holds_name = self.holds_name();
         let is_theirs = |name: &str| names::chain_tag(name).is_some() && !holds_name(name);
         let mut merged = Ruleset {
             chains: copy_if(&observed.chains, is_theirs),
-            hooks: Vec::new(),
+            inlets: Vec::new(),
             sets: copy_if(&observed.sets, is_theirs),
         };
         merged.chains.extend(part.chains.clone());
         merged.sets.extend(part.sets.clone());
 
         // The shared chains hold one jump for each interface; the others' jumps are as observed.
-        let jumps_to_theirs = |rule: &&String| rule.rsplit(' ').next().is_some_and(is_theirs);
+        let jumps_to_theirs = |rule: &&Rule| rule.leads_to().is_some_and(is_theirs);
         let shared: BTreeSet<&String> =
             observed.chains.keys().chain(part.chains.keys()).filter(|name| names::chain_tag(name).is_none()).collect();
         for name in shared {
             let (old, new) =
                 (observed.chains.get(name).into_iter().flatten(), part.chains.get(name).into_iter().flatten());
-            let mut rules: Vec<String> =
+            let mut rules: Vec<Rule> =
                 old.filter(jumps_to_theirs).chain(new.filter(|rule| !jumps_to_theirs(rule))).cloned().collect();
-            rules.sort();
+            rules.sort_by(|a, b| a.case.cmp(&b.case));
             if rules.is_empty() {
                 merged.chains.remove(name);
             } else {
@@ -152,17 +148,10 @@ impl Scope {
             }
         }
 
-        let chain_of = |hook: &crate::model::Hook| {
-            if table == Table::Nft {
-                hook.chain.clone()
-            } else {
-                hook.rule.rsplit(' ').next().unwrap_or_default().into()
-            }
-        };
-        let in_part: BTreeSet<String> = part.chains.keys().cloned().collect();
-        let kept = observed.hooks.iter().filter(|hook| !in_part.contains(&chain_of(hook)));
-        let wanted = part.hooks.iter().filter(|hook| in_part.contains(&chain_of(hook)));
-        merged.hooks = kept.chain(wanted).filter(|hook| merged.chains.contains_key(&chain_of(hook))).cloned().collect();
+        let is_in_part = |inlet: &&Inlet| part.chains.contains_key(inlet.chain());
+        let inlets =
+            observed.inlets.iter().filter(|inlet| !is_in_part(inlet)).chain(part.inlets.iter().filter(is_in_part));
+        merged.inlets = inlets.filter(|inlet| merged.chains.contains_key(inlet.chain())).cloned().collect();
         merged
     }
 }

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use super::reader::{Fields, Reader, integer, size, within};
+use super::reader::{Fields, Reader};
 use super::yaml::Node;
 use super::{At, Burst, ClassSpec, DEFAULT_PRIO, MOST_CLASSES, Match, Section, grammar, matches, per_host, queue};
 use crate::diagnostic::{Code, Span};
-use crate::units::{self, Share, UnitError};
+use crate::matching::{Case, Field, Values};
+use crate::units::{self, Share, UnitError, integer, size_within, within};
 
 pub const KEYS: &[&str] = &[
     "name", "rate", "ceil", "prio", "qdisc", "match", "classes", "per_host", "separate", "burst", "cburst", "quantum",
@@ -107,7 +108,7 @@ impl ClassList<'_> {
             prio: read_prio(fields, reader).or(above.map(|class| class.prio)).unwrap_or(DEFAULT_PRIO),
             burst: reader.optional(fields, "burst", parse_burst),
             cburst: reader.optional(fields, "cburst", parse_burst),
-            quantum: reader.optional(fields, "quantum", size(1..=1 << 30)),
+            quantum: reader.optional(fields, "quantum", size_within(1..=1 << 30)),
             mark,
             latency: reader
                 .optional(fields, "latency", |text| within(units::parse_time(text)?, 100..=10_000_000, units::time)),
@@ -118,7 +119,8 @@ impl ClassList<'_> {
                 .or(inherited.cloned())
                 .unwrap_or_default(),
             matches: fields.get("match").map_or(Vec::new(), |node| self.read_matches(node, reader)),
-            takes_marked: fields.has("mark") && !fields.has("match"),
+            takes_marked: (fields.has("mark") && !fields.has("match"))
+                .then(|| Case::of(Field::Mark, Values::one(mark.map_or(0, |mark| mark.value)))),
             ..ClassSpec::default()
         };
         let level = if class.separate { 1 } else { levels_above + 1 };

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::reader::{Fields, Reader, integer, size, word};
+use super::reader::{Fields, Reader};
 use super::yaml::Node;
-use super::{At, Backend, Policy, expect, link, marks, section};
+use super::{At, Policy, expect, link, marks, section};
 use crate::diagnostic::Code;
-use crate::model::{Direction, Setting, names};
-use crate::units::{self, UnitError};
+use crate::matching::syntax::check_interface_name;
+use crate::model::{Direction, FirewallKind, Setting, names};
+use crate::units::{self, UnitError, integer, size_within, word};
 
 pub const KEYS: &[&str] = &[
     "version",
@@ -22,8 +23,8 @@ pub const KEYS: &[&str] = &[
     "downlink",
     "expect",
 ];
-pub const BACKENDS: &[(&str, Option<Backend>)] =
-    &[("auto", None), ("iptables", Some(Backend::Iptables)), ("nftables", Some(Backend::Nftables))];
+pub const BACKENDS: &[(&str, Option<FirewallKind>)] =
+    &[("auto", None), ("iptables", Some(FirewallKind::Iptables)), ("nftables", Some(FirewallKind::Nftables))];
 
 pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
     let fields = reader.fields(root, "a policy", KEYS)?;
@@ -52,7 +53,7 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
         shared: reader.switch(fields, "shared"),
         interfaces,
         link: fields.get("link").and_then(|node| link::read(node, reader)),
-        mtu: reader.optional(fields, "mtu", size(68..=65_536)).map(|mtu| mtu.value as u32),
+        mtu: reader.optional(fields, "mtu", size_within(68..=65_536)).map(|mtu| mtu.value as u32),
         mark_mask: marks::mask(fields, &sections, reader),
         firewall: firewall.and_then(|choice| Some(At { value: choice.value?, span: choice.span })),
         device: fields.get("device").and_then(|node| device(node, reader)).unwrap_or_default(),
@@ -83,23 +84,11 @@ fn interfaces(fields: Fields, reader: &mut Reader) -> Vec<At<String>> {
     found.into_values().collect()
 }
 
-/// The kernel's rule for a device's name.
-pub fn check_interface_name(name: &str) -> Result<String, UnitError> {
-    let is_illegal = |c: char| c == '/' || c == ':' || c.is_whitespace() || c.is_control();
-    if matches!(name, "" | "." | "..") || name.len() > 15 || name.contains(is_illegal) {
-        return Err(UnitError::new(
-            format!("`{}` cannot be an interface's name", name.escape_debug()),
-            "write it as `ip link` shows it: at most 15 bytes, with no space, colon or slash",
-        ));
-    }
-    Ok(name.into())
-}
-
 fn device(node: &Node, reader: &mut Reader) -> Option<BTreeMap<Setting, At<u64>>> {
     let fields = reader.fields(node, "`device`", &Setting::ALL.map(Setting::name))?;
     let read = |setting: Setting| {
         let value = match setting {
-            Setting::BqlLimit => reader.optional(fields, setting.name(), size(1..=1 << 30)),
+            Setting::BqlLimit => reader.optional(fields, setting.name(), size_within(1..=1 << 30)),
             Setting::Txqueuelen => reader.optional(fields, setting.name(), integer(0..=1_000_000)),
             Setting::TxRing => reader.optional(fields, setting.name(), integer(1..=1_000_000)),
             _ => reader.optional(fields, setting.name(), |text| units::parse_switch(text).map(u64::from)),

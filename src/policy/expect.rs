@@ -1,12 +1,13 @@
 //! `expect`: what the policy's author says that it does.
 
 use super::load::{self, ClassNames, Load, Offer};
-use super::reader::{Fields, Reader, word};
+use super::reader::{Fields, Reader};
 use super::yaml::{Node, Value};
-use super::{At, Packet, Section};
+use super::{At, Section};
 use crate::diagnostic::{Code, Span};
+use crate::matching::Packet;
 use crate::model::Direction;
-use crate::units::{self, UnitError};
+use crate::units::{self, UnitError, word};
 
 pub const KEYS: &[&str] = &["direction", "packet", "load", "class", "at_least", "at_most"];
 pub const DIRECTIONS: &[(&str, Direction)] = &[("uplink", Direction::Uplink), ("downlink", Direction::Downlink)];
@@ -84,13 +85,11 @@ fn find_class(name: &str, span: Span, names: &ClassNames, reader: &mut Reader) -
 fn read_packet(node: &Node, direction: Direction, reader: &mut Reader) -> Option<Packet> {
     let (mut packet, names) = (Packet::default(), reader.names);
     for entry in reader.mapping(node, "`packet`")?.entries {
-        if Packet::KEYS.contains(&entry.key.as_str()) {
+        if refuse(Packet::field(&entry.key), Code::UnknownKey, entry.span, reader).is_some() {
             reader.value(&entry.node, |text| packet.set(&entry.key, text, names));
-        } else {
-            refuse::<()>(Err(Packet::unknown_key(&entry.key)), Code::UnknownKey, entry.span, reader);
         }
     }
-    refuse(packet.check(direction), Code::ImpossibleMatch, node.span, reader).map(|()| packet)
+    refuse(packet.check(direction == Direction::Downlink), Code::ImpossibleMatch, node.span, reader).map(|()| packet)
 }
 
 fn read_rates(node: &Node, fields: Fields, names: &ClassNames, reader: &mut Reader) -> Option<Claim> {

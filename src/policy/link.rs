@@ -1,9 +1,9 @@
 //! The link layer: what the line spends on a packet beyond its IP length.
 
-use super::reader::{Reader, integer, size, word};
+use super::reader::Reader;
 use super::yaml::{Node, Value};
 use crate::model::atm_cells;
-use crate::units::{self, UnitError};
+use crate::units::{self, UnitError, integer, size_within, word};
 
 pub const KEYS: &[&str] = &["preset", "framing", "overhead", "mpu", "vlan"];
 pub const FRAMINGS: &[(&str, Framing)] = &[("none", Framing::None), ("atm", Framing::Atm), ("ptm", Framing::Ptm)];
@@ -76,7 +76,7 @@ pub fn read(node: &Node, reader: &mut Reader) -> Option<LinkLayer> {
             .optional(fields, "framing", |text| word(text, "framing", FRAMINGS))
             .map_or(base.framing, |framing| framing.value),
         overhead: overhead + VLAN_TAG * tags.map_or(0, |tags| tags.value as i32),
-        mpu: reader.optional(fields, "mpu", size(0..=256)).map_or(base.mpu, |mpu| mpu.value as u32),
+        mpu: reader.optional(fields, "mpu", size_within(0..=256)).map_or(base.mpu, |mpu| mpu.value as u32),
     })
 }
 

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Section;
-use super::reader::size;
 use crate::diagnostic::suggest;
-use crate::units::{self, Share, UnitError};
+use crate::units::{self, Share, UnitError, size_within};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Load {
@@ -40,7 +39,7 @@ impl Offer {
             }
             rate => Some(parse_part_of_link(rate, section)?),
         };
-        Ok(Self { rate, length: length.map(size(20..=65_535)).transpose()?.map(|length| length as u16) })
+        Ok(Self { rate, length: length.map(size_within(20..=65_535)).transpose()?.map(|length| length as u16) })
     }
 }
 

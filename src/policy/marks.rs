@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::reader::{Fields, Reader, integer};
+use super::reader::{Fields, Reader};
 use super::{DEFAULT_MARK_MASK, Section};
 use crate::diagnostic::Code;
+use crate::units::integer;
 
 pub fn mask(fields: Fields, sections: &[Section], reader: &mut Reader) -> u32 {
     let named: BTreeSet<u32> =

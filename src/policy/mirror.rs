@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::reader::{Fields, Reader};
 use super::{At, Burst, ClassSpec, Match, Queue, Section};
 use crate::diagnostic::Code;
+use crate::matching::{Case, Field};
 use crate::model::{FLOW_KEYS, Kind, Unit};
 
 pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &mut Reader) {
@@ -50,7 +51,8 @@ pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &m
 }
 
 fn turned(entry: &Match, class: &ClassSpec, reader: &mut Reader) -> Option<Match> {
-    if let Some(key) = entry.cases.first()?.uplink_only_key() {
+    entry.cases.first()?;
+    if let Some(key) = entry.cases.iter().find_map(Case::uplink_only_field).map(Field::name) {
         let message = format!("`mirror` leaves this match of `{}` out: `{key}` cannot classify downloads", class.name);
         reader.problems.warn(
             Code::NotMirrored,
@@ -63,7 +65,7 @@ fn turned(entry: &Match, class: &ClassSpec, reader: &mut Reader) -> Option<Match
     Some(Match {
         span: entry.span,
         text: format!("replies to {}", entry.text),
-        cases: entry.cases.iter().map(super::Case::reversed).collect(),
+        cases: entry.cases.iter().map(Case::reversed).collect(),
     })
 }
 

@@ -1,48 +1,42 @@
 //! YAML to a validated `Policy`. Nothing here knows the kernel or does I/O.
 
-mod case;
 mod class;
 mod document;
 mod expect;
 mod grammar;
 mod hidden;
+mod limits;
 mod link;
 mod load;
 mod marks;
-mod match_values;
 mod matches;
 mod mirror;
 mod outline;
-mod packet;
 mod per_host;
 mod queue;
 mod rates;
 mod reader;
+mod retune;
 mod schema;
 mod section;
 pub mod starter;
-mod vocabulary;
 mod yaml;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-pub use case::{Case, Family, Range, TcpKind};
-pub use document::check_interface_name;
 pub use expect::{Claim, Expectation};
 pub use grammar::{Grammar, Grammars, Scheduler};
 pub use link::{Framing, LinkLayer, PRESETS};
 pub use load::{ClassNames, Load, Offer};
-pub use match_values::{Proto, name_of, parse_network, parse_range, show_network, show_proto};
-pub use matches::joined;
-pub use packet::Packet;
 pub use queue::SET_BY_THE_LINK;
+pub use retune::RateChange;
 pub use schema::schema;
 pub use section::ONLY_CLASS;
-pub use vocabulary::{DSCP_NAMES, PROTOCOLS, PROTOCOLS_WITH_PORTS, SystemNames, TCP, UDP};
 
 use crate::diagnostic::{Diagnostics, Span};
-use crate::model::{Direction, Kind, Knob, Setting};
+use crate::matching::{Case, Names};
+use crate::model::{Direction, FirewallKind, Kind, Knob, Setting};
 use crate::units::Share;
 
 pub const MOST_BYTES: u64 = 16 << 20;
@@ -54,9 +48,10 @@ pub const DEFAULT_PRIO: u8 = 4;
 ///
 /// A policy with errors is still returned where its structure allows, so that later stages can
 /// report theirs in the same run. A rate that could not be worked out is then zero.
-pub fn parse(text: &str, names: &dyn SystemNames, grammars: Grammars, problems: &mut Diagnostics) -> Option<Policy> {
+pub fn parse(text: &str, names: &dyn Names, grammars: Grammars, problems: &mut Diagnostics) -> Option<Policy> {
     let root = yaml::parse(text, problems)?;
-    document::read(&root, &mut reader::Reader::new(problems, names, grammars))
+    let policy = document::read(&root, &mut reader::Reader::new(problems, names, grammars))?;
+    limits::check(&policy, problems).then_some(policy)
 }
 
 /// A value, and where it was written.
@@ -74,7 +69,7 @@ pub struct Policy {
     pub mtu: Option<u32>,
     pub mark_mask: u32,
     /// `None` is `auto`.
-    pub firewall: Option<At<Backend>>,
+    pub firewall: Option<At<FirewallKind>>,
     pub device: BTreeMap<Setting, At<u64>>,
     /// The uplink, the downlink, or both in that order.
     pub sections: Vec<Section>,
@@ -92,12 +87,6 @@ impl Policy {
         names.sort();
         if self.shared { vec![names] } else { names.into_iter().map(|name| vec![name]).collect() }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Backend {
-    Iptables,
-    Nftables,
 }
 
 /// One direction of the link.
@@ -126,6 +115,18 @@ pub struct Section {
 impl Section {
     pub fn leaves(&self) -> impl Iterator<Item = (usize, &ClassSpec)> {
         self.classes.iter().enumerate().filter(|(_, class)| class.leaf)
+    }
+
+    /// In the order in which they are tried; the last takes every packet.
+    pub fn choices(&self) -> impl Iterator<Item = Choice<'_>> {
+        static EVERY_PACKET: Case = Case::ANY;
+        let own = self.leaves().flat_map(|(class, leaf)| {
+            let marked = leaf.takes_marked.iter().map(|case| (case, Reason::Marked));
+            let matched =
+                leaf.matches.iter().flat_map(|entry| entry.cases.iter().map(move |case| (case, Reason::Entry(entry))));
+            marked.chain(matched).map(move |(case, reason)| Choice { class, case, reason })
+        });
+        own.chain([Choice { class: self.default, case: &EVERY_PACKET, reason: Reason::Default }])
     }
 
     /// Whether any packet can go elsewhere than to the default class.
@@ -167,13 +168,13 @@ pub struct ClassSpec {
     /// Its own, or the nearest ancestor's, or the section's.
     pub queue: Rc<Queue>,
     pub matches: Vec<Match>,
-    /// It has a `mark` and no `match`, so it takes what the user's own firewall marked.
-    pub takes_marked: bool,
+    /// With a `mark` and no `match`, it takes what the user's own firewall marked: these packets.
+    pub takes_marked: Option<Case>,
 }
 
 impl ClassSpec {
     pub fn is_reachable(&self) -> bool {
-        self.takes_marked || !self.matches.is_empty()
+        self.takes_marked.is_some() || !self.matches.is_empty()
     }
 }
 
@@ -204,4 +205,26 @@ pub struct Match {
     pub text: String,
     /// A packet matches the entry if it matches any of these.
     pub cases: Vec<Case>,
+}
+
+impl Match {
+    pub fn size(&self) -> usize {
+        self.cases.iter().map(|case| case.size().max(1)).sum()
+    }
+}
+
+/// One step of the first-match order: `class` takes the packets of `case`.
+#[derive(Clone, Copy)]
+pub struct Choice<'a> {
+    pub class: usize,
+    pub case: &'a Case,
+    pub reason: Reason<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Reason<'a> {
+    Entry(&'a Match),
+    /// The user's own firewall set the class's mark.
+    Marked,
+    Default,
 }

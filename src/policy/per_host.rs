@@ -3,12 +3,14 @@
 use ipnet::IpNet;
 
 use super::class::{ClassList, UnratedClass, Written};
-use super::match_values::{parse_network, show_network};
-use super::reader::{Reader, integer};
+use super::reader::Reader;
 use super::yaml::Node;
-use super::{Case, ClassSpec, Family, Match};
+use super::{ClassSpec, Match};
 use crate::diagnostic::Code;
+use crate::matching::syntax::{parse_network, show_network};
+use crate::matching::{Case, Family, Field};
 use crate::model::Direction;
+use crate::units::integer;
 
 pub const KEYS: &[&str] = &["network", "prefix", "rate", "ceil"];
 
@@ -64,7 +66,7 @@ pub fn expand(node: &Node, tree: &mut ClassList, parent: usize, parent_level: us
 }
 
 fn host_match(host: IpNet, direction: Direction) -> Match {
-    let case = Case { family: Some(Family::of(host)), src: Some(host), ..Case::default() };
-    let (key, case) = if direction == Direction::Uplink { ("src", case) } else { ("dst", case.reversed()) };
-    Match { span: Default::default(), text: format!("{{{key}: {}}}", show_network(host)), cases: vec![case] }
+    let field = if direction == Direction::Uplink { Field::Src } else { Field::Dst };
+    let text = format!("{{{}: {}}}", field.name(), show_network(host));
+    Match { span: Default::default(), text, cases: vec![Case::of_network(field, host)] }
 }

@@ -1,12 +1,12 @@
 //! `qdisc`, and the parameters of `scheduler: tbf` and `cake`.
 
 use super::link::parse_overhead;
-use super::reader::{Fields, Reader, within, word};
+use super::reader::{Fields, Reader};
 use super::yaml::{Entry, Node, Value};
 use super::{At, Queue};
 use crate::diagnostic::Code;
 use crate::model::{FLOW_KEYS, Kind, Knob, Param, Role, Unit};
-use crate::units::{self, UnitError};
+use crate::units::{self, UnitError, within, word};
 
 /// tc's other names for parameters.
 pub const SYNONYMS: &[(&str, Knob)] = &[

@@ -6,7 +6,7 @@ use crate::diagnostic::{Code, Diagnostics, Span};
 use crate::units::{self, UnitError};
 
 /// The kernel counts in bytes per second.
-const SLOWEST: u64 = 8;
+pub const SLOWEST: u64 = 8;
 const MOST_TERMS_SHOWN: usize = 8;
 
 pub fn parse_link_rate(text: &str) -> Result<u64, UnitError> {

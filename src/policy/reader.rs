@@ -1,18 +1,16 @@
 //! Typed access to YAML nodes. Each failure is reported once, and gives `None`.
 
-use std::ops::RangeInclusive;
-
 use super::yaml::{Entry, Node, Value};
-use super::{At, Grammars, SystemNames};
+use super::{At, Grammars};
 use crate::diagnostic::{Code, Diagnostics, Span, suggest};
+use crate::matching::Names;
 use crate::units::{self, UnitError};
 
 pub struct Reader<'a> {
     pub problems: &'a mut Diagnostics,
-    pub names: &'a dyn SystemNames,
+    pub names: &'a dyn Names,
     pub grammars: Grammars,
-    /// The match cases made so far, which lists multiply.
-    pub cases: usize,
+    pub work_left: usize,
 }
 
 /// A mapping whose keys have been checked.
@@ -37,8 +35,8 @@ impl<'a> Fields<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(problems: &'a mut Diagnostics, names: &'a dyn SystemNames, grammars: Grammars) -> Self {
-        Self { problems, names, grammars, cases: 0 }
+    pub fn new(problems: &'a mut Diagnostics, names: &'a dyn Names, grammars: Grammars) -> Self {
+        Self { problems, names, grammars, work_left: super::matches::MOST_WORK }
     }
 
     pub fn refuse<T>(
@@ -160,30 +158,4 @@ impl<'a> Reader<'a> {
     pub fn values<T>(&mut self, node: &Node, parse: impl Fn(&str) -> Result<T, UnitError>) -> Vec<At<T>> {
         self.items(node).iter().filter_map(|item| self.value(item, &parse)).collect()
     }
-}
-
-pub fn within(value: u64, range: RangeInclusive<u64>, show: impl Fn(u64) -> String) -> Result<u64, UnitError> {
-    if range.contains(&value) {
-        return Ok(value);
-    }
-    Err(UnitError::new(
-        format!("{} is out of range", show(value)),
-        format!("write a value from {} to {}", show(*range.start()), show(*range.end())),
-    ))
-}
-
-pub fn integer(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, UnitError> {
-    move |text| within(units::parse_integer(text)?, range.clone(), |value| value.to_string())
-}
-
-pub fn size(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, UnitError> {
-    move |text| within(units::parse_size(text)?, range.clone(), units::size)
-}
-
-/// Looks `text` up in any letter case.
-pub fn word<T: Copy>(text: &str, what: &str, choices: &[(&str, T)]) -> Result<T, UnitError> {
-    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-    found.map(|(_, value)| *value).ok_or_else(|| {
-        UnitError::new(format!("`{text}` is not a known {what}"), suggest(text, choices.iter().map(|(name, _)| *name)))
-    })
 }

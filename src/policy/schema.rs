@@ -4,8 +4,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{DSCP_NAMES, PRESETS, PROTOCOLS, Packet, Scheduler, class, document, expect, link, matches, per_host};
+use super::{PRESETS, Scheduler, class, document, expect, link, matches, per_host};
 use super::{queue, section};
+use crate::matching::{Field, Key, NoNames};
 use crate::model::{FLOW_KEYS, Kind, Param, Role, Setting, Unit};
 
 const NUMBER: &str = r"[0-9.]+\s*";
@@ -20,7 +21,7 @@ pub fn schema() -> Value {
     root["definitions"] = json!({
         "section": object(section::KEYS, &[], section_key),
         "class": object(class::KEYS, &["name"], class_key),
-        "match": object(matches::KEYS, &[], match_key),
+        "match": object(&matches::KEYS, &[], match_key),
         "qdisc": qdisc(),
         "rate": text_like(&rate),
         "share": text_like(&format!("{rate}|{NUMBER}%")),
@@ -32,9 +33,9 @@ pub fn schema() -> Value {
 }
 
 /// A key's description and the shape of its value; `None` is a key that has yet to be described.
-type Key = Option<(&'static str, Value)>;
+type Described = Option<(&'static str, Value)>;
 
-fn policy_key(key: &str) -> Key {
+fn policy_key(key: &str) -> Described {
     Some(match key {
         "version" => ("The version of the policy format.", json!({"enum": [1, "1"]})),
         "interface" => ("The interface to shape, or a list of them.", one_or_more(defined("scalar"))),
@@ -54,7 +55,7 @@ fn policy_key(key: &str) -> Key {
     })
 }
 
-fn link_key(key: &str) -> Key {
+fn link_key(key: &str) -> Described {
     Some(match key {
         "preset" => ("The preset that the other keys adjust.", names_in(PRESETS)),
         "framing" => ("The line's cells or coding.", names_in(link::FRAMINGS)),
@@ -65,7 +66,7 @@ fn link_key(key: &str) -> Key {
     })
 }
 
-fn device_key(key: &str) -> Key {
+fn device_key(key: &str) -> Described {
     Some(match Setting::ALL.into_iter().find(|setting| setting.name() == key)? {
         Setting::BqlLimit => ("The most bytes that the driver may hold.", defined("scalar")),
         Setting::Txqueuelen => ("The device's queue length, in packets.", defined("scalar")),
@@ -74,7 +75,7 @@ fn device_key(key: &str) -> Key {
     })
 }
 
-fn section_key(key: &str) -> Key {
+fn section_key(key: &str) -> Described {
     Some(match key {
         "rate" => ("The rate to shape to, such as 20mbit.", defined("rate")),
         "scheduler" => ("What shares out the rate; htb if omitted.", words(Scheduler::all().map(Scheduler::name))),
@@ -90,7 +91,7 @@ fn section_key(key: &str) -> Key {
     })
 }
 
-fn class_key(key: &str) -> Key {
+fn class_key(key: &str) -> Described {
     Some(match key {
         "name" => ("Unique within a direction.", defined("scalar")),
         "rate" => ("The guarantee: a rate, or a percentage of the parent's.", defined("share")),
@@ -113,7 +114,7 @@ fn class_key(key: &str) -> Key {
     })
 }
 
-fn per_host_key(key: &str) -> Key {
+fn per_host_key(key: &str) -> Described {
     Some(match key {
         "network" => ("The prefix, or prefixes, of the hosts.", one_or_more(defined("scalar"))),
         "prefix" => ("The prefix length that counts as one host.", defined("scalar")),
@@ -123,37 +124,28 @@ fn per_host_key(key: &str) -> Key {
     })
 }
 
-fn match_key(key: &str) -> Key {
-    let or_number = |names: Value| json!({"anyOf": [names, {"type": "integer"}, text_like("[0-9].*")]});
-    let (description, value) = match key {
-        "proto" => (
-            "The protocol, by name or number.",
-            or_number(words(PROTOCOLS.iter().map(|(name, _)| *name).chain(["icmp"]))),
-        ),
-        "src" => ("The source address or prefix.", defined("scalar")),
-        "dst" => ("The destination address or prefix.", defined("scalar")),
-        "host" => ("An address or prefix at either end.", defined("scalar")),
-        "sport" => ("The source port: a number, a range or a service.", defined("scalar")),
-        "dport" => ("The destination port: a number, a range or a service.", defined("scalar")),
-        "port" => ("A port at either end.", defined("scalar")),
-        "family" => ("The IP version.", words(super::Family::BOTH.map(super::Family::name))),
-        "from" => ("The interface that the packet came in by.", defined("scalar")),
-        "user" => ("The owner of locally sent traffic.", defined("scalar")),
-        "dscp" => ("The DSCP, by name or number.", or_number(names_in(DSCP_NAMES))),
-        "length" => ("The IP length, such as 64 or 0-128.", defined("scalar")),
-        "tcp" => ("A first packet, or a bare acknowledgement.", names_in(super::match_values::TCP_KINDS)),
-        "conn_bytes" => ("The connection has carried at least this much.", defined("scalar")),
-        _ => return None,
+fn match_key(name: &str) -> Described {
+    let Some(key) = Key::all().find(|key| key.name() == name) else {
+        return (name == "not").then(|| ("Holds where none of these entries does.", one_or_more(defined("match"))));
     };
-    Some((description, one_or_more(value)))
+    let (syntax, named) = (key.field.syntax(), key.field.syntax().words());
+    let value = match syntax.parse("1", &NoNames) {
+        _ if named.is_empty() => defined("scalar"),
+        Ok(_) => json!({"anyOf": [names_in(&named), {"type": "integer"}, text_like("[0-9].*")]}),
+        Err(_) => names_in(&named),
+    };
+    Some((key.description(), one_or_more(value)))
 }
 
-fn expect_key(key: &str) -> Key {
+fn expect_key(key: &str) -> Described {
     let packet_key = |_: &str| Some(("A field of the packet.", defined("scalar")));
     let offers = json!({"type": "object", "additionalProperties": defined("scalar")});
     Some(match key {
         "direction" => ("The section that the claim is about.", names_in(expect::DIRECTIONS)),
-        "packet" => ("A packet that `class` must take.", object(&Packet::KEYS, &[], packet_key)),
+        "packet" => (
+            "A packet that `class` must take.",
+            object(&Vec::from_iter(Field::all().map(Field::name)), &[], packet_key),
+        ),
         "load" => ("The rate offered to each class, or `max` for all.", mapping_or(offers, words(["max"]))),
         "class" => ("The class that the claim is about.", defined("scalar")),
         "at_least" => ("The least that `class` gets under `load`.", defined("scalar")),
@@ -202,7 +194,7 @@ fn parameter(param: &Param) -> Value {
     }
 }
 
-fn object(keys: &[&str], required: &[&str], describe: impl Fn(&str) -> Key) -> Value {
+fn object(keys: &[&str], required: &[&str], describe: impl Fn(&str) -> Described) -> Value {
     let property = |key: &&str| {
         // Draft 7 ignores whatever stands beside a `$ref`.
         let described = describe(key).map(|(description, value)| json!({"description": description, "allOf": [value]}));

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::class::{self, UnratedClass};
-use super::reader::{Fields, Reader, integer, word};
+use super::reader::{Fields, Reader};
 use super::yaml::Entry;
 use super::{ClassSpec, DEFAULT_PRIO, Scheduler, Section, grammar, hidden, mirror, queue, rates};
 use crate::diagnostic::{Code, suggest};
 use crate::model::Direction;
+use crate::units::{integer, word};
 
 pub const KEYS: &[&str] =
     &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror"];

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::diagnostics::Lines;
+use crate::diagnostic::Lines;
 use crate::diagnostic::{Diagnostic, Severity, Span};
 use crate::error::Error;
 use crate::source::Source;
@@ -55,7 +55,7 @@ impl Annotation {
     }
 
     pub fn unreadable(file: String, error: &Error) -> Self {
-        let Error { message, fix: help } = error.clone();
+        let Error { message, fix: help, .. } = error.clone();
         Self { file, place: None, severity: "error", code: None, message, help, related: None }
     }
 

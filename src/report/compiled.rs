@@ -2,11 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use super::properties::{self, ClassView, listing};
-use super::{BOLD, DIM, branches, count, tc};
+use super::{BOLD, DIM, branches, tc};
 use crate::compile::Compiled;
+use crate::diff::properties::{self, ClassView, listing};
 use crate::model::{Label, Role, Shape, Tree};
 use crate::plan::Step;
+use crate::units::count;
 use crate::{firewall, units};
 
 const MOST_HOSTS_SHOWN: usize = 4;

@@ -2,61 +2,14 @@
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use super::{BOLD, RED, YELLOW, count};
-use crate::diagnostic::{Diagnostic, Severity, Span};
-use crate::error::Error;
+use super::{BOLD, RED, YELLOW};
+use crate::diagnostic::{Diagnostic, Lines, Severity};
+use crate::error::Warning;
 use crate::source::Source;
+use crate::units::count;
 
 /// Of each code; one mistake in a generated policy can repeat thousands of times.
 const MOST_SHOWN: usize = 50;
-
-/// Finds lines in a text.
-pub struct Lines<'a> {
-    text: &'a str,
-    starts: Vec<usize>,
-}
-
-impl<'a> Lines<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { text, starts: [0].into_iter().chain(text.match_indices('\n').map(|(index, _)| index + 1)).collect() }
-    }
-
-    /// The line, from 1, that a span starts on; one past the end is on the last line with text.
-    pub fn number(&self, span: Span) -> usize {
-        self.starts.partition_point(|start| *start <= self.start(span))
-    }
-
-    /// In characters, from 1.
-    pub fn column(&self, span: Span) -> usize {
-        self.text[self.starts[self.number(span) - 1]..self.start(span)].chars().count() + 1
-    }
-
-    /// The characters of a span that are on its first line.
-    pub fn width(&self, span: Span) -> usize {
-        self.text[self.underline(span, 0)].chars().count()
-    }
-
-    fn start(&self, span: Span) -> usize {
-        (0..=(span.start as usize).min(self.text.trim_end().len()))
-            .rev()
-            .find(|index| self.text.is_char_boundary(*index))
-            .unwrap_or(0)
-    }
-
-    fn range(&self, line: usize) -> std::ops::Range<usize> {
-        let start = self.starts[line - 1];
-        start..start + self.text[start..].lines().next().unwrap_or_default().len()
-    }
-
-    /// The span's part on its first line, counted from `origin`.
-    fn underline(&self, span: Span, origin: usize) -> std::ops::Range<usize> {
-        let (start, line_end) = (self.start(span), self.range(self.number(span)).end);
-        let end = ((span.end as usize).min(line_end).max(start)..)
-            .find(|index| self.text.is_char_boundary(*index))
-            .unwrap_or(start);
-        start - origin..end - origin
-    }
-}
 
 pub fn text(source: &Source, diagnostics: &[Diagnostic]) -> String {
     let lines = Lines::new(&source.text);
@@ -117,7 +70,7 @@ pub fn tally(diagnostics: &[Diagnostic]) -> String {
 }
 
 /// A problem that has no place in a policy.
-pub fn placeless(severity: Severity, error: &Error) -> String {
+pub fn placeless(severity: Severity, error: &Warning) -> String {
     let (word, colour) = if severity == Severity::Error { ("error", RED.bold()) } else { ("warning", YELLOW.bold()) };
     let help = error.fix.as_ref().map(|fix| format!("  = {BOLD}help{BOLD:#}: {fix}\n")).unwrap_or_default();
     format!("{colour}{word}{colour:#}: {}\n{help}", error.message)

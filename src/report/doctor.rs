@@ -1,8 +1,9 @@
 //! The doctor's findings, each with its remedy.
 
 use super::diagnostics::printable;
-use super::{BOLD, DIM, YELLOW, count};
+use super::{BOLD, DIM, YELLOW};
 use crate::doctor::{Finding, Report};
+use crate::units::count;
 
 /// Of one finding; JSON has it all.
 const MOST_EVIDENCE: usize = 8;

@@ -68,7 +68,7 @@ fn describe(subject: &Subject, index: usize) -> Vec<String> {
             if subject.sharing() == Sharing::Borrowed { format!("prio {}, ", class.prio) } else { String::new() };
         lines.push(prio + subject.queue(index).name());
     }
-    lines.extend(class.mark.filter(|_| class.takes_marked).map(|mark| format!("mark {:#x}", mark.value)));
+    lines.extend(class.mark.filter(|_| class.takes_marked.is_some()).map(|mark| format!("mark {:#x}", mark.value)));
     lines.extend(class.matches.iter().take(MOST_MATCHES_SHOWN).map(|entry| shortened(&entry.text)));
     let hidden = class.matches.len().saturating_sub(MOST_MATCHES_SHOWN);
     lines.extend((hidden > 0).then(|| format!("and {hidden} more")));

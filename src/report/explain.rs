@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use super::compiled::heading;
-use super::diagnostics::Lines;
 use super::{BOLD, DIM};
 use crate::analyze::Subject;
-use crate::analyze::classify::{Condition, Test};
 use crate::analyze::explain::{Assumption, Explanation};
 use crate::compile::scheduler::Sharing;
+use crate::diagnostic::Lines;
+use crate::matching::{Field, Packet};
 use crate::model::Direction;
-use crate::policy::Packet;
+use crate::policy::{Choice, Reason};
 use crate::source::Source;
 use crate::units;
 
@@ -24,12 +24,12 @@ pub struct Story<'a> {
 }
 
 impl Story<'_> {
-    fn line(&self, test: Test, lines: &Lines) -> usize {
-        let class = &self.subject.section.classes[test.class];
-        lines.number(match test.condition {
-            Condition::Case(entry, _) => entry.span,
-            Condition::Marked(_) => class.mark.map_or(class.span, |mark| mark.span),
-            Condition::Always => class.span,
+    fn line(&self, choice: Choice, lines: &Lines) -> usize {
+        let class = &self.subject.section.classes[choice.class];
+        lines.number(match choice.reason {
+            Reason::Entry(entry) => entry.span,
+            Reason::Marked => class.mark.map_or(class.span, |mark| mark.span),
+            Reason::Default => class.span,
         })
     }
 
@@ -43,7 +43,7 @@ impl Story<'_> {
     pub fn text(&self) -> String {
         let (subject, lines) = (self.subject, Lines::new(&self.source.text));
         let Explanation { chosen_by, assumptions, rivals } = &self.explanation;
-        let place = |test: Test| format!("{}:{}: {}", self.source.path, self.line(test, &lines), reason(test));
+        let place = |choice: Choice| format!("{}:{}: {}", self.source.path, self.line(choice, &lines), reason(choice));
         let mark = subject.tree.classes[chosen_by.class].mark;
         let mut rows = vec![
             ("chosen by", vec![place(*chosen_by)]),
@@ -94,17 +94,17 @@ impl Story<'_> {
         let Explanation { chosen_by, assumptions, rivals } = &self.explanation;
         let label = &subject.tree.classes[chosen_by.class];
         let entry =
-            |test: Test| if let Condition::Case(entry, _) = test.condition { Some(entry.text.clone()) } else { None };
-        let rival = |test: &Test| json!({ "class": subject.name(test.class), "line": self.line(*test, &lines), "match": entry(*test) });
+            |choice: Choice| if let Reason::Entry(entry) = choice.reason { Some(entry.text.clone()) } else { None };
+        let rival = |choice: &Choice| json!({ "class": subject.name(choice.class), "line": self.line(*choice, &lines), "match": entry(*choice) });
         json!({
             "class": label.name,
             "interface": subject.tree.interface,
             "direction": subject.tree.direction,
             "packet": self.packet.given().into_iter().map(|(key, value)| (key.into(), value.into())).collect::<serde_json::Map<_, _>>(),
-            "chosen_by": match chosen_by.condition {
-                Condition::Case(..) => "match",
-                Condition::Marked(_) => "mark",
-                Condition::Always => "default",
+            "chosen_by": match chosen_by.reason {
+                Reason::Entry(_) => "match",
+                Reason::Marked => "mark",
+                Reason::Default => "default",
             },
             "file": self.source.path,
             "line": self.line(*chosen_by, &lines),
@@ -113,25 +113,26 @@ impl Story<'_> {
             "classid": subject.tree.classid(label).to_string(),
             "path": self.path().into_iter().map(|class| subject.name(class)).collect::<Vec<_>>(),
             "qdisc": subject.queue(chosen_by.class).name(),
-            "assumed": assumptions.iter().map(|Assumption { key, value }| json!({ "key": key, "value": value })).collect::<Vec<_>>(),
+            "assumed": assumptions.iter().map(|Assumption { field, value }| json!({ "key": field.name(), "value": value })).collect::<Vec<_>>(),
             "alternatives": rivals.iter().map(rival).collect::<Vec<_>>(),
         })
     }
 }
 
-fn reason(test: Test) -> String {
-    match test.condition {
-        Condition::Case(entry, _) => entry.text.clone(),
-        Condition::Marked(mark) => format!("your firewall's mark {mark:#x}"),
-        Condition::Always => "nothing matches, and this is the default".into(),
+fn reason(choice: Choice) -> String {
+    match choice.reason {
+        Reason::Entry(entry) => entry.text.clone(),
+        Reason::Marked => format!("your firewall's mark {}", Packet::sample(choice.case).given()[0].1),
+        Reason::Default => "nothing matches, and this is the default".into(),
     }
 }
 
-fn assumption(Assumption { key, value }: &Assumption) -> String {
-    match (*key, value) {
+fn assumption(Assumption { field, value }: &Assumption) -> String {
+    let key = field.name();
+    match (field, value) {
         (_, Some(value)) => format!("{key}={value}"),
-        ("conn_bytes", None) => "conn_bytes=0".into(),
-        ("mark", None) => "no mark from your own firewall".into(),
+        (Field::ConnBytes, None) => "conn_bytes=0".into(),
+        (Field::Mark, None) => "no mark from your own firewall".into(),
         (_, None) => format!("{key} is none that a match names"),
     }
 }

@@ -8,7 +8,6 @@ pub mod doctor;
 pub mod dot;
 pub mod explain;
 pub mod outcome;
-pub mod properties;
 pub mod simulate;
 pub mod status;
 pub mod tc;
@@ -25,16 +24,6 @@ pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 
 pub fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
-}
-
-/// `1 class`, `2 classes`.
-pub fn count(number: usize, noun: &str) -> String {
-    let ending = match number {
-        1 => "",
-        _ if noun.ends_with('s') => "es",
-        _ => "s",
-    };
-    format!("{number} {noun}{ending}")
 }
 
 /// For each class, the lines of a tree drawing: before its name, and before the rows below it.

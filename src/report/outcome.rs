@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{count, tc};
-use crate::apply::transaction::{Cause, Remains};
-use crate::error::Error;
+use super::tc;
+use crate::engine::{Cause, Remains};
+use crate::error::{Error, ErrorKind, Warning};
 use crate::model::{Class, Filter, FilterSlot, Handle, Qdisc, Shape};
 use crate::plan::Step;
-use crate::units;
+use crate::units::{self, count};
 
 const MOST_STEPS_SHOWN: usize = 40;
 const MOST_CLASSES_SHOWN: usize = 24;
@@ -26,16 +26,15 @@ fn steps(steps: &[Step]) -> String {
 
 pub fn cause(cause: &Cause) -> Error {
     match cause {
-        Cause::Step(step, error) => {
-            Error { message: format!("{error}\n  at: {}", tc::command(step)), fix: error.fix.clone() }
-        }
-        Cause::ReadBack(left) => {
-            Error::new(format!("every step was accepted, but reading back shows these still to do:{}", steps(left)))
-        }
+        Cause::Step(step, error) => Error { message: format!("{error}\n  at: {}", tc::command(step)), ..error.clone() },
+        Cause::ReadBack(left) => Error::new(
+            ErrorKind::Kernel,
+            format!("every step was accepted, but reading back shows these still to do:{}", steps(left)),
+        ),
         Cause::Observation(error) => {
-            Error { message: format!("the change could not be verified: {error}"), fix: error.fix.clone() }
+            Error { message: format!("the change could not be verified: {error}"), ..error.clone() }
         }
-        Cause::Interrupted => Error::new("interrupted by a signal"),
+        Cause::Interrupted => Error::new(ErrorKind::Refused, "interrupted by a signal"),
     }
 }
 
@@ -46,7 +45,8 @@ pub fn remains(remains: &Remains) -> Error {
     if !remains.plan.steps.is_empty() {
         message += &format!("\nwhat remains to be undone:{}", steps(&remains.plan.steps));
     }
-    Error::new(message).fix("the next qosctl command tries again; `qosctl clear` removes all that qosctl installed")
+    Error::new(ErrorKind::Kernel, message)
+        .fix("the next qosctl command tries again; `qosctl clear` removes all that qosctl installed")
 }
 
 /// Such as `htb 1: with 3 classes, 2 sfq qdiscs and 2 fw filters`.
@@ -86,10 +86,17 @@ pub fn foreign_root(interface: &str, root: &Qdisc) -> Error {
         all.iter().flat_map(|qdisc| qdisc.filters.iter().map(|(slot, filter)| filter_line(qdisc, *slot, filter)));
     let lines = at_most(MOST_CLASSES_SHOWN, classes).into_iter().chain(at_most(MOST_PARTS_SHOWN, filters));
     message.extend(lines.map(|line| format!("\n  {line}")));
-    Error::new(message).fix(format!("pass --force to replace it; {way_back}"))
+    Error::new(ErrorKind::Refused, message).fix(format!("pass --force to replace it; {way_back}"))
 }
 
-pub fn unrestorable(root: &Qdisc) -> Option<String> {
+/// What --force destroys.
+pub fn replacing(interface: &str, root: &Qdisc) -> Warning {
+    let loss = unrestorable(root)
+        .map_or("`qosctl rollback` brings it back".into(), |parts| format!("a rollback cannot bring back {parts}"));
+    Warning::new(foreign_root(interface, root).message).fix(format!("--force replaces it; {loss}"))
+}
+
+fn unrestorable(root: &Qdisc) -> Option<String> {
     Some(at_most(MOST_PARTS_SHOWN, root.unrestorable().into_iter()).join(", ")).filter(|parts| !parts.is_empty())
 }
 

@@ -2,8 +2,8 @@
 
 use crate::firewall;
 use crate::model::{
-    Action, Curve, Discipline, FLOW_KEYS, FilterSlot, FlowMapping, Handle, Kind, Knob, Role, Setting, Shape, Stab,
-    Unit, Verdict,
+    Action, Curve, Discipline, FilterSlot, FlowMapping, Handle, Kind, Knob, Role, Setting, Shape, Stab, Unit, Verdict,
+    flow_keys,
 };
 use crate::plan::{FilterEntry, Step, Tc};
 use crate::units;
@@ -165,16 +165,6 @@ fn filter_place(parent: Handle, slot: FilterSlot, protocol: u16) -> String {
     let parent = if parent == Handle::INGRESS_FILTERS { "ingress".into() } else { format!("parent {parent}") };
     let protocol = if i32::from(protocol) == libc::ETH_P_ALL { "all".into() } else { format!("{protocol:#06x}") };
     format!("{parent} protocol {protocol} prio {}", slot.prio)
-}
-
-pub fn flow_keys(keys: u32) -> String {
-    FLOW_KEYS
-        .iter()
-        .enumerate()
-        .filter(|(bit, _)| keys >> bit & 1 == 1)
-        .map(|(_, name)| *name)
-        .collect::<Vec<_>>()
-        .join(",")
 }
 
 fn filter(entry: &FilterEntry) -> String {

@@ -58,7 +58,7 @@ pub fn offloads(device: &str, names: &[&str]) -> io::Result<Vec<Offload>> {
     Ok(bits.map(|(bit, _)| Offload { bit, active: flag(bit, 2), changeable: flag(bit, 0) }).collect())
 }
 
-pub fn set_offloads(device: &str, names: &[&str], on: bool) -> io::Result<()> {
+pub(super) fn set_offloads(device: &str, names: &[&str], on: bool) -> io::Result<()> {
     // A block is two words: which bits to set, and their values.
     let mut blocks = vec![0; feature_count(device)?.div_ceil(32) * 2];
     for offload in offloads(device, names)?.iter().filter(|offload| offload.changeable) {
@@ -73,7 +73,7 @@ pub fn tx_ring(device: &str) -> io::Result<(u32, u32)> {
     call(device, &[GET_RINGS], 8).map(|rings| (rings[TX_PENDING], rings[TX_MOST]))
 }
 
-pub fn set_tx_ring(device: &str, size: u32) -> io::Result<()> {
+pub(super) fn set_tx_ring(device: &str, size: u32) -> io::Result<()> {
     let mut rings = call(device, &[GET_RINGS], 8)?;
     (rings[0], rings[TX_PENDING]) = (SET_RINGS, size);
     call(device, &rings, 0).map(drop)

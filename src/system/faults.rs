@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nix::sys::signal::{Signal, raise};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 static STEPS: AtomicUsize = AtomicUsize::new(0);
 
@@ -19,7 +19,7 @@ pub fn around(step: impl FnOnce() -> Result<()>) -> Result<()> {
         return step();
     };
     let number = STEPS.fetch_add(1, Ordering::Relaxed) + 1;
-    let injected = Err(Error::new("injected fault"));
+    let injected = Err(Error::new(ErrorKind::Kernel, "injected fault"));
     match kind {
         "stuck" if number >= at => injected,
         _ if number != at => step(),

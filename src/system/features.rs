@@ -14,7 +14,7 @@ use crate::netlink::Socket;
 impl System {
     /// Takes privilege. What is not needed is assumed, and what `observed` uses is not asked
     /// again, so that no module is loaded for nothing.
-    pub fn features(&mut self, needs: &Needs, observed: &State) -> Features {
+    pub(super) fn probe(&mut self, needs: &Needs, observed: &State) -> Features {
         let qdiscs: Vec<&Qdisc> =
             observed.devices.values().flat_map(|device| &device.root).flat_map(Qdisc::descendants).collect();
         let ingress =
@@ -54,15 +54,19 @@ impl System {
                 || self.socket.has_action("mirred"),
             skbedit: !needs.mark_restore || restores_already || self.socket.has_action("skbedit"),
             mark_restore,
-            ipv6: uses_ipv6(ip6tables && self.unreadable(Table::Ip6tables).is_none()),
+            ipv6: uses_ipv6(ip6tables && self.can_read(Table::Ip6tables)),
             iptables: firewall::is_installed(Table::Iptables),
             ip6tables,
-            ipset: firewall::is_installed(Table::Ipset) && self.unreadable(Table::Ipset).is_none(),
+            ipset: firewall::is_installed(Table::Ipset) && self.can_read(Table::Ipset),
             nft: firewall::is_installed(Table::Nft),
             self_contained_rules: false,
             jiffy_nanos: clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)
                 .map_or(Features::default().jiffy_nanos, |jiffy| jiffy.tv_nsec().max(1) as u64),
         }
+    }
+
+    fn can_read(&self, table: Table) -> bool {
+        self.tables.blind_spots().all(|blind| blind.table != table)
     }
 
     fn mark_restore(&mut self) -> Option<MarkRestore> {

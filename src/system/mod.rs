@@ -1,133 +1,77 @@
-//! The real machine behind the `Kernel` trait.
+//! The real machine. Anyone may read it; only the engine can change it.
 
 pub mod ethtool;
 #[cfg(debug_assertions)]
 mod faults;
 mod features;
-pub mod names;
+mod machine;
+pub mod rehearsal;
 pub mod sandbox;
 pub mod settings;
-mod spelling;
+pub mod signals;
 pub mod syslog;
+mod tables;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
-use crate::apply::Kernel;
-use crate::error::{During, Error, Result};
-use crate::firewall;
-use crate::model::{LinkFacts, Ruleset, Setting, State, Table};
-use crate::netlink::{Link, Socket};
-use crate::plan::{Scope, Step};
+pub use machine::{WATCHER, now};
+
+use crate::engine::no_such_interface;
+use crate::error::{During, ErrorKind, Result};
+use crate::journal::Journal;
+use crate::model::Handle;
+use crate::netlink::{Counters, IngressFilter, Link, MarkRule, Queues, Socket};
 
 pub struct System {
-    pub socket: Socket,
+    socket: Socket,
     /// As of the last observation or change.
     pub links: Vec<Link>,
-    /// What was read of each table since it was last changed.
-    tables: BTreeMap<Table, Result<Ruleset>>,
-    spellings: spelling::Spellings,
+    tables: tables::Tables,
+    /// Where a trial's watcher will look, and unknown spellings are remembered.
+    journal: Option<Journal>,
 }
 
 impl System {
+    /// For devices and counters.
     pub fn open() -> Result<Self> {
-        let socket = Socket::open().during(|| "open a netlink socket".into())?;
-        let mut system = Self { socket, links: Vec::new(), tables: BTreeMap::new(), spellings: Default::default() };
+        let socket = Socket::open().during(ErrorKind::Kernel, || "open a netlink socket".into())?;
+        let mut system = Self { socket, links: Vec::new(), tables: Default::default(), journal: None };
         system.list_links()?;
         Ok(system)
     }
 
+    /// For the firewall too.
+    pub fn with_records(journal: &Journal) -> Result<Self> {
+        Ok(Self { journal: Some(journal.clone()), ..Self::open()? })
+    }
+
     fn list_links(&mut self) -> Result<()> {
-        self.links = self.socket.links().during(|| "list the interfaces".into())?;
+        self.links = self.socket.links().during(ErrorKind::Kernel, || "list the interfaces".into())?;
         Ok(())
     }
 
     pub fn link(&self, name: &str) -> Result<&Link> {
-        self.links.iter().find(|link| link.name == name).ok_or_else(|| {
-            let known = self.links.iter().filter(|link| !link.is_our_ifb()).map(|link| link.name.as_str());
-            Error::new(format!("there is no interface `{name}`")).fix(crate::diagnostic::suggest(name, known))
-        })
+        let found = self.links.iter().find(|link| link.name == name);
+        found.ok_or_else(|| no_such_interface(name, self.links.iter().map(|link| &link.name)))
     }
 
-    pub fn link_facts(&self) -> BTreeMap<String, LinkFacts> {
-        self.links.iter().map(|link| (link.name.clone(), link.facts)).collect()
+    /// By device index.
+    pub fn queue_counters(&mut self) -> Result<HashMap<u32, Queues>> {
+        self.socket.queue_counters(&self.links).during(ErrorKind::Kernel, || "read the qdiscs".into())
     }
 
-    /// Why the last observation holds nothing of `table`, if it failed.
-    pub fn unreadable(&self, table: Table) -> Option<&Error> {
-        self.tables.get(&table)?.as_ref().err()
+    pub fn class_counters(&mut self, device: &str) -> Result<HashMap<Handle, Counters>> {
+        let index = self.link(device)?.index;
+        self.socket.class_counters(index).during(ErrorKind::Kernel, || format!("read the classes of `{device}`"))
     }
 
-    /// The devices alone, which takes no privilege.
-    pub fn observe_devices(&mut self, scope: &Scope) -> Result<State> {
-        self.list_links()?;
-        let mut devices = self
-            .socket
-            .devices(&self.links, |name| scope.interfaces.contains(name))
-            .during(|| "read the qdiscs".into())?;
-        for link in self.links.iter().filter(|link| scope.interfaces.contains(&link.name)) {
-            let values = Setting::ALL.into_iter().filter_map(|setting| Some((setting, settings::read(link, setting)?)));
-            devices.entry(link.name.clone()).or_default().settings = values.collect();
-        }
-        Ok(State { devices, firewall: BTreeMap::new() })
-    }
-}
-
-impl Kernel for System {
-    fn observe(&mut self, scope: &Scope) -> Result<State> {
-        let stale: Vec<Table> = Table::ALL.into_iter().filter(|table| !self.tables.contains_key(table)).collect();
-        // Most of the time goes to waiting for programs, so they run side by side.
-        let mut state = std::thread::scope(|threads| {
-            let readers: Vec<_> =
-                stale.into_iter().map(|table| (table, threads.spawn(move || firewall::read(table)))).collect();
-            let devices = self.observe_devices(scope);
-            for (table, reader) in readers {
-                self.tables.insert(
-                    table,
-                    reader.join().unwrap_or_else(|_| Err(Error::new(format!("cannot read {}", table.name())))),
-                );
-            }
-            devices
-        })?;
-        let read = self.tables.iter().filter_map(|(table, ruleset)| Some((*table, ruleset.as_ref().ok()?)));
-        state.firewall =
-            read.filter(|(_, ruleset)| !ruleset.is_empty()).map(|(table, ruleset)| (table, ruleset.clone())).collect();
-        Ok(state)
+    pub fn ingress_filters(&mut self, link: &Link) -> Result<Vec<IngressFilter>> {
+        self.socket
+            .ingress_filters(link.index)
+            .during(ErrorKind::Kernel, || format!("read the filters of `{}`", link.name))
     }
 
-    fn blind_spots(&self) -> Vec<(Table, Error)> {
-        Table::ALL.into_iter().filter_map(|table| Some((table, self.unreadable(table)?.clone()))).collect()
-    }
-
-    fn run(&mut self, step: &Step) -> Result<()> {
-        #[cfg(debug_assertions)]
-        return faults::around(|| self.perform(step));
-        #[cfg(not(debug_assertions))]
-        self.perform(step)
-    }
-}
-
-impl System {
-    fn perform(&mut self, step: &Step) -> Result<()> {
-        let index = |device: &str| self.link(device).map(|link| link.index);
-        let reply = match step {
-            Step::Firewall { table, change } => {
-                self.tables.remove(table);
-                return firewall::change(*table, &self.spellings.as_compiled(change));
-            }
-            Step::Set { device, setting, value } => {
-                return settings::write(&self.link(device)?.clone(), *setting, *value, &mut self.socket);
-            }
-            Step::AddIfb { device } => match self.socket.add_ifb(device) {
-                Ok(()) => return self.list_links(),
-                Err(failure) if failure.errno == libc::EOPNOTSUPP => {
-                    return Err(Error::new("this kernel has no ifb device").fix("install or load the `ifb` module"));
-                }
-                failed => failed,
-            },
-            Step::RaiseIfb { device } => index(device).map(|index| self.socket.raise_ifb(index))?,
-            Step::DeleteIfb { device } => index(device).map(|index| self.socket.delete_link(index))?,
-            Step::Tc { device, change } => index(device).map(|index| self.socket.change(index, change, &self.links))?,
-        };
-        reply.map_err(|failure| Error::new(format!("the kernel refused: {failure}")))
+    pub fn mark_rules(&mut self) -> Result<Vec<MarkRule>> {
+        self.socket.mark_rules().during(ErrorKind::Kernel, || "read the routing rules".into())
     }
 }

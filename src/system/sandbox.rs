@@ -7,7 +7,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{getegid, geteuid};
 
 use super::System;
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, ErrorKind, Result};
 use crate::netlink::Link;
 
 /// Holds the lock, the journal and iptables' own lock.
@@ -26,7 +26,11 @@ impl Sandbox {
     /// The kernel refuses this to a process with threads, so none can stay behind.
     pub fn enter() -> Result<Self> {
         isolate().map_err(|cause| {
-            Error::new(format!("--sandbox needs user namespaces, which are not allowed here: {cause}")).fix(REMEDY)
+            Error::new(
+                ErrorKind::Privilege,
+                format!("--sandbox needs user namespaces, which are not allowed here: {cause}"),
+            )
+            .fix(REMEDY)
         })?;
         Ok(Self { state_dir: PathBuf::from(SCRATCH).join("qosctl-state"), system: System::open()? })
     }
@@ -35,7 +39,11 @@ impl Sandbox {
         if self.system.link(name).is_err() {
             // No policy can name an interface so, and no ifb of ours has a second hyphen.
             let peer = format!("qos-peer-{}", self.system.links.len());
-            let made = self.system.socket.add_stand_in(name, &peer, mtu).during(|| format!("make a stand-in `{name}`"));
+            let made = self
+                .system
+                .socket
+                .add_stand_in(name, &peer, mtu)
+                .during(ErrorKind::Kernel, || format!("make a stand-in `{name}`"));
             made.map_err(|error| error.fix("load the `veth`, `dummy` or `ifb` module"))?;
             self.system.list_links()?;
         }
@@ -50,11 +58,11 @@ fn isolate() -> Result<()> {
         ("gid_map", format!("0 {} 1", getegid())),
     ];
     unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)
-        .during(|| "create one".into())?;
+        .during(ErrorKind::Kernel, || "create one".into())?;
     for (file, text) in maps {
-        std::fs::write(format!("/proc/self/{file}"), text).during(|| format!("write its {file}"))?;
+        std::fs::write(format!("/proc/self/{file}"), text).during(ErrorKind::Kernel, || format!("write its {file}"))?;
     }
     // Mounts never propagate out of a namespace that a new user namespace owns.
     mount(Some("qosctl"), SCRATCH, Some("tmpfs"), MsFlags::empty(), None::<&str>)
-        .during(|| format!("mount a private {SCRATCH}"))
+        .during(ErrorKind::Kernel, || format!("mount a private {SCRATCH}"))
 }

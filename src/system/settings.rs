@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::ethtool;
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, ErrorKind, Result};
 use crate::model::Setting;
 use crate::netlink::{Link, Socket};
 
@@ -64,36 +64,45 @@ pub fn obstacle(link: &Link, setting: Setting, value: u64) -> Option<Error> {
         let is_hidden = setting == Setting::BqlLimit && sysfs(link).is_none();
         let fix =
             if is_hidden { "mount /sys for this network namespace, as `ip netns exec` does".into() } else { remove };
-        return Some(Error::new(format!("`{name}` does not support `{key}`")).fix(fix));
+        return Some(Error::new(ErrorKind::Missing, format!("`{name}` does not support `{key}`")).fix(fix));
     };
     match setting {
         _ if present == value => None,
         Setting::TxRing => ethtool::tx_ring(name).ok().filter(|(_, most)| value > (*most).into()).map(|(_, most)| {
-            Error::new(format!("the transmit ring of `{name}` holds at most {most}"))
+            Error::new(ErrorKind::Missing, format!("the transmit ring of `{name}` holds at most {most}"))
                 .fix(format!("write at most {most}"))
         }),
         _ if setting.is_switch()
             && !ethtool::offloads(name, offload_names(setting)).ok()?.iter().any(|offload| offload.changeable) =>
         {
-            Some(Error::new(format!("the driver of `{name}` keeps `{key}` {}", setting.show(present))).fix(remove))
+            Some(
+                Error::new(
+                    ErrorKind::Missing,
+                    format!("the driver of `{name}` keeps `{key}` {}", setting.show(present)),
+                )
+                .fix(remove),
+            )
         }
         _ => None,
     }
 }
 
-pub fn write(link: &Link, setting: Setting, value: u64, socket: &mut Socket) -> Result<()> {
+pub(super) fn write(link: &Link, setting: Setting, value: u64, socket: &mut Socket) -> Result<()> {
     let action = || format!("set {} on `{}`", setting.name(), link.name);
     match setting {
-        Setting::Txqueuelen => return socket.set_txqueuelen(link.index, value as u32).during(action),
-        Setting::TxRing => ethtool::set_tx_ring(&link.name, value as u32).during(action),
-        Setting::BqlLimit => {
-            bql_files(link).iter().try_for_each(|file| fs::write(file, value.to_string())).during(action)
+        Setting::Txqueuelen => {
+            return socket.set_txqueuelen(link.index, value as u32).during(ErrorKind::Kernel, action);
         }
-        _ => ethtool::set_offloads(&link.name, offload_names(setting), value == 1).during(action),
+        Setting::TxRing => ethtool::set_tx_ring(&link.name, value as u32).during(ErrorKind::Kernel, action),
+        Setting::BqlLimit => bql_files(link)
+            .iter()
+            .try_for_each(|file| fs::write(file, value.to_string()))
+            .during(ErrorKind::Kernel, action),
+        _ => ethtool::set_offloads(&link.name, offload_names(setting), value == 1).during(ErrorKind::Kernel, action),
     }?;
     // A driver may accept a request and then round it, or leave an offload as it was.
     let Some(kept) = read(link, setting).filter(|kept| *kept != value) else { return Ok(()) };
     let (key, asked, kept) = (setting.name(), setting.show(value), setting.show(kept));
-    Err(Error::new(format!("the driver of `{}` turns `{key}` {asked} into {kept}", link.name))
+    Err(Error::new(ErrorKind::Missing, format!("the driver of `{}` turns `{key}` {asked} into {kept}", link.name))
         .fix(format!("write {kept}, or remove `{key}` from `device`")))
 }

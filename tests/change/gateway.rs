@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use qosctl::apply::transaction::{self, Change};
-use qosctl::apply::{Kernel, Outcome};
 use qosctl::compile::Compiled;
-use qosctl::model::{Features, Setting, State, Tree};
-use qosctl::plan::{self, Plan, Scope};
-use qosctl::report::diff::{Diff, Side};
+use qosctl::diff::{Diff, Side};
+use qosctl::engine::{Kernel, Outcome, Transition, transaction};
+use qosctl::model::{Features, Setting, Tree};
+use qosctl::plan::Scope;
 use qosctl::source::Input;
 
 use crate::model::Model;
@@ -21,9 +20,8 @@ pub struct Gateway {
 }
 
 pub struct Planned {
-    pub before: State,
-    pub wanted: Compiled,
-    pub plan: Plan,
+    pub change: Transition,
+    pub trees: Vec<Tree>,
 }
 
 pub fn scope() -> Scope {
@@ -42,21 +40,17 @@ impl Gateway {
     }
 
     /// An interface that `wanted` does not name is cleared.
-    pub fn plan(&mut self, mut wanted: Compiled) -> Planned {
-        let observed = self.model.observe(&scope()).unwrap();
-        scope().fit(&mut wanted.state, &observed);
-        for device in wanted.state.devices.values_mut().filter(|device| device.ifb.is_none()) {
-            device.settings.entry(Setting::Txqueuelen).or_insert(1000);
+    pub fn plan(&mut self, Compiled { mut state, trees }: Compiled) -> Planned {
+        for name in INTERFACES {
+            state.devices.entry(name.to_string()).or_default().settings.entry(Setting::Txqueuelen).or_insert(1000);
         }
-        let plan = plan::plan(&observed, &scope().overlay(&observed, &wanted.state));
-        Planned { before: scope().part_of(&observed), wanted, plan }
+        Planned { change: Transition::new(scope(), &self.model.observe(&scope()).unwrap(), state), trees }
     }
 
     pub fn run(&mut self, planned: &Planned) -> Outcome {
-        let Planned { before, wanted, plan } = planned;
         self.model.deleted.clear();
         self.model.emptied.clear();
-        transaction::run(&mut self.model, &Change { scope: &scope(), before, wanted: &wanted.state, plan }, &|_| true)
+        transaction::run(&mut self.model, &planned.change, &|_, _| true)
     }
 
     /// The change must succeed, with traffic shaped and delivered throughout.
@@ -66,14 +60,14 @@ impl Gateway {
         let outcome = self.run(&planned);
         assert!(matches!(outcome, Outcome::Done), "{outcome:?}");
         assert_eq!(self.model.lapses, [""; 0]);
-        self.trees = planned.wanted.trees.clone();
+        self.trees = planned.trees.clone();
         planned
     }
 }
 
 impl Planned {
     pub fn diff<'a>(&'a self, old_trees: &[Tree]) -> Diff<'a> {
-        let new = Side { state: &self.wanted.state, trees: &self.wanted.trees };
-        Diff::new(Side { state: &self.before, trees: old_trees }, new, &self.plan)
+        let new = Side { state: &self.change.wanted, trees: &self.trees };
+        Diff::new(Side { state: &self.change.before, trees: old_trees }, new, &self.change.plan)
     }
 }

@@ -18,7 +18,7 @@ fn random_policies_use_every_key_kind_parameter_and_edit() {
     }
     assert_eq!(edits, BTreeSet::from(Edit::ALL));
 
-    let keys = ["mirror", "per_host", "separate", "mark", "mark_mask", "link", "shared", "latency", "hash_keys"];
+    let keys = ["not", "mirror", "per_host", "separate", "mark", "mark_mask", "link", "shared", "latency", "hash_keys"];
     let schedulers = ["hfsc", "qfq", "tbf", "cake", "none"].map(|name| format!("scheduler: {name}"));
     for wanted in keys.iter().chain(&MATCH_KEYS).map(|key| format!("{key}: ")).chain(schedulers) {
         assert!(text.contains(&wanted), "no policy has `{wanted}`");

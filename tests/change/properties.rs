@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use qosctl::apply::{Outcome, transaction};
 use qosctl::compile::Compiled;
-use qosctl::model::{Features, Kind, Knob, Label, MarkRestore, State, Tree};
+use qosctl::engine::{Outcome, Undo};
+use qosctl::journal::Snapshot;
+use qosctl::model::{Features, Kind, Knob, Label, MarkRestore, Tree};
 use qosctl::plan::Cost;
 use qosctl::report::diff;
 use qosctl::source::Input;
 
 use crate::common::Witness;
 use crate::common::random::{Edit, Generator, Sketch, Variety, input};
-use crate::gateway::{Gateway, INTERFACES, Planned, compile, scope};
+use crate::gateway::{Gateway, INTERFACES, Planned, compile};
 use crate::model::Fault;
 
 const PAIRS_A_SEED: usize = 25;
@@ -63,7 +64,7 @@ fn converges_and_rolls_back(mut pair: Pair) {
 
     let again = pair.compile_b();
     let again = pair.gateway.plan(again);
-    assert_eq!(again.plan.steps, [], "a second plan");
+    assert_eq!(again.change.plan.steps, [], "a second plan");
     assert_eq!(diff::text(&again.diff(&pair.gateway.trees), true), "No difference.\n");
 
     let mut rolled_back = pair.gateway.clone();
@@ -95,21 +96,22 @@ fn a_failure_or_a_crash_at_any_step_ends_in_a() {
         let with_a = pair.gateway.model.snapshot();
         let b = pair.compile_b();
         let mut rng = fastrand::Rng::with_seed(pair.b.source.text.len() as u64);
-        let planned = pair.gateway.plan(if rng.u8(..10) == 0 { Compiled::default() } else { b.clone() });
-        for step in rng.choose_multiple(0..planned.plan.steps.len(), 4) {
+        let goal = if rng.u8(..10) == 0 { Compiled::default() } else { b.clone() };
+        let planned = pair.gateway.plan(goal.clone());
+        for step in rng.choose_multiple(0..planned.change.plan.steps.len(), 4) {
             let fault = rng.choice([Fault::Refused, Fault::HalfDone, Fault::Ignored, Fault::Stuck]).unwrap();
             let mut gateway = pair.gateway.clone();
             gateway.model.fault = Some((fault, step));
-            let context = format!("{fault:?} at {:?}", planned.plan.steps[step]);
+            let context = format!("{fault:?} at {:?}", planned.change.plan.steps[step]);
             match gateway.run(&planned) {
-                Outcome::RolledBack(_) => {}
+                Outcome::RolledBack(..) => {}
                 // Some steps are made good by later ones.
                 Outcome::Done if fault == Fault::Ignored => {
-                    assert_eq!(gateway.plan(planned.wanted.clone()).plan.steps, [], "{context}");
+                    assert_eq!(gateway.plan(goal.clone()).change.plan.steps, [], "{context}");
                     continue;
                 }
                 // This is also what a killed process leaves.
-                Outcome::Broken(..) if fault == Fault::Stuck => recover(&mut gateway, &planned.before),
+                Outcome::Broken(..) if fault == Fault::Stuck => recover(&mut gateway, Undo::of(&planned.change)),
                 outcome => panic!("{context}: {outcome:?}"),
             }
             assert_eq!(gateway.model.snapshot(), with_a, "{context}");
@@ -124,10 +126,11 @@ fn a_failure_or_a_crash_at_any_step_ends_in_a() {
     });
 }
 
-fn recover(gateway: &mut Gateway, before: &State) {
-    let journalled: State = serde_json::from_str(&serde_json::to_string(before).unwrap()).unwrap();
+fn recover(gateway: &mut Gateway, undo: Undo) {
+    let stored = serde_json::to_string(&Snapshot::from(&undo.before)).unwrap();
+    let before = serde_json::from_str::<Snapshot>(&stored).unwrap().into();
     gateway.model.fault = None;
-    transaction::restore(&mut gateway.model, &scope(), &journalled, BTreeSet::new()).unwrap();
+    Undo { before, ..undo }.restore(&mut gateway.model, &BTreeSet::new()).unwrap();
 }
 
 #[test]
@@ -159,7 +162,7 @@ fn an_edit_of_classes_spares_the_others_and_its_diff_owns_up_to_the_rest() {
         let b = pair.compile_b();
         let planned = pair.gateway.install(b);
         let [old_mask, mask] = [&pair.a, &pair.b].map(|input| input.policy.as_ref().unwrap().mark_mask);
-        for (old, new) in old_trees.iter().zip(&planned.wanted.trees) {
+        for (old, new) in old_trees.iter().zip(&planned.trees) {
             assert_spares_bystanders(pair.gateway, &planned, old, new, old_mask == mask);
             assert_losses_are_told(pair.gateway, &planned, &old_trees, old);
         }
@@ -182,14 +185,13 @@ fn assert_spares_bystanders(gateway: &Gateway, planned: &Planned, old: &Tree, ne
         assert!(!gateway.model.deleted.contains(&id), "{name} lost its counters");
 
         let queue = |tree: &Tree, state| Some(tree.scheduler(state)?.children.get(&label.minor)?.discipline.clone());
-        if let (Some(was), Some(is)) = (queue(old, &planned.before), queue(new, &planned.wanted.state)) {
+        if let (Some(was), Some(is)) = (queue(old, &planned.change.before), queue(new, &planned.change.wanted)) {
             let is_live = !matches!(was.kind, Kind::Sfq | Kind::Red) && was.get(Knob::Flows) == is.get(Knob::Flows);
             let must_last = was.kind == is.kind && (is_live || was.same_as(&is));
             assert!(!(must_last && gateway.model.emptied.contains(&id)), "{name} lost its queue");
         }
         // A new class may name the mark that was chosen for this one.
-        let is_claimed =
-            planned.wanted.trees.iter().flat_map(|tree| &tree.classes).any(|other| other.mark == label.mark);
+        let is_claimed = planned.trees.iter().flat_map(|tree| &tree.classes).any(|other| other.mark == label.mark);
         assert!(now.mark == label.mark || is_claimed || !same_mask || label.matches.is_empty(), "the mark of {name}");
     }
 }

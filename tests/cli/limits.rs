@@ -1,6 +1,6 @@
 //! Policies that are too large, and policies that are damaged.
 
-use crate::{classes, files, qosctl, uplink};
+use crate::{classes, compile, files, qosctl, uplink};
 
 #[track_caller]
 fn assert_refused(policy: impl AsRef<[u8]>, words: &str) {
@@ -32,9 +32,27 @@ fn aliases_that_multiply() {
 }
 
 #[test]
-fn lists_that_multiply() {
-    let hosts: String = (0..1000).map(|host| format!("10.0.{}.{},", host / 250, host % 250)).collect();
-    assert_refused(classes(&[&format!("name: a, match: [{{src: [{hosts}], dst: [{hosts}]}}]")]), "combinations");
+fn lists_add_up_and_do_not_multiply() {
+    let hosts: String = (0..1000).map(|host| format!("10.0.{}.{},", host / 100, host % 100 * 2)).collect();
+    let policy = classes(&[&format!("name: a, match: [{{src: [{hosts}], dst: [{hosts}], dport: 443}}]")]);
+    let rules = |format| compile(format, &policy).lines().filter(|line| line.contains("10.0.")).count();
+    assert_eq!((rules("iptables"), rules("nft")), (2000, 1));
+}
+
+#[test]
+fn a_short_policy_that_asks_for_too_much_in_all() {
+    let policy = classes(&["name: a, per_host: {network: 10.0.0.0/17}"]) + "\nmark_mask: 0xffff";
+    let names = |count| Vec::from_iter((0..count).map(|number| format!("w{number}"))).join(", ");
+    assert_refused(policy.replace("wan0", &format!("[{}]", names(60))), "limit is 120000");
+    assert_refused(uplink("").replace("wan0", &format!("[{}]", names(5000))), "limit is 4096");
+}
+
+#[test]
+fn exceptions_that_multiply() {
+    let exception =
+        |n: u32| format!("{{src: \"fd00::{n}\", dst: \"fd01::{n}\", sport: {n}, dport: {n}, length: {n}}},");
+    let exceptions: String = (1..400).map(|n| exception(2 * n)).collect();
+    assert_refused(classes(&[&format!("name: a, match: [{{not: [{exceptions}]}}]")]), "`not`");
 }
 
 #[test]

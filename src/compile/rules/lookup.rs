@@ -5,44 +5,42 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use ipnet::IpNet;
 
-use super::classify::{self, Test};
-use super::writer::{Action, Guard, Outcome, Probe, Writer};
+use super::classify::{self, Turn};
+use super::writer::{Outcome, Writer};
 use crate::compile::Context;
-use crate::model::{Direction, Handle};
-use crate::policy::{Case, Family};
+use crate::matching::{Case, Family, Field, Syntax, Values, syntax};
+use crate::model::{Direction, Effect, Guard, Handle, Probe};
 
 /// Below this many addresses, rules are as quick and easier to read.
 const SHORTEST_HASHED: usize = 32;
 
 pub struct Run<'a> {
-    pub tests: &'a [Test<'a>],
+    pub turns: &'a [Turn],
     pub hashed: bool,
 }
 
-/// Whether it is the source, and the prefix, of a test that looks at nothing else.
-fn lone_address(test: &Test) -> Option<(bool, IpNet)> {
-    let case = test.case?;
-    let rest = Case { family: None, src: None, dst: None, ..case.clone() };
-    match (case.src, case.dst) {
-        (Some(network), None) | (None, Some(network)) if rest == Case::default() => Some((case.src.is_some(), network)),
-        _ => None,
-    }
+/// The end and the addresses of a case that looks at nothing else.
+pub fn lone_address(case: &Case) -> Option<(Field, &Values)> {
+    let mut tests = case.tests().filter(|(field, _)| *field != Field::Family);
+    let (field, test) = tests.next().filter(|_| tests.next().is_none())?;
+    (field.syntax() == Syntax::Address && !test.negated).then_some((field, &test.values))
 }
 
-/// Cuts the tests into runs, keeping their order.
-pub fn split<'a>(tests: &'a [Test<'a>]) -> Vec<Run<'a>> {
-    let side = |test: &Test| lone_address(test).map(|(is_source, _)| is_source);
-    let stretches: Vec<&[Test]> = tests.chunk_by(|a, b| side(a) == side(b)).collect();
+/// Cuts the turns into runs, keeping their order.
+pub fn split(turns: &[Turn]) -> Vec<Run<'_>> {
+    let side = |turn: &Turn| Some(lone_address(turn.case.as_ref()?)?.0);
+    let size = |turns: &[Turn]| turns.iter().flat_map(|turn| &turn.case).map(Case::size).sum::<usize>();
+    let stretches: Vec<&[Turn]> = turns.chunk_by(|a, b| side(a) == side(b)).collect();
     // A long stretch on one side stands alone; short ones, as `host` gives, join up.
-    let is_short = |stretch: &[Test]| side(&stretch[0]).is_some() && stretch.len() < SHORTEST_HASHED;
+    let is_short = |stretch: &[Turn]| side(&stretch[0]).is_some() && size(stretch) < SHORTEST_HASHED;
     let mut runs: Vec<Run> = Vec::new();
     let mut start = 0;
     for joined in stretches.chunk_by(|a, b| is_short(a) && is_short(b)) {
         let end = start + joined.iter().map(|stretch| stretch.len()).sum::<usize>();
-        let hashed = side(&tests[start]).is_some() && end - start >= SHORTEST_HASHED;
+        let hashed = side(&turns[start]).is_some() && size(&turns[start..end]) >= SHORTEST_HASHED;
         match runs.last_mut() {
-            Some(last) if !hashed && !last.hashed => last.tests = &tests[start - last.tests.len()..end],
-            _ => runs.push(Run { tests: &tests[start..end], hashed }),
+            Some(last) if !hashed && !last.hashed => last.turns = &turns[start - last.turns.len()..end],
+            _ => runs.push(Run { turns: &turns[start..end], hashed }),
         }
         start = end;
     }
@@ -51,10 +49,10 @@ pub fn split<'a>(tests: &'a [Test<'a>]) -> Vec<Run<'a>> {
 
 /// Writes the sets of the section's `number`th hashed run, and their look-ups into `chains`.
 /// Returns whether some packets still go through rules.
-pub fn write(writer: &mut Writer, context: &Context, tests: &[Test], number: usize, chains: &[(&str, bool)]) -> bool {
+pub fn write(writer: &mut Writer, context: &Context, turns: &[Turn], number: usize, chains: &[(&str, bool)]) -> bool {
     let is_uplink = context.section.direction == Direction::Uplink;
     let letter = if is_uplink { 'U' } else { 'D' };
-    let addresses = reachable(tests);
+    let addresses = reachable(turns);
     let two_sided = addresses.iter().any(|(is_source, ..)| *is_source != addresses[0].0);
 
     // Each side, family and prefix length has a map and, if two-sided, a set of its keys.
@@ -86,51 +84,47 @@ pub fn write(writer: &mut Writer, context: &Context, tests: &[Test], number: usi
         }
     }
 
+    let holds_prefixes = writer.abilities().elements_mark;
     for (chain, reversed) in chains {
         let probes = |which: usize| {
-            sets.iter().map(move |((Reverse(length), family, is_source), names)| Probe {
-                set: &names[which],
-                family: *family,
-                is_source: is_source != reversed,
-                prefix_length: *length,
+            sets.iter().map(move |((Reverse(length), family, is_source), names)| {
+                let field = if is_source != reversed { Field::Src } else { Field::Dst };
+                let cut = Some(*length).filter(|length| !holds_prefixes && *length < family.address_bits());
+                (*family, Probe { set: names[which].clone(), field, cut })
             })
         };
-        let only = |family| Case { family: Some(family), ..Case::default() };
         // With both ends in the run, only the file's order can tell which class comes first.
         if two_sided {
             let in_turn = format!("{chain}{number}");
-            classify::in_turn(writer, context, tests, &in_turn, *reversed);
-            for source in probes(1).filter(|probe| probe.is_source) {
-                for destination in probes(1).filter(|probe| !probe.is_source && probe.family == source.family) {
-                    writer.rule(
-                        chain,
-                        &only(source.family),
-                        &[Guard::InSet(source), Guard::InSet(destination)],
-                        Action::Goto(&in_turn),
-                        None,
-                    );
+            classify::in_turn(writer, context, turns, &in_turn, *reversed);
+            for (family, source) in probes(1).filter(|(_, probe)| probe.field == Field::Src) {
+                for (_, destination) in probes(1).filter(|(own, probe)| *own == family && probe.field == Field::Dst) {
+                    let guards = [source.clone(), destination].map(Guard::InSet);
+                    writer.rule(chain, &Case::of_family(family), &guards, Effect::Goto(in_turn.clone()), None);
                 }
             }
         }
-        probes(0)
-            .for_each(|probe| writer.rule(chain, &only(probe.family), &[], Action::LookUp(probe, is_uplink), None));
+        probes(0).for_each(|(family, probe)| writer.look_up(chain, family, probe, is_uplink));
     }
     two_sided
 }
 
-/// Drops each prefix that lies inside an earlier one. Among the rest, the longest that holds an
-/// address is also the first.
-fn reachable(tests: &[Test]) -> Vec<(bool, IpNet, usize)> {
+/// Each prefix, with whether it is a source and its class, unless it lies inside an earlier one.
+/// Among those, the longest that holds an address is also the first.
+fn reachable(turns: &[Turn]) -> Vec<(bool, IpNet, usize)> {
     let mut seen = HashSet::new();
     let mut lengths = BTreeSet::new();
     let mut kept = Vec::new();
-    for (test, (is_source, network)) in tests.iter().filter_map(|test| Some((test, lone_address(test)?))) {
-        let mut supernets =
-            lengths.range(..=network.prefix_len()).filter_map(|length| IpNet::new(network.addr(), *length).ok());
-        if !supernets.any(|supernet| seen.contains(&(is_source, supernet.trunc()))) {
-            seen.insert((is_source, network));
-            lengths.insert(network.prefix_len());
-            kept.push((is_source, network, test.class));
+    for (class, case) in turns.iter().filter_map(|turn| Some((turn.class, turn.case.as_ref()?))) {
+        let Some(((field, addresses), family)) = lone_address(case).zip(case.family()) else { continue };
+        for network in addresses.blocks().filter_map(|block| syntax::network(family, block)) {
+            let mut supernets =
+                lengths.range(..=network.prefix_len()).filter_map(|length| IpNet::new(network.addr(), *length).ok());
+            if !supernets.any(|supernet| seen.contains(&(field, supernet.trunc()))) {
+                seen.insert((field, network));
+                lengths.insert(network.prefix_len());
+                kept.push((field == Field::Src, network, class));
+            }
         }
     }
     kept

@@ -4,20 +4,23 @@
 //! connection mark carries a download's class to the ingress hook, which comes before NAT.
 
 mod classify;
-mod iptables;
+pub mod lists;
 mod lookup;
-mod nft;
 mod writer;
 
 use std::collections::BTreeMap;
 
 use super::Context;
 use crate::diagnostic::{Code, Diagnostics};
+use crate::firewall::{self, Backend};
+use crate::matching::{Case, Field, UDP, Values, syntax};
 use crate::model::names::DEFAULT_MINOR;
-use crate::model::{Direction, Features, Handle, Kind, Ruleset, Table};
-use crate::policy::{Backend, Case, Family, Policy, UDP};
-pub use nft::PRIORITY as NFT_PRIORITY;
-use writer::{Action, Guard, Writer};
+use crate::model::{Direction, Effect, Features, FirewallKind, Guard, Handle, Kind, Mark, Masked, Ruleset, Table};
+use crate::policy::Policy;
+use writer::Writer;
+
+const CONNECTION_IS_UNMARKED: Guard =
+    Guard::Mark { of: Mark::Connection, bits: Masked { value: 0, mask: u32::MAX }, negated: false };
 
 pub fn build(
     policy: &Policy,
@@ -34,8 +37,7 @@ pub fn build(
 
     let backend = choose_backend(policy, first, features, problems);
     check_names(policy, backend, problems);
-    let families = if features.ipv6 || backend == Backend::Nftables { &Family::BOTH[..] } else { &[Family::V4] };
-    let mut writer = Writer::new(backend, families, policy.mark_mask);
+    let mut writer = Writer::new(backend, features.ipv6, policy.mark_mask);
     for interface in interfaces {
         writer.interface = interface.to_string();
         let replies = downlink.map(|downlink| incoming(&mut writer, downlink, problems));
@@ -44,29 +46,33 @@ pub fn build(
     writer.finish()
 }
 
-fn choose_backend(policy: &Policy, context: &Context, features: &Features, problems: &mut Diagnostics) -> Backend {
-    let automatic = if features.iptables || !features.nft { Backend::Iptables } else { Backend::Nftables };
-    let (backend, span) = policy.firewall.map_or((automatic, context.section.span), |named| (named.value, named.span));
-    let missing = match backend {
-        Backend::Iptables if !features.iptables => Some(("iptables-restore", "iptables")),
-        Backend::Iptables if features.ipv6 && !features.ip6tables => Some(("ip6tables-restore", "iptables")),
-        Backend::Nftables if !features.nft => Some(("nft", "nftables")),
-        _ => None,
-    };
-    if let Some((program, package)) = missing {
-        let message = format!("matching packets needs `{program}`, which is not installed");
-        problems.error(Code::KernelLacks, span, message, format!("install it: `apt-get install {package}`"));
+fn choose_backend(
+    policy: &Policy,
+    context: &Context,
+    features: &Features,
+    problems: &mut Diagnostics,
+) -> &'static dyn Backend {
+    let automatic = if features.iptables || !features.nft { FirewallKind::Iptables } else { FirewallKind::Nftables };
+    let (kind, span) = policy.firewall.map_or((automatic, context.section.span), |named| (named.value, named.span));
+    let backend = firewall::backend(kind);
+    if let Some(table) = backend.abilities().tables_for(features.ipv6).find(|table| !features.has_program(*table)) {
+        let message = format!("matching packets needs `{}`, which is not installed", backend.command(table).0);
+        let fix = format!("install it: `apt-get install {}`", backend.abilities().package);
+        problems.error(Code::KernelLacks, span, message, fix);
     }
     backend
 }
 
 /// Neither firewall can quote these characters in an interface's name.
-fn check_names(policy: &Policy, backend: Backend, problems: &mut Diagnostics) {
-    let entries = policy.sections.iter().flat_map(|section| &section.classes).flat_map(|class| &class.matches);
-    let matched =
-        entries.flat_map(|entry| entry.cases.iter().filter_map(|case| Some((case.from.as_ref()?, entry.span))));
-    let wildcard = if backend == Backend::Iptables { '+' } else { '*' };
-    for (name, span) in policy.interfaces.iter().map(|name| (&name.value, name.span)).chain(matched) {
+fn check_names(policy: &Policy, backend: &dyn Backend, problems: &mut Diagnostics) {
+    let mut names = Vec::from_iter(policy.interfaces.iter().map(|name| (name.value.clone(), name.span)));
+    for entry in policy.sections.iter().flat_map(|section| &section.classes).flat_map(|class| &class.matches) {
+        let listed =
+            entry.cases.iter().filter_map(|case| case.test(Field::From)).flat_map(|test| test.values.intervals());
+        names.extend(listed.map(|name| (syntax::show_interface(*name, '*'), entry.span)));
+    }
+    let wildcard = backend.abilities().wildcard;
+    for (name, span) in names {
         if name.contains(['"', '\\']) || name.ends_with(wildcard) {
             let message = format!("the firewall would misread the interface name `{name}`");
             problems.error(
@@ -82,25 +88,31 @@ fn check_names(policy: &Policy, backend: Backend, problems: &mut Diagnostics) {
 /// Clears our bits of the packet's mark, unless the user's firewall chose a class with them.
 fn clear_marks(writer: &mut Writer, chain: &str, context: Option<&Context>) {
     let Some(context) = context.filter(|context| has_user_marks(context)) else {
-        return writer.always(chain, Action::SetMark(0));
+        return writer.always(chain, writer.set_mark(Mark::Packet, 0));
     };
     let keep = writer.name(if context.section.direction == Direction::Uplink { "UPKEEP" } else { "DNKEEP" });
     if !writer.has_chain(&keep) {
-        for mark in context.section.classes.iter().filter(|class| class.takes_marked).filter_map(|class| class.mark) {
-            writer.when(&keep, &[Guard::MarkIs(mark.value)], Action::Return);
+        for mark in
+            context.section.classes.iter().filter(|class| class.takes_marked.is_some()).filter_map(|class| class.mark)
+        {
+            writer.when(&keep, &[writer.mark_is(mark.value)], Effect::Return);
         }
-        writer.always(&keep, Action::SetMark(0));
+        writer.always(&keep, writer.set_mark(Mark::Packet, 0));
     }
-    writer.always(chain, Action::Jump(&keep));
+    writer.always(chain, Effect::Jump(keep.clone()));
 }
 
 fn has_user_marks(context: &Context) -> bool {
-    context.section.classes.iter().any(|class| class.takes_marked)
+    context.section.classes.iter().any(|class| class.takes_marked.is_some())
 }
 
 /// wg-quick compares and copies whole marks on UDP, and its rules may run after iptables' own.
 fn udp() -> Case {
-    Case { proto: Some(UDP), ..Case::default() }
+    Case::of(Field::Proto, Values::one(UDP))
+}
+
+fn by_interface(field: Field, writer: &Writer) -> Case {
+    Case::of(field, Values::one(syntax::interface(&writer.interface)))
 }
 
 /// Keeps each download's class in its connection mark. Returns the chain that does so for
@@ -108,7 +120,7 @@ fn udp() -> Case {
 fn incoming(writer: &mut Writer, downlink: &Context, problems: &mut Diagnostics) -> String {
     let [before_routing, inbound, reply, down, back] =
         ["PRE", "IN", "REPLY", "DOWN", "BACK"].map(|role| writer.name(role));
-    let arriving = Case { from: Some(writer.interface.clone()), ..Case::default() };
+    let arriving = by_interface(Field::From, writer);
     for (hook, chain) in [("PREROUTING", &before_routing), ("INPUT", &inbound), ("FORWARD", &inbound)] {
         writer.hook(hook, &arriving, chain);
     }
@@ -116,18 +128,24 @@ fn incoming(writer: &mut Writer, downlink: &Context, problems: &mut Diagnostics)
     // Other software may restore a whole connection mark, with our bits in it, ahead of routing.
     clear_marks(writer, &before_routing, Some(downlink));
     if writer.shares_priority_with_others() && !has_user_marks(downlink) {
-        writer.rule(&before_routing, &udp(), &[Guard::ForeignConnectionBits], Action::ClearConnection, None);
+        writer.rule(
+            &before_routing,
+            &udp(),
+            &[writer.has_foreign_bits(Mark::Connection)],
+            writer.set_mark(Mark::Connection, 0),
+            None,
+        );
     }
 
     if has_user_marks(downlink) {
-        writer.when(&inbound, &[Guard::MarkIs(0)], Action::Restore);
+        writer.copy_mark(&inbound, &[writer.mark_is(0)], Mark::Packet);
     }
     clear_marks(writer, &inbound, Some(downlink));
     classify::write(writer, downlink, &[(&down, false), (&back, true)], problems);
     for (chain, classifier) in [(&inbound, &down), (&reply, &back)] {
-        writer.always(chain, Action::Jump(classifier));
-        writer.always(chain, Action::Save);
-        writer.always(chain, Action::SetMark(0));
+        writer.always(chain, Effect::Jump(classifier.clone()));
+        writer.copy_mark(chain, &[], Mark::Connection);
+        writer.always(chain, writer.set_mark(Mark::Packet, 0));
     }
     reply
 }
@@ -138,15 +156,19 @@ fn incoming(writer: &mut Writer, downlink: &Context, problems: &mut Diagnostics)
 /// the connection loses its class on their arrival, and wg-quick gets to save its mark again.
 fn hold_download_class(writer: &mut Writer, out: &str, uplink: Option<&Context>) {
     let [hold, up, steer] = ["HOLD", "UP", "STEER"].map(|role| writer.name(role));
-    let holds_both = [Guard::ForeignBits, Guard::ForeignConnectionBits, Guard::ConnectionClassified];
-    writer.rule(out, &udp(), &holds_both, Action::Goto(&hold), None);
+    let holds_both = [
+        writer.has_foreign_bits(Mark::Packet),
+        writer.has_foreign_bits(Mark::Connection),
+        writer.is_classified(Mark::Connection, true),
+    ];
+    writer.rule(out, &udp(), &holds_both, Effect::Goto(hold.clone()), None);
     if let Some(uplink) = uplink {
         clear_marks(writer, &hold, Some(uplink));
-        writer.always(&hold, Action::Classify(Handle::new(uplink.handle(), DEFAULT_MINOR)));
-        writer.always(&hold, Action::Jump(&up));
-        writer.always(&hold, Action::Jump(&steer));
+        writer.always(&hold, Effect::Classify(Handle::new(uplink.handle(), DEFAULT_MINOR)));
+        writer.always(&hold, Effect::Jump(up.clone()));
+        writer.always(&hold, Effect::Jump(steer.clone()));
     }
-    writer.always(&hold, Action::Restore);
+    writer.copy_mark(&hold, &[], Mark::Packet);
 }
 
 fn outgoing(
@@ -156,34 +178,38 @@ fn outgoing(
     problems: &mut Diagnostics,
 ) {
     let [out, up, steer] = ["OUT", "UP", "STEER"].map(|role| writer.name(role));
-    writer.hook("POSTROUTING", &Case { to: Some(writer.interface.clone()), ..Case::default() }, &out);
+    writer.hook("POSTROUTING", &by_interface(Field::To, writer), &out);
     if writer.shares_priority_with_others() && downlink.as_ref().is_some_and(|(context, _)| !has_user_marks(context)) {
         hold_download_class(writer, &out, uplink);
     }
     let user_marks = uplink.is_some_and(has_user_marks);
     if user_marks && downlink.is_none() {
-        writer.when(&out, &[Guard::MarkIs(0)], Action::Restore);
+        writer.copy_mark(&out, &[writer.mark_is(0)], Mark::Packet);
     }
     clear_marks(writer, &out, uplink);
     // So that the first reply is in its class; later ones are classified as they arrive.
     if let Some((downlink, reply)) = &downlink {
-        writer.when(&out, &[Guard::ConnectionUnclassified, Guard::MarkIs(0)], Action::Jump(reply));
+        writer.when(
+            &out,
+            &[writer.is_classified(Mark::Connection, false), writer.mark_is(0)],
+            Effect::Jump(reply.clone()),
+        );
         if user_marks && downlink.section.mirrored {
-            writer.when(&out, &[Guard::ConnectionUnclassified], Action::Save);
+            writer.copy_mark(&out, &[writer.is_classified(Mark::Connection, false)], Mark::Connection);
         }
     }
     let Some(uplink) = uplink else { return };
 
     // A scheduler obeys a packet's priority before any filter; pfifo_fast needs it for its bands.
     if uplink.section.leaves().all(|(_, class)| class.queue.kind != Some(Kind::PfifoFast)) {
-        writer.always(&out, Action::Classify(Handle::NONE));
+        writer.always(&out, Effect::Classify(Handle::NONE));
     }
-    writer.always(&out, Action::Jump(&up));
+    writer.always(&out, Effect::Jump(up.clone()));
     let marked_by_rule = classify::write(writer, uplink, &[(&up, false)], problems);
     // Shows the class in conntrack, and has the kernel reassemble fragments before the rules see
     // them. A connection with any other mark is left alone: its owner may restore it whole.
     if downlink.is_none() && !user_marks {
-        writer.when(&out, &[Guard::ConnectionUnmarked], Action::Save);
+        writer.copy_mark(&out, &[CONNECTION_IS_UNMARKED], Mark::Connection);
     }
 
     if uplink.features.fw && !writer.shares_priority_with_others() {
@@ -191,14 +217,14 @@ fn outgoing(
     }
     writer.declare(&steer);
     for (ids, mark) in marked_by_rule.iter().filter_map(|index| Some((uplink.ids[*index], uplink.ids[*index].mark?))) {
-        writer.when(&steer, &[Guard::MarkIs(mark)], Action::Classify(Handle::new(uplink.handle(), ids.minor)));
+        writer.when(&steer, &[writer.mark_is(mark)], Effect::Classify(Handle::new(uplink.handle(), ids.minor)));
     }
     if uplink.features.fw {
-        writer.rule(&out, &udp(), &[Guard::ForeignBits], Action::Jump(&steer), None);
+        writer.rule(&out, &udp(), &[writer.has_foreign_bits(Mark::Packet)], Effect::Jump(steer.clone()), None);
     } else {
-        writer.always(&out, Action::Jump(&steer));
+        writer.always(&out, Effect::Jump(steer.clone()));
     }
     if writer.shares_priority_with_others() {
-        writer.rule(&out, &udp(), &[Guard::ForeignBits], Action::SetMark(0), None);
+        writer.rule(&out, &udp(), &[writer.has_foreign_bits(Mark::Packet)], writer.set_mark(Mark::Packet, 0), None);
     }
 }

@@ -1,6 +1,6 @@
 //! What a change does to traffic, below the changed settings.
 
-use super::render::{MOST_SHOWN, code};
+use super::{MOST_SHOWN, code};
 use crate::analyze::effects::{Effects, Shift};
 use crate::report::{BOLD, DIM};
 use crate::units;

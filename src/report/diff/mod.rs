@@ -1,216 +1,148 @@
-//! A plan, told by class name and in human units.
+//! A diff as text, Markdown or JSON.
 
-mod classes;
 mod effects;
-mod render;
 
-use std::collections::BTreeSet;
+use serde_json::json;
 
-use serde::Serialize;
+use crate::diff::{Detail, Diff, Difference, Verb};
+use crate::plan::Cost;
+use crate::report::{BOLD, DIM, GREEN, RED, YELLOW, tc};
+use crate::units::count;
 
-pub use render::{code, json, markdown, text};
+/// Under one heading, without `-v`.
+const MOST_SHOWN: usize = 40;
 
-use super::count;
-use super::properties::{Property, property};
-use crate::analyze::effects::Effects;
-use crate::model::{Direction, Handle, State, Tree};
-use crate::plan::{Cost, Plan, Step, Tc};
-
-/// One side of a comparison.
-#[derive(Clone, Copy)]
-pub struct Side<'a> {
-    pub state: &'a State,
-    pub trees: &'a [Tree],
-}
-
-pub struct Diff<'a> {
-    pub changes: Vec<Change>,
-    pub steps: &'a [Step],
-    /// Known only between two policies.
-    pub effects: Option<Vec<Effects>>,
-}
-
-#[derive(Serialize)]
-pub struct Change {
-    /// `None` for the firewall, which interfaces share.
-    pub interface: Option<String>,
-    pub direction: Option<Direction>,
-    pub object: Object,
-    pub name: String,
-    pub action: Verb,
-    pub settings: Vec<Setting>,
-    pub cost: Cost,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Object {
-    Link,
-    Class,
-    Filters,
-    Device,
-    Firewall,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verb {
-    Add,
-    Change,
-    Remove,
-}
-
-#[derive(Serialize)]
-pub struct Setting {
-    pub name: String,
-    pub from: Option<String>,
-    pub to: Option<String>,
-}
-
-impl Setting {
-    fn new(name: &str, from: Option<&str>, to: Option<&str>) -> Self {
-        Self { name: name.into(), from: from.map(String::from), to: to.map(String::from) }
-    }
-
-    /// A remark that has no earlier value.
-    fn remark(name: &str, text: &str) -> Self {
-        Self::new(name, None, Some(text))
+fn price(cost: Cost) -> &'static str {
+    match cost {
+        Cost::Nothing => "nothing",
+        Cost::Queue => "one class's queue",
+        Cost::Flush => "what the device has queued",
+        Cost::Rebuild => "a rebuild",
     }
 }
 
-impl<'a> Diff<'a> {
-    pub fn new(old: Side, new: Side, plan: &'a Plan) -> Self {
-        let mut changes = Vec::new();
-        let same = |a: &Tree, b: &Tree| (&a.interface, a.direction) == (&b.interface, b.direction);
-        for tree in new.trees {
-            // With no records, today's names are the best guess at what is there.
-            let earlier = old.trees.iter().find(|earlier| same(earlier, tree)).unwrap_or(tree);
-            classes::compare((earlier, old.state), (tree, new.state), &plan.steps, &mut changes);
-        }
-        let gone: Vec<&Tree> = old
-            .trees
-            .iter()
-            .filter(|tree| tree.scheduler(old.state).is_some() && !new.trees.iter().any(|kept| same(kept, tree)))
-            .collect();
-        for tree in &gone {
-            let settings = vec![Setting::new("classes", Some(&tree.classes.len().to_string()), None)];
-            changes.push(Change {
-                action: Verb::Remove,
-                settings,
-                cost: Cost::Rebuild,
-                ..Change::in_tree(tree, Object::Link, "link")
-            });
-        }
-        let told: BTreeSet<&str> = new.trees.iter().chain(gone).map(|tree| tree.device.as_str()).collect();
-        let devices: BTreeSet<&String> = old.state.devices.keys().chain(new.state.devices.keys()).collect();
-        changes.extend(
-            devices
-                .into_iter()
-                .filter_map(|name| device(name, old.state, new.state, told.contains(name.as_str()), &plan.steps)),
-        );
-        changes.extend(plan.steps.iter().filter_map(firewall));
-        Self { changes, steps: &plan.steps, effects: None }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.steps.is_empty()
-    }
-
-    pub fn cost(&self) -> Cost {
-        self.steps.iter().map(Step::cost).max().unwrap_or_default()
+fn heading(change: &Difference) -> String {
+    match (&change.interface, change.direction) {
+        (Some(interface), Some(direction)) => format!("{interface} {direction}"),
+        (Some(device), None) => device.clone(),
+        (None, _) => "firewall".into(),
     }
 }
 
-impl Change {
-    fn new(interface: Option<&str>, object: Object, name: &str) -> Self {
-        Self {
-            interface: interface.map(String::from),
-            direction: None,
-            object,
-            name: name.into(),
-            action: Verb::Change,
-            settings: Vec::new(),
-            cost: Cost::Nothing,
-        }
-    }
-
-    fn in_tree(tree: &Tree, object: Object, name: &str) -> Self {
-        Self { direction: Some(tree.direction), ..Self::new(Some(&tree.interface), object, name) }
-    }
-}
-
-/// The settings whose values differ. Of those on one side only, the notable ones.
-fn differences(old: &[Property], new: &[Property]) -> Vec<Setting> {
-    let changed = new.iter().filter_map(|new| match old.iter().find(|old| old.name == new.name) {
-        Some(old) => (old.value != new.value).then(|| Setting::new(&new.name, Some(&old.value), Some(&new.value))),
-        None => new.notable.then(|| Setting::remark(&new.name, &new.value)),
-    });
-    // Another kind's parameters go with it, and need no mention.
-    let same_kind =
-        old.first().map(|first| (&first.name, &first.value)) == new.first().map(|first| (&first.name, &first.value));
-    let has_kind = new.first().is_some_and(|first| ["qdisc", "scheduler"].contains(&first.name.as_str()));
-    let dropped =
-        old.iter().filter(|old| old.notable && (same_kind || !has_kind) && new.iter().all(|new| new.name != old.name));
-    changed.chain(dropped.map(|old| Setting::new(&old.name, Some(&old.value), None))).collect()
-}
-
-/// What happens to a device apart from a tree that was told by class.
-fn device(name: &str, old: &State, new: &State, tree_is_told: bool, steps: &[Step]) -> Option<Change> {
-    let settings = |state: &State| -> Vec<Property> {
-        state
-            .devices
-            .get(name)
-            .into_iter()
-            .flat_map(|device| &device.settings)
-            .map(|(setting, value)| property(setting.name(), setting.show(*value)))
-            .collect()
+fn settings(change: &Difference) -> String {
+    let one = |Detail { name, from, to }: &Detail| match (from, to) {
+        (Some(from), Some(to)) => format!("{name} {from} → {to}"),
+        (Some(from), None) if change.action == Verb::Change => format!("{name} {from} → none"),
+        (Some(value), None) | (None, Some(value)) if value == "yes" => name.clone(),
+        (Some(value), None) | (None, Some(value)) => format!("{name} {value}"),
+        (None, None) => name.clone(),
     };
-    let mut change = Change {
-        settings: differences(&settings(old), &settings(new)),
-        ..Change::new(Some(name), Object::Device, "device")
-    };
-    let is_new_ifb = steps.contains(&Step::AddIfb { device: name.into() });
-    for step in steps.iter().filter(|step| step.device() == Some(name)) {
-        let remark = match step {
-            Step::Set { .. } => None,
-            Step::RaiseIfb { .. } if !is_new_ifb => Some(("ifb", "brought up")),
-            Step::DeleteIfb { .. } if !tree_is_told => Some(("ifb", "removed")),
-            Step::Tc { change, .. } => Some(match change {
-                Tc::AddIngress { .. } => ("ingress qdisc", "added"),
-                Tc::DeleteIngress { .. } => ("ingress qdisc", "removed"),
-                Tc::PutFilter { parent: Handle::INGRESS_FILTERS, .. } => ("redirect of downloads", "set"),
-                Tc::DeleteFilter { parent: Handle::INGRESS_FILTERS, .. } => ("redirect of downloads", "removed"),
-                Tc::DeleteQdisc { parent: Handle::ROOT, .. } if !tree_is_told => ("root qdisc", "removed"),
-                _ if !tree_is_told => ("root qdisc", "set"),
-                _ => continue,
-            }),
-            _ => continue,
+    change.settings.iter().map(one).collect::<Vec<_>>().join(", ")
+}
+
+/// Each heading, the changes shown under it, and the number left out. Costly changes always show.
+fn groups<'a>(diff: &'a Diff, verbose: bool) -> impl Iterator<Item = (String, Vec<&'a Difference>, usize)> {
+    diff.changes.chunk_by(|a, b| (&a.interface, a.direction) == (&b.interface, b.direction)).map(move |changes| {
+        let mut room = [MOST_SHOWN; 2];
+        let fits = |change: &&Difference| {
+            let room = &mut room[usize::from(change.cost > Cost::Nothing)];
+            verbose || std::mem::replace(room, room.saturating_sub(1)) > 0
         };
-        change.cost = change.cost.max(step.cost());
-        if let Some((name, text)) =
-            remark.filter(|(name, _)| change.settings.iter().all(|setting| setting.name != *name))
-        {
-            change.settings.push(Setting::remark(name, text));
-        }
-    }
-    (!change.settings.is_empty()).then_some(change)
+        let shown: Vec<&Difference> = changes.iter().filter(fits).collect();
+        let hidden = changes.len() - shown.len();
+        (heading(&changes[0]), shown, hidden)
+    })
 }
 
-fn firewall(step: &Step) -> Option<Change> {
-    let Step::Firewall { table, change } = step else { return None };
-    let noun = if change.chains.is_empty()
-        && change.removed_chains.is_empty()
-        && change.hooks.is_empty()
-        && change.removed_hooks.is_empty()
-    {
-        "address"
+fn summary(diff: &Diff) -> String {
+    let queues = diff.changes.iter().filter(|change| change.cost == Cost::Queue).count();
+    let cost = if diff.cost() == Cost::Queue && queues > 1 {
+        format!("the queues of {queues} classes")
     } else {
-        "rule"
+        price(diff.cost()).into()
     };
-    let counts = [("adds", change.added), ("removes", change.removed)].into_iter().filter(|(_, number)| *number > 0);
-    let mut settings: Vec<Setting> = counts.map(|(verb, number)| Setting::remark(verb, &count(number, noun))).collect();
-    if settings.is_empty() {
-        settings.push(Setting::remark("rules", "put in order"));
+    format!("{} in {}, costing {cost}.", count(diff.changes.len(), "change"), count(diff.steps.len(), "step"))
+}
+
+pub fn text(diff: &Diff, verbose: bool) -> String {
+    if diff.is_empty() {
+        return "No difference.\n".into();
     }
-    Some(Change { settings, ..Change::new(None, Object::Firewall, table.name()) })
+    let mut out = String::new();
+    for (heading, changes, hidden) in groups(diff, verbose) {
+        out += &format!("{BOLD}{heading}{BOLD:#}\n");
+        for change in changes {
+            let (sign, colour) = match change.action {
+                Verb::Add => ('+', GREEN),
+                Verb::Change => ('~', YELLOW),
+                Verb::Remove => ('-', RED),
+            };
+            let (shade, settings) = (if change.cost == Cost::Nothing { DIM } else { YELLOW }, settings(change));
+            let colon = if settings.is_empty() { "" } else { ": " };
+            out += &format!(
+                "  {colour}{sign} {}{colour:#}{colon}{settings}  {shade}[costs {}]{shade:#}\n",
+                change.name,
+                price(change.cost)
+            );
+        }
+        if hidden > 0 {
+            out += &format!("  and {hidden} more; -v shows them all\n");
+        }
+    }
+    out.extend(diff.effects.iter().flatten().map(|one| effects::text(one, verbose)));
+    if verbose {
+        out += &format!("{BOLD}steps{BOLD:#}\n");
+        out.extend(diff.steps.iter().map(|step| format!("  {}\n", tc::command_in_full(step))));
+    }
+    out + &summary(diff) + "\n"
+}
+
+/// A code span, so that no name can make a link, a mention or a table cell.
+pub fn code(text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let (fence, pad) = ("`".repeat(longest_run + 1), if longest_run > 0 { " " } else { "" });
+    if text.is_empty() { String::new() } else { format!("{fence}{pad}{}{pad}{fence}", text.replace('|', "\\|")) }
+}
+
+pub fn markdown(diff: &Diff, verbose: bool) -> String {
+    if diff.is_empty() {
+        return "**qosctl:** no difference.\n".into();
+    }
+    let mut out = format!("**qosctl:** {}\n", summary(diff));
+    for (heading, changes, hidden) in groups(diff, verbose) {
+        out += &format!("\n#### {}\n\n| | What | Change | Cost |\n|---|---|---|---|\n", code(&heading));
+        for change in changes {
+            let verb = ["add", "change", "remove"][change.action as usize];
+            out += &format!(
+                "| {verb} | {} | {} | {} |\n",
+                code(&change.name),
+                code(&settings(change)),
+                price(change.cost)
+            );
+        }
+        if hidden > 0 {
+            out += &format!("\nAnd {hidden} more.\n");
+        }
+    }
+    out.extend(diff.effects.iter().flatten().map(|one| effects::markdown(one, verbose)));
+    if verbose {
+        let lines: String = diff
+            .steps
+            .iter()
+            .map(tc::command_in_full)
+            .flat_map(|step| step.lines().map(|line| format!("    {line}\n")).collect::<Vec<_>>())
+            .collect();
+        out += &format!("\n<details><summary>Kernel steps</summary>\n\n{lines}\n</details>\n");
+    }
+    out
+}
+
+pub fn json(diff: &Diff) -> serde_json::Value {
+    let steps: Vec<_> =
+        diff.steps.iter().map(|step| json!({ "command": tc::command(step), "cost": step.cost() })).collect();
+    let mut json = json!({ "changed": !diff.is_empty(), "cost": diff.cost(), "changes": diff.changes, "steps": steps });
+    if let Some(effects) = &diff.effects {
+        json["effects"] = json!(effects);
+    }
+    json
 }

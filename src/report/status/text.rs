@@ -5,7 +5,8 @@ use anstyle::Style;
 use super::table::{self, Layout};
 use super::{Status, cells};
 use crate::monitor::Reading;
-use crate::report::{BOLD, DIM, RED, YELLOW, count};
+use crate::report::{BOLD, DIM, RED, YELLOW};
+use crate::units::count;
 
 /// How much may be drawn; `usize::MAX` is no limit.
 #[derive(Clone, Copy)]

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use qosctl::model::names::CHAIN_PREFIX;
-use qosctl::model::{Hook, Ruleset, Table};
+use qosctl::model::{Effect, Element, Guard, Inlet, Rule, Ruleset, Table};
 use qosctl::plan::RulesetChange;
 
 use super::{Reply, refuse_if};
@@ -19,10 +18,10 @@ pub fn change(tables: &mut Tables, table: Table, change: &RulesetChange) -> Repl
 }
 
 fn edit(ruleset: &mut Ruleset, change: &RulesetChange) -> Reply {
-    for hook in &change.removed_hooks {
-        ruleset.hooks.remove(ruleset.hooks.iter().position(|old| old.same_as(hook)).ok_or("no such rule")?);
+    for inlet in &change.removed_inlets {
+        ruleset.inlets.remove(ruleset.inlets.iter().position(|old| old.same_as(inlet)).ok_or("no such rule")?);
     }
-    ruleset.hooks.extend(change.hooks.iter().map(|hook| Hook { position: None, ..hook.clone() }));
+    ruleset.inlets.extend(change.inlets.iter().cloned().map(Inlet::unplaced));
     ruleset.chains.extend(change.chains.clone());
     for (name, keys) in &change.removed_elements {
         let set = ruleset.sets.get_mut(name).ok_or("no such set")?;
@@ -40,10 +39,19 @@ fn edit(ruleset: &mut Ruleset, change: &RulesetChange) -> Reply {
 fn has_dangling_name(tables: &Tables) -> bool {
     tables.iter().any(|(table, ruleset)| {
         let sets = if *table == Table::Nft { Some(ruleset) } else { tables.get(&Table::Ipset) };
-        let exists = |name| ruleset.chains.contains_key(name) || sets.is_some_and(|sets| sets.sets.contains_key(name));
-        let rules = ruleset.chains.values().flatten().chain(ruleset.hooks.iter().map(|hook| &hook.rule));
-        let texts = rules.chain(ruleset.sets.values().flat_map(|set| set.elements.values()));
-        let mut names = texts.filter_map(|text| text[text.find(CHAIN_PREFIX)?..].split(' ').next());
-        names.any(|name| !exists(name))
+        let rules = || ruleset.chains.values().flatten();
+        let elements = ruleset.sets.values().flat_map(|set| set.elements.values());
+        let mut chains = (rules().filter_map(Rule::leads_to).chain(ruleset.inlets.iter().map(Inlet::chain))).chain(
+            elements.filter_map(|element| if let Element::Goto(chain) = element { Some(&**chain) } else { None }),
+        );
+        chains.any(|name| !ruleset.chains.contains_key(name))
+            || rules().flat_map(sets_named).any(|name| sets.is_none_or(|sets| !sets.sets.contains_key(name)))
     })
+}
+
+fn sets_named(rule: &Rule) -> impl Iterator<Item = &String> {
+    let tested =
+        rule.guards.iter().filter_map(|guard| if let Guard::InSet(probe) = guard { Some(probe) } else { None });
+    let looked_up = if let Some(Effect::LookUp(probe, _)) = rule.effect() { Some(probe) } else { None };
+    tested.chain(looked_up).map(|probe| &probe.set)
 }

@@ -4,15 +4,15 @@
 //! with the product, so a planner that misjudges the kernel fails here.
 
 mod firewall;
+mod machine;
 mod tc;
 mod traffic;
 
 use std::collections::BTreeSet;
 
-use qosctl::apply::Kernel;
-use qosctl::error::{Error, Result};
-use qosctl::model::{Action, Classifier, Device, Filter, Handle, Ifb, Knob, Qdisc, Role, Setting, Shape, State, Table};
-use qosctl::plan::{Scope, Step};
+use qosctl::engine::BlindSpot;
+use qosctl::model::{Action, Classifier, Device, Filter, Handle, Ifb, Knob, Qdisc, Role, Setting, Shape, State};
+use qosctl::plan::Step;
 
 type Reply = std::result::Result<(), &'static str>;
 
@@ -29,11 +29,15 @@ pub enum Fault {
     Ignored,
     /// This step and all later ones are refused.
     Stuck,
+    /// The process ends before the step.
+    Killed,
+    /// The step works, and the user asks to stop.
+    Interrupted,
 }
 
 #[derive(Clone, Default)]
 pub struct Model {
-    state: State,
+    pub state: State,
     /// A fault, and the number of steps that pass before it.
     pub fault: Option<(Fault, usize)>,
     /// By device, the classes whose counters were lost, and those whose queue was.
@@ -43,12 +47,19 @@ pub struct Model {
     pub lapses: Vec<String>,
     /// The devices whose new scheduler does not take all traffic yet.
     rebuilding: BTreeSet<String>,
+    /// The tables that cannot be read.
+    pub blind: Vec<BlindSpot>,
+    /// Milliseconds since boot.
+    pub clock: u64,
+    pub watchers: usize,
+    pub firewall_readings: usize,
+    interrupted: bool,
 }
 
 impl Model {
     pub fn with_interfaces(names: &[&str]) -> Self {
-        let device = Device { settings: [(Setting::Txqueuelen, 1000)].into(), ..Device::default() };
-        let devices = names.iter().map(|name| (name.to_string(), device.clone())).collect();
+        let device = |index| Device { index, settings: [(Setting::Txqueuelen, 1000)].into(), ..Device::default() };
+        let devices = names.iter().zip(1..).map(|(name, index)| (name.to_string(), device(index))).collect();
         Self { state: State { devices, ..State::default() }, ..Self::default() }
     }
 
@@ -57,7 +68,7 @@ impl Model {
         let mut state = self.dump();
         state.devices.values_mut().flat_map(|device| &mut device.root).for_each(forget_self_tuned);
         for ruleset in state.firewall.values_mut() {
-            ruleset.hooks.sort_by(|a, b| a.chain.cmp(&b.chain));
+            ruleset.inlets.sort_by(|a, b| a.chain().cmp(b.chain()));
         }
         state
     }
@@ -114,31 +125,6 @@ impl Model {
                 }
             }
         }
-    }
-}
-
-impl Kernel for Model {
-    fn observe(&mut self, _: &Scope) -> Result<State> {
-        Ok(self.dump())
-    }
-
-    fn blind_spots(&self) -> Vec<(Table, Error)> {
-        Vec::new()
-    }
-
-    fn run(&mut self, step: &Step) -> Result<()> {
-        let due = self.fault.filter(|(_, after)| *after == 0).map(|(fault, _)| fault);
-        if due != Some(Fault::Stuck) {
-            self.fault = self.fault.and_then(|(fault, after)| Some((fault, after.checked_sub(1)?)));
-        }
-        let mut perform = || self.perform(step).map(|()| self.watch_traffic(step));
-        let reply = match due {
-            None => perform(),
-            Some(Fault::Refused | Fault::Stuck) => Err("injected"),
-            Some(Fault::HalfDone) => perform().and(Err("injected")),
-            Some(Fault::Ignored) => Ok(()),
-        };
-        reply.map_err(Error::new)
     }
 }
 

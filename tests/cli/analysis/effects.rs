@@ -1,9 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use qosctl::analyze::{Subject, classify, effects};
-use qosctl::model::Features;
-use qosctl::policy::Packet;
-use qosctl::system::names::HostNames;
+use qosctl::bindings::Resolver;
+use qosctl::matching::Packet;
+use qosctl::model::{Direction, Features};
 use serde_json::{Value, json};
 
 use super::{OFFICE, json};
@@ -37,7 +37,7 @@ fn another_spelling_has_no_effects() {
 fn packet(words: &str) -> Packet {
     let mut packet = Packet::default();
     for (key, value) in words.split(' ').filter_map(|word| word.split_once('=')) {
-        packet.set(key, value, &HostNames::default()).unwrap();
+        packet.set(key, value, &Resolver::default()).unwrap();
     }
     packet
 }
@@ -83,25 +83,30 @@ fn every_example_moves_and_every_moved_packet_is_told_of() {
         let [before, after] =
             [0, 1].map(|side| Subject::all(inputs[side].policy.as_ref().unwrap(), &compiled[side], &links));
         for sides in before.iter().zip(&after).map(<[&Subject; 2]>::from) {
-            let classifiers = sides.map(classify::Classifier::new);
+            let is_download = sides[0].section.direction == Direction::Downlink;
+            let classifiers = sides.map(classify::FirstMatch::new);
             let classes = |packet: &Packet| {
                 let packet = classify::completed(packet, 1500);
-                [0, 1]
-                    .map(|side| sides[side].name(classifiers[side].tests[classifiers[side].first_match(&packet)].class))
+                [0, 1].map(|side| sides[side].name(classifiers[side].choice(&packet).class))
             };
             let found = effects::between(&[*sides[0]], &[*sides[1]]);
             assert!(found.iter().all(|effects| effects.moves_complete), "seed {seed}");
             let mut told = BTreeSet::new();
             for one in found.iter().flat_map(|effects| &effects.moves) {
-                packet(&one.example).check(sides[0].section.direction).unwrap();
+                packet(&one.example).check(is_download).unwrap();
                 assert_eq!(classes(&packet(&one.example)), [&one.from, &one.to], "seed {seed}: {}", one.example);
                 told.insert([one.from.as_str(), one.to.as_str()]);
             }
             examples += told.len();
             for packet in (0..300).map(|_| random_packet(&mut generator.rng)) {
                 let [from, to] = classes(&packet);
-                if from != to && packet.check(sides[0].section.direction).is_ok() {
-                    assert!(told.contains(&[from, to]), "seed {seed}: {packet} moves from {from} to {to}");
+                if from != to && packet.check(is_download).is_ok() {
+                    assert!(
+                        told.contains(&[from, to]),
+                        "seed {seed}: {packet} moves from {from} to {to}:\n{}{}",
+                        old.yaml(),
+                        new.yaml()
+                    );
                     moved += 1;
                 }
             }

@@ -22,9 +22,9 @@ pub const MATCH_KEYS: [&str; 14] = [
     "tcp",
 ];
 /// IPv4, then IPv6, around the addresses of the lab's sites.
-pub const ADDRESSES: [[&str; 6]; 2] = [
-    ["10.0.0.2", "10.0.0.3", "10.0.0.0/24", "198.18.2.2", "198.18.2.8/29", "198.18.0.0/15"],
-    ["fd00:a::2", "fd00:a::3", "fd00:a::/64", "fd00:d::2", "fd00:d::8/125", "fd00::/16"],
+pub const ADDRESSES: [[&str; 7]; 2] = [
+    ["10.0.0.2", "10.0.0.3", "10.0.0.0/24", "10.0.0.3-10.0.0.20", "198.18.2.2", "198.18.2.8/29", "198.18.0.0/15"],
+    ["fd00:a::2", "fd00:a::3", "fd00:a::/64", "fd00:a::3-fd00:a::14", "fd00:d::2", "fd00:d::8/125", "fd00::/16"],
 ];
 pub const PORTS: [&str; 9] = ["ssh", "53", "80", "443", "873", "3478", "5060-5061", "4000-4100", "1024-65535"];
 pub const DSCPS: [&str; 5] = ["ef", "cs1", "af41", "0", "63"];
@@ -42,6 +42,15 @@ impl Generator {
     }
 
     pub(super) fn match_entry(&mut self, is_downlink: bool) -> String {
+        let mut fields = if self.one_in(12) { Vec::new() } else { self.match_keys(is_downlink) };
+        if fields.is_empty() || self.one_in(5) {
+            let exceptions = (0..self.pick(&[1, 1, 2])).map(|_| self.match_entry(is_downlink));
+            fields.push(format!("not: [{}]", Vec::from_iter(exceptions).join(", ")));
+        }
+        format!("{{{}}}", fields.join(", "))
+    }
+
+    fn match_keys(&mut self, is_downlink: bool) -> Vec<String> {
         let possible = if is_downlink { &MATCH_KEYS[..9] } else { &MATCH_KEYS[..] };
         let allowed = self.variety.match_keys.iter().copied().filter(|key| possible.contains(key));
         let count = self.pick(&[1, 1, 2, 2, 3]);
@@ -61,6 +70,7 @@ impl Generator {
         let fields = keys.into_iter().map(|key| {
             let value = match key {
                 "proto" => self.one_or_two(protocols),
+                "src" | "dst" | "host" if self.one_in(10) => self.addresses(family == 1, 9..14),
                 "src" | "dst" | "host" => self.one_or_two(&ADDRESSES[family]),
                 "sport" | "dport" | "port" if self.one_in(12) => self.many_ports(),
                 "sport" | "dport" | "port" => self.one_or_two(&PORTS),
@@ -74,7 +84,7 @@ impl Generator {
             };
             format!("{key}: {value}")
         });
-        format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
+        fields.collect()
     }
 
     fn one_or_two(&mut self, pool: &[&str]) -> String {
@@ -89,10 +99,14 @@ impl Generator {
 
     /// On either side of the length at which a run becomes a set.
     fn address_run(&mut self) -> String {
-        let (key, first, is_ipv6) = (self.pick(&["src", "dst"]), self.rng.u8(2..8), self.one_in(3));
-        let address = |host| if is_ipv6 { format!("fd00:a::{host:x}") } else { format!("10.0.0.{host}") };
-        let addresses: Vec<_> = (first..first + self.rng.u8(30..44)).map(address).collect();
-        format!("{{{key}: {addresses:?}}}")
+        let (key, is_ipv6) = (self.pick(&["src", "dst"]), self.one_in(3));
+        format!("{{{key}: {}}}", self.addresses(is_ipv6, 26..40))
+    }
+
+    /// With gaps, since neighbours would join into a range.
+    fn addresses(&mut self, is_ipv6: bool, count: std::ops::Range<u8>) -> String {
+        let address = |host: u8| if is_ipv6 { format!("fd00:a::{host:x}") } else { format!("10.0.0.{host}") };
+        format!("{:?}", Vec::from_iter((self.rng.u8(2..8)..).step_by(2).take(self.rng.u8(count).into()).map(address)))
     }
 
     pub(super) fn per_host(&mut self) -> String {

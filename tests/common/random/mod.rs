@@ -47,7 +47,7 @@ pub struct Generator {
 
 /// The policy in `text`, parsed.
 pub fn input(text: &str) -> Input {
-    Input::new(Source { path: "random.yaml".into(), text: text.into(), interface: None })
+    Input::new(Source::new("random.yaml", text))
 }
 
 fn compiles(sketch: &Sketch) -> bool {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use qosctl::analyze::{Subject, explain::explain};
+use qosctl::bindings::Resolver;
 use qosctl::model::{Direction, Features};
-use qosctl::system::names::HostNames;
 use socket2::{Domain, Socket, Type};
 
 use super::flows::{self, Flows, LAN_DEVICES, Probe, Sender, USERS};
@@ -77,7 +77,7 @@ impl Bench {
         let (mut input, links) = (random::input(yaml), BTreeMap::new());
         let compiled = input.compile(&Features::default(), &links, &[]);
         let subjects = Subject::all(input.policy.as_ref().unwrap(), &compiled, &links);
-        let user_marked = subjects[0].section.classes.iter().filter(|class| class.takes_marked);
+        let user_marked = subjects[0].section.classes.iter().filter(|class| class.takes_marked.is_some());
         let marks: Vec<u32> = user_marked.filter_map(|class| Some(class.mark?.value)).collect();
         if !marks.is_empty() {
             let rule =
@@ -112,11 +112,11 @@ impl Bench {
 }
 
 fn predict(subject: &Subject, words: &str) -> usize {
-    let mut packet = qosctl::policy::Packet::default();
+    let mut packet = qosctl::matching::Packet::default();
     for (key, value) in words.split(' ').filter_map(|word| word.split_once('=')) {
-        packet.set(key, value, &HostNames::default()).unwrap();
+        packet.set(key, value, &Resolver::default()).unwrap();
     }
-    packet.check(subject.section.direction).unwrap();
+    packet.check(subject.section.direction == Direction::Downlink).unwrap();
     explain(subject, &packet).chosen_by.class
 }
 

@@ -1,14 +1,15 @@
 //! For random policies A and B: A then B is B alone, a second plan is empty, and rollback gives A.
 //!
-//! The lab starts processes slowly, so this calls the library as the command line does, and lists a
+//! The lab starts processes slowly, so this calls the engine as the command line does, and lists a
 //! firewall table only after a step has written to it.
 
 use std::collections::BTreeMap;
 
-use qosctl::apply::{Commit, Outcome, Prepared, Request, Session};
-use qosctl::journal::Action;
-use qosctl::model::{Table, Tree};
+use qosctl::engine::{Change, Engine, Event, Intent, Options, Outcome};
+use qosctl::journal::Journal;
+use qosctl::model::Table;
 use qosctl::source::Input;
+use qosctl::system::System;
 
 use crate::common::Witness;
 use crate::common::random::{Generator, Variety, input};
@@ -16,53 +17,39 @@ use crate::support::{Namespace, Snapshot, lab_setting};
 
 const PAIRS_A_SEED: u64 = 10;
 
-/// A session, on a thread inside its namespace.
+/// An engine, on a thread inside its namespace.
 struct Machine<'a> {
     host: &'a Namespace,
-    session: Session,
+    engine: Engine<System>,
     /// `None` for a table that has been written to since it was listed.
     listings: BTreeMap<Table, Option<String>>,
 }
 
 impl<'a> Machine<'a> {
     fn open(host: &'a Namespace) -> Self {
-        Self { host, session: Session::open(&host.path("state"), || ()).unwrap(), listings: BTreeMap::new() }
+        let journal = Journal::at(&host.path("state"));
+        let engine = Engine { machine: System::with_records(&journal).unwrap(), journal };
+        Self { host, engine, listings: BTreeMap::new() }
     }
 
-    fn prepare(&mut self, mut input: Input) -> Prepared {
-        let request = Request { inputs: std::slice::from_mut(&mut input), ..Request::default() };
-        self.session.prepare(request).unwrap().unwrap_or_else(|| panic!("{:?}", input.problems))
+    fn change(&mut self, intent: Intent) -> Change {
+        let mut events = self.engine.reconcile(intent, &Options::default());
+        let Some(Event::Changed(change)) = events.pop() else { panic!("no change was made") };
+        assert!(matches!(change.outcome, Outcome::Done), "{:?}: {:?}", change.operation, change.outcome);
+        let steps = &change.prepared.transition.plan.steps;
+        self.listings.extend(steps.iter().filter_map(|step| Some((step.table()?, None))));
+        *change
     }
 
-    fn commit(&mut self, prepared: &Prepared, action: Action) {
-        let outcome = self.session.commit(prepared, &Commit { action, ..Commit::default() }).unwrap();
-        assert!(matches!(outcome, Outcome::Done), "{action:?}: {outcome:?}");
-        self.listings.extend(prepared.plan.steps.iter().filter_map(|step| Some((step.table()?, None))));
-    }
-
-    fn apply(&mut self, input: Input) -> Vec<Tree> {
-        let prepared = self.prepare(input);
-        self.commit(&prepared, Action::Apply);
-        prepared.new_trees
-    }
-
-    fn roll_back_to(&mut self, generation: u64) {
-        let mut goal = self.session.destination(Some(generation)).unwrap();
-        let request = Request { inputs: &mut goal.inputs, remove: goal.remove, ..Request::default() };
-        let prepared = self.session.prepare(request).unwrap().unwrap();
-        self.commit(&prepared, Action::Rollback { to: generation });
-    }
-
-    fn clear(&mut self) {
-        let prepared = self.session.prepare(Request { remove_all: true, ..Request::default() }).unwrap().unwrap();
-        self.commit(&prepared, Action::Clear);
+    fn apply(&mut self, input: Input) -> Change {
+        self.change(Intent::Apply { inputs: vec![input], confirm: None })
     }
 
     fn snapshot(&mut self) -> Snapshot {
         for (table, listing) in &mut self.listings {
             listing.get_or_insert_with(|| self.host.program_snapshot(table.name()));
         }
-        let links = self.session.system.links.iter().map(|link| (&link.name, (link.up, link.txqueuelen)));
+        let links = self.engine.machine.links.iter().map(|link| (&link.name, (link.up, link.txqueuelen)));
         Snapshot {
             links: format!("{:?}", BTreeMap::from_iter(links)),
             tc: self.host.tc_snapshot().lines().map(without_self_tuned).collect(),
@@ -98,15 +85,14 @@ fn walk(seed: u64, pairs: u64, variety: Variety) {
         let mut stations = Vec::new();
         for (index, policy) in policies.iter().enumerate() {
             let _witness = witness(index.saturating_sub(1), index);
-            let ids = machine.apply(input(policy));
-            let again = machine.prepare(input(policy));
-            assert_eq!(again.plan.steps, [], "a second plan");
-            assert!(!machine.session.is_news(&again), "a second apply would add to the history");
-            stations.push((machine.session.latest.number, ids, machine.snapshot()));
+            let [first, again] = [(); 2].map(|()| machine.apply(input(policy)));
+            assert_eq!(again.prepared.transition.plan.steps, [], "a second plan");
+            assert_eq!(again.generation, first.generation, "a second apply adds to the history");
+            stations.push((first.generation, first.prepared.new_trees, machine.snapshot()));
         }
         for (index, (generation, _, snapshot)) in stations.iter().enumerate().rev().skip(1) {
             let _witness = witness(index + 1, index);
-            machine.roll_back_to(*generation);
+            machine.change(Intent::Rollback { to: Some(*generation) });
             machine.snapshot().assert_same(snapshot);
         }
         stations
@@ -117,7 +103,7 @@ fn walk(seed: u64, pairs: u64, variety: Variety) {
         let mut machine = Machine::open(&host);
         for (index, (_, ids, after_a)) in stations.into_iter().enumerate().skip(1) {
             let _witness = witness(index - 1, index);
-            machine.clear();
+            machine.change(Intent::Clear { interface: None });
             machine.apply(Input { earlier: Some(ids), ..input(&policies[index]) });
             machine.snapshot().assert_same(&after_a);
         }

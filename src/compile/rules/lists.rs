@@ -1,0 +1,76 @@
+//! A case as the rules that one back end needs for it.
+//!
+//! Short lists multiply. A long one gets a chain of its own, so lists only add up, and so does
+//! what the back end cannot negate.
+
+use crate::firewall::Backend;
+use crate::matching::{Case, Family, Field, Test};
+
+/// A jump costs a packet about as much as a few rules do.
+pub const MOST_MULTIPLIED: usize = 8;
+/// Where no chain can serve.
+pub const MOST_RULES: usize = 100_000;
+
+/// A packet is in the case if it is in one of `head`, in none of `exceptions`, and in one of each list.
+#[derive(Default)]
+pub struct Stages {
+    pub head: Vec<Case>,
+    pub exceptions: Vec<Case>,
+    /// Shortest first.
+    pub lists: Vec<Vec<Case>>,
+}
+
+impl Stages {
+    pub fn needs_chains(&self) -> bool {
+        !(self.exceptions.is_empty() && self.lists.is_empty())
+    }
+}
+
+/// The case, or its part in each family where the back end must know which.
+pub fn by_family(case: &Case, backend: &dyn Backend) -> Vec<Case> {
+    match case.tests().any(|(field, test)| backend.needs_family(field, test)) {
+        true => Family::BOTH.into_iter().filter_map(|family| case.within(family)).collect(),
+        false => vec![case.clone()],
+    }
+}
+
+/// The head has at most `most` cases.
+pub fn stages(case: &Case, backend: &dyn Backend, most: usize) -> Stages {
+    let parts = |field, test: &Test| -> Vec<Test> {
+        backend.alternatives(field, &test.values).into_iter().map(Test::from).collect()
+    };
+    let times = |cases: &[Case], field: Field, tests: &[Test]| -> Vec<Case> {
+        let pairs = cases.iter().flat_map(|case| tests.iter().map(move |test| (case, test)));
+        pairs.filter_map(|(case, test)| case.clone().and(field, test.clone())).collect()
+    };
+    // Even in a chain of its own, a test comes with the family and the protocol that it needs.
+    let alone = |field: Field, tests: &[Test]| {
+        let base = [case.family().map(Case::of_family).unwrap_or_default()];
+        match case.test(Field::Proto).filter(|_| !field.facts().protocols.is_empty()) {
+            Some(protocols) => times(&times(&base, Field::Proto, &parts(Field::Proto, protocols)), field, tests),
+            None => times(&base, field, tests),
+        }
+    };
+
+    let (mut stages, mut choices) = (Stages::default(), Vec::new());
+    for (field, test) in case.tests() {
+        match parts(field, test) {
+            parts if !test.negated => choices.push((field, parts)),
+            parts if parts.len() == 1 && backend.negates(field) => choices.push((field, vec![test.clone()])),
+            parts => stages.exceptions.extend(alone(field, &parts)),
+        }
+    }
+    if stages.exceptions.is_empty() && choices.iter().all(|(_, tests)| tests.len() == 1) {
+        return Stages { head: vec![case.clone()], ..stages };
+    }
+    choices.sort_by_key(|(field, tests)| (*field > Field::Proto, tests.len()));
+    stages.head.push(Case::ANY);
+    for (field, tests) in choices {
+        match stages.head.len().saturating_mul(tests.len()) <= most {
+            true => stages.head = times(&stages.head, field, &tests),
+            false => stages.lists.push(alone(field, &tests)),
+        }
+    }
+    stages.head.sort();
+    stages
+}

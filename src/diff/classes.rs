@@ -1,0 +1,247 @@
+//! The changes within one direction's tree.
+
+use std::collections::{HashMap, HashSet};
+
+use super::properties::{self, ClassView, Property, property};
+use super::{Detail, Difference, Object, Verb, differences};
+use crate::model::names::LINK_MINOR;
+use crate::model::{Handle, Label, State, Tree};
+use crate::plan::{Cost, FilterEntry, Step, Tc};
+use crate::units::count;
+
+/// What an added or removed class is introduced by.
+const HEADLINES: [&str; 7] = ["parent", "rate", "ceil", "prio", "latency", "qdisc", "default"];
+
+/// The plan's steps on one device, by what they concern.
+#[derive(Default)]
+struct Costs {
+    link: Option<Cost>,
+    classes: HashMap<u16, Cost>,
+    marks: HashSet<u32>,
+    other_filters: usize,
+}
+
+impl Costs {
+    fn of(tree: &Tree, steps: &[Step]) -> Self {
+        let mut costs = Self::default();
+        let classless = tree.classes.iter().all(|label| label.minor == 0);
+        for (step, change) in steps.iter().filter_map(|step| {
+            if let Step::Tc { device, change } = step {
+                (*device == tree.device).then_some((step, change))
+            } else {
+                None
+            }
+        }) {
+            let class = match change {
+                Tc::PutQdisc { parent, .. } | Tc::ChangeQdisc { parent, .. } | Tc::DeleteQdisc { parent, .. }
+                    if parent.major == tree.handle =>
+                {
+                    Some(if classless { 0 } else { parent.minor })
+                }
+                Tc::PutClass { id, .. } | Tc::DeleteClass { id } => Some(id.minor).filter(|minor| *minor != LINK_MINOR),
+                Tc::AddIngress { .. }
+                | Tc::DeleteIngress { .. }
+                | Tc::PutFilter { parent: Handle::INGRESS_FILTERS, .. }
+                | Tc::DeleteFilter { parent: Handle::INGRESS_FILTERS, .. } => continue,
+                Tc::PutFilter { entry: FilterEntry::Fw { mark, .. }, .. }
+                | Tc::DeleteFilter { mark: Some(mark), .. } => {
+                    costs.marks.insert(*mark);
+                    continue;
+                }
+                // A leaf qdisc's handle is its class's minor.
+                Tc::PutFilter { parent, .. } | Tc::DeleteFilter { parent, .. } if parent.major != tree.handle => {
+                    Some(if classless { 0 } else { parent.major })
+                }
+                Tc::PutFilter { .. } | Tc::DeleteFilter { .. } => {
+                    costs.other_filters += 1;
+                    continue;
+                }
+                _ => None,
+            };
+            let cost = match class {
+                Some(minor) => costs.classes.entry(minor).or_default(),
+                None => costs.link.get_or_insert_default(),
+            };
+            *cost = step.cost().max(*cost);
+        }
+        costs
+    }
+}
+
+pub fn compare(
+    (old_tree, old): (&Tree, &State),
+    (tree, new): (&Tree, &State),
+    steps: &[Step],
+    changes: &mut Vec<Difference>,
+) {
+    let mut costs = Costs::of(tree, steps);
+    let first = changes.len();
+    // Labels hold a policy's own words. With no step behind it, a change in them is only a respelling.
+    let changes_rules = steps.iter().any(|step| matches!(step, Step::Firewall { .. }));
+    let (old_link, link) = (properties::of_link(old_tree, old), properties::of_link(tree, new).unwrap_or_default());
+    let rebuilt = costs.link == Some(Cost::Rebuild);
+    // With no step, a value that differs is one that the kernel tunes by itself.
+    if let Some(cost) = costs.link {
+        let mut settings = differences(old_link.as_deref().unwrap_or_default(), &link);
+        if settings.is_empty() {
+            settings.push(Detail::remark("scheduler", if rebuilt { "made anew" } else { "set anew" }));
+        }
+        let action = if old_link.is_some() { Verb::Change } else { Verb::Add };
+        changes.push(Difference { action, settings, cost, ..Difference::in_tree(tree, Object::Link, "link") });
+    }
+
+    let present = |label: &'_ Label| ClassView::of(old_tree, label, old);
+    let mut earlier: HashMap<&str, &Label> = old_tree
+        .classes
+        .iter()
+        .filter(|label| present(label).is_some())
+        .map(|label| (label.name.as_str(), label))
+        .collect();
+    // Only a leaf has a queue to lose.
+    let cost_of = |costs: &Costs, label: &Label| {
+        costs.classes.get(&label.minor).map(|cost| if label.leaf { *cost } else { Cost::Nothing })
+    };
+    for label in &tree.classes {
+        let Some(view) = ClassView::of(tree, label, new) else { continue };
+        let refiltered = label.mark.is_some_and(|mark| costs.marks.remove(&mark));
+        let change = || Difference::in_tree(tree, Object::Class, &label.name);
+        let Some((old_label, old_view)) =
+            earlier.remove(label.name.as_str()).and_then(|label| Some((label, present(label)?)))
+        else {
+            let matches = label.matches.iter().map(|entry| Detail::remark("match", entry));
+            changes.push(Difference {
+                action: Verb::Add,
+                settings: differences(&[], &headlines(label, &view)).into_iter().chain(matches).collect(),
+                ..change()
+            });
+            continue;
+        };
+        let cost = cost_of(&costs, label).max(cost_of(&costs, old_label));
+        if cost.is_none() && !refiltered && (old_label == label || !changes_rules) {
+            continue;
+        }
+        let mut settings = class_differences((old_label, &old_view), (label, &view));
+        if settings.is_empty() && !rebuilt {
+            let moved =
+                (old_label.minor != label.minor).then(|| Detail::remark("class", "made anew under its changed parent"));
+            settings.extend(
+                moved
+                    .or(cost.map(|_| Detail::remark("settings", "set anew")))
+                    .or(refiltered.then(|| Detail::remark("filter", "set anew"))),
+            );
+        }
+        if !settings.is_empty() {
+            changes.push(Difference {
+                settings,
+                cost: if rebuilt { Cost::Rebuild } else { cost.unwrap_or_default() },
+                ..change()
+            });
+        }
+    }
+
+    for (label, view) in old_tree
+        .classes
+        .iter()
+        .filter(|label| earlier.contains_key(label.name.as_str()))
+        .filter_map(|label| Some((label, present(label)?)))
+    {
+        let (settings, cost) = (
+            differences(&headlines(label, &view), &[]),
+            if rebuilt { Cost::Rebuild } else { cost_of(&costs, label).unwrap_or_default() },
+        );
+        changes.push(Difference {
+            action: Verb::Remove,
+            settings,
+            cost,
+            ..Difference::in_tree(tree, Object::Class, &label.name)
+        });
+    }
+    let labelled: HashSet<u16> =
+        old_tree.classes.iter().chain(&tree.classes).map(|label| label.minor).chain([LINK_MINOR]).collect();
+    for minor in
+        tree.scheduler(old).into_iter().flat_map(|qdisc| qdisc.classes.keys()).filter(|minor| !labelled.contains(minor))
+    {
+        let name = Handle::new(tree.handle, *minor).to_string();
+        changes.push(Difference {
+            action: Verb::Remove,
+            settings: vec![Detail::remark("class", "not in the policy")],
+            cost: Cost::Queue,
+            ..Difference::in_tree(tree, Object::Class, &name)
+        });
+    }
+
+    if changes_rules && match_order(old_tree, tree) != match_order(tree, old_tree) {
+        changes.push(Difference {
+            settings: vec![Detail::remark("order of matching", "changed")],
+            ..Difference::in_tree(tree, Object::Link, "link")
+        });
+    }
+    let old_marks: HashSet<u32> = old_tree.classes.iter().filter_map(|label| label.mark).collect();
+    // Filters come and go with classes, and are news only by themselves.
+    let stray =
+        costs.marks.difference(&old_marks).count() + if changes.len() == first { costs.other_filters } else { 0 };
+    if stray > 0 {
+        changes.push(Difference {
+            settings: vec![Detail::remark("corrects", &count(stray, "filter"))],
+            ..Difference::in_tree(tree, Object::Filters, "filters")
+        });
+    }
+}
+
+/// The classes of `tree` that match in both trees, in its order.
+fn match_order<'a>(tree: &'a Tree, other: &'a Tree) -> Vec<&'a String> {
+    let matching =
+        |tree: &'a Tree| tree.classes.iter().filter(|label| !label.matches.is_empty()).map(|label| &label.name);
+    let shared: HashSet<&String> = matching(other).collect();
+    matching(tree).filter(|name| shared.contains(name)).collect()
+}
+
+fn placement(label: &Label) -> Vec<Property> {
+    let switch = |name, is_set: bool| Property { notable: is_set, ..property(name, if is_set { "yes" } else { "no" }) };
+    let parent = Property {
+        notable: label.parent.is_some(),
+        ..property("parent", label.parent.as_deref().unwrap_or("the link"))
+    };
+    [parent, switch("default", label.default), switch("separate", label.separate), switch("children", !label.leaf)]
+        .into()
+}
+
+fn headlines(label: &Label, view: &ClassView) -> Vec<Property> {
+    let all = view
+        .shape_properties(label)
+        .into_iter()
+        .chain(view.queue_properties().into_iter().take(1))
+        .chain(placement(label));
+    all.filter(|property| HEADLINES.contains(&property.name.as_str())).collect()
+}
+
+fn class_differences((old, old_view): (&Label, &ClassView), (new, view): (&Label, &ClassView)) -> Vec<Detail> {
+    let mut settings = differences(&old_view.shape_properties(old), &view.shape_properties(new));
+    settings.extend(differences(&placement(old), &placement(new)));
+    let (mut old_queue, new_queue) = (old_view.queue_properties(), view.queue_properties());
+    // Two kinds' parameters have only their names in common.
+    if old_queue.first() != new_queue.first() {
+        old_queue.truncate(1);
+    }
+    for mut setting in differences(&old_queue, &new_queue) {
+        if let Some(queue) = view.queue.filter(|_| setting.name != "qdisc") {
+            setting.name = format!("{} {}", queue.discipline.name(), setting.name);
+        }
+        settings.extend((view.queue.is_some() || setting.name == "qdisc").then_some(setting));
+    }
+    let mark = |label: &Label| Vec::from_iter(label.mark.map(|mark| property("mark", format!("{mark:#x}"))));
+    settings.extend(differences(&mark(old), &mark(new)));
+
+    let only_in = |a: &'_ Label, b: &Label| -> Vec<String> {
+        let known: HashSet<&String> = b.matches.iter().collect();
+        a.matches.iter().filter(|entry| !known.contains(entry)).cloned().collect()
+    };
+    let (removed, added) = (only_in(old, new), only_in(new, old));
+    let text = |entries: &[String], index| entries.get(index).cloned();
+    settings.extend((0..removed.len().max(added.len())).map(|index| Detail {
+        name: "match".into(),
+        from: text(&removed, index),
+        to: text(&added, index),
+    }));
+    settings
+}

@@ -1,0 +1,220 @@
+//! A plan, told by class name and in human units.
+
+mod classes;
+pub mod properties;
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::analyze::effects::Effects;
+use crate::model::{Direction, Handle, State, Tree};
+use crate::plan::{Cost, Plan, Step, Tc};
+use crate::units::count;
+use properties::{Property, property};
+
+/// One side of a comparison.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub state: &'a State,
+    pub trees: &'a [Tree],
+}
+
+pub struct Diff<'a> {
+    pub changes: Vec<Difference>,
+    pub steps: &'a [Step],
+    /// Known only between two policies.
+    pub effects: Option<Vec<Effects>>,
+}
+
+#[derive(Serialize)]
+pub struct Difference {
+    /// `None` for the firewall, which interfaces share.
+    pub interface: Option<String>,
+    pub direction: Option<Direction>,
+    pub object: Object,
+    pub name: String,
+    pub action: Verb,
+    pub settings: Vec<Detail>,
+    pub cost: Cost,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Object {
+    Link,
+    Class,
+    Filters,
+    Device,
+    Firewall,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    Add,
+    Change,
+    Remove,
+}
+
+#[derive(Serialize)]
+pub struct Detail {
+    pub name: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+impl Detail {
+    fn new(name: &str, from: Option<&str>, to: Option<&str>) -> Self {
+        Self { name: name.into(), from: from.map(String::from), to: to.map(String::from) }
+    }
+
+    /// A remark that has no earlier value.
+    fn remark(name: &str, text: &str) -> Self {
+        Self::new(name, None, Some(text))
+    }
+}
+
+impl<'a> Diff<'a> {
+    pub fn new(old: Side, new: Side, plan: &'a Plan) -> Self {
+        let mut changes = Vec::new();
+        let same = |a: &Tree, b: &Tree| (&a.interface, a.direction) == (&b.interface, b.direction);
+        for tree in new.trees {
+            // With no records, today's names are the best guess at what is there.
+            let earlier = old.trees.iter().find(|earlier| same(earlier, tree)).unwrap_or(tree);
+            classes::compare((earlier, old.state), (tree, new.state), &plan.steps, &mut changes);
+        }
+        let gone: Vec<&Tree> = old
+            .trees
+            .iter()
+            .filter(|tree| tree.scheduler(old.state).is_some() && !new.trees.iter().any(|kept| same(kept, tree)))
+            .collect();
+        for tree in &gone {
+            let settings = vec![Detail::new("classes", Some(&tree.classes.len().to_string()), None)];
+            changes.push(Difference {
+                action: Verb::Remove,
+                settings,
+                cost: Cost::Rebuild,
+                ..Difference::in_tree(tree, Object::Link, "link")
+            });
+        }
+        let told: BTreeSet<&str> = new.trees.iter().chain(gone).map(|tree| tree.device.as_str()).collect();
+        let devices: BTreeSet<&String> = old.state.devices.keys().chain(new.state.devices.keys()).collect();
+        changes.extend(
+            devices
+                .into_iter()
+                .filter_map(|name| device(name, old.state, new.state, told.contains(name.as_str()), &plan.steps)),
+        );
+        changes.extend(plan.steps.iter().filter_map(firewall));
+        Self { changes, steps: &plan.steps, effects: None }
+    }
+
+    /// An apply of the new policy would not name the interface, and so leave it as it is.
+    pub fn note_left_alone(&mut self, interface: &str) {
+        let remark = Detail::remark("shaping", &format!("stays as it is, until `qosctl clear {interface}`"));
+        self.changes
+            .push(Difference { settings: vec![remark], ..Difference::new(Some(interface), Object::Device, "device") });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.steps.is_empty()
+    }
+
+    pub fn cost(&self) -> Cost {
+        self.steps.iter().map(Step::cost).max().unwrap_or_default()
+    }
+}
+
+impl Difference {
+    fn new(interface: Option<&str>, object: Object, name: &str) -> Self {
+        Self {
+            interface: interface.map(String::from),
+            direction: None,
+            object,
+            name: name.into(),
+            action: Verb::Change,
+            settings: Vec::new(),
+            cost: Cost::Nothing,
+        }
+    }
+
+    fn in_tree(tree: &Tree, object: Object, name: &str) -> Self {
+        Self { direction: Some(tree.direction), ..Self::new(Some(&tree.interface), object, name) }
+    }
+}
+
+/// The settings whose values differ. Of those on one side only, the notable ones.
+fn differences(old: &[Property], new: &[Property]) -> Vec<Detail> {
+    let changed = new.iter().filter_map(|new| match old.iter().find(|old| old.name == new.name) {
+        Some(old) => (old.value != new.value).then(|| Detail::new(&new.name, Some(&old.value), Some(&new.value))),
+        None => new.notable.then(|| Detail::remark(&new.name, &new.value)),
+    });
+    // Another kind's parameters go with it, and need no mention.
+    let same_kind =
+        old.first().map(|first| (&first.name, &first.value)) == new.first().map(|first| (&first.name, &first.value));
+    let has_kind = new.first().is_some_and(|first| ["qdisc", "scheduler"].contains(&first.name.as_str()));
+    let dropped =
+        old.iter().filter(|old| old.notable && (same_kind || !has_kind) && new.iter().all(|new| new.name != old.name));
+    changed.chain(dropped.map(|old| Detail::new(&old.name, Some(&old.value), None))).collect()
+}
+
+/// What happens to a device apart from a tree that was told by class.
+fn device(name: &str, old: &State, new: &State, tree_is_told: bool, steps: &[Step]) -> Option<Difference> {
+    let settings = |state: &State| -> Vec<Property> {
+        state
+            .devices
+            .get(name)
+            .into_iter()
+            .flat_map(|device| &device.settings)
+            .map(|(setting, value)| property(setting.name(), setting.show(*value)))
+            .collect()
+    };
+    let mut change = Difference {
+        settings: differences(&settings(old), &settings(new)),
+        ..Difference::new(Some(name), Object::Device, "device")
+    };
+    let is_new_ifb = steps.contains(&Step::AddIfb { device: name.into() });
+    for step in steps.iter().filter(|step| step.device() == Some(name)) {
+        let remark = match step {
+            Step::Set { .. } => None,
+            Step::RaiseIfb { .. } if !is_new_ifb => Some(("ifb", "brought up")),
+            Step::DeleteIfb { .. } if !tree_is_told => Some(("ifb", "removed")),
+            Step::Tc { change, .. } => Some(match change {
+                Tc::AddIngress { .. } => ("ingress qdisc", "added"),
+                Tc::DeleteIngress { .. } => ("ingress qdisc", "removed"),
+                Tc::PutFilter { parent: Handle::INGRESS_FILTERS, .. } => ("redirect of downloads", "set"),
+                Tc::DeleteFilter { parent: Handle::INGRESS_FILTERS, .. } => ("redirect of downloads", "removed"),
+                Tc::DeleteQdisc { parent: Handle::ROOT, .. } if !tree_is_told => ("root qdisc", "removed"),
+                _ if !tree_is_told => ("root qdisc", "set"),
+                _ => continue,
+            }),
+            _ => continue,
+        };
+        change.cost = change.cost.max(step.cost());
+        if let Some((name, text)) =
+            remark.filter(|(name, _)| change.settings.iter().all(|setting| setting.name != *name))
+        {
+            change.settings.push(Detail::remark(name, text));
+        }
+    }
+    (!change.settings.is_empty()).then_some(change)
+}
+
+fn firewall(step: &Step) -> Option<Difference> {
+    let Step::Firewall { table, change } = step else { return None };
+    let noun = if change.chains.is_empty()
+        && change.removed_chains.is_empty()
+        && change.inlets.is_empty()
+        && change.removed_inlets.is_empty()
+    {
+        "address"
+    } else {
+        "rule"
+    };
+    let counts = [("adds", change.added), ("removes", change.removed)].into_iter().filter(|(_, number)| *number > 0);
+    let mut settings: Vec<Detail> = counts.map(|(verb, number)| Detail::remark(verb, &count(number, noun))).collect();
+    if settings.is_empty() {
+        settings.push(Detail::remark("rules", "put in order"));
+    }
+    Some(Difference { settings, ..Difference::new(None, Object::Firewall, table.name()) })
+}

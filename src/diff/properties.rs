@@ -1,0 +1,134 @@
+//! A class's or a link's settings in human units, for the tree and the diff alike.
+
+use crate::model::names::LINK_MINOR;
+use crate::model::{Classifier, Curve, Kind, Knob, Label, Qdisc, Role, Shape, State, Tree, flow_keys};
+use crate::units;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Property {
+    pub name: String,
+    pub value: String,
+    /// Another reading of the value, such as a burst's duration.
+    pub note: Option<String>,
+    /// Worth a place in a listing, not only in a diff.
+    pub notable: bool,
+}
+
+pub fn property(name: &str, value: impl ToString) -> Property {
+    Property { name: name.into(), value: value.to_string(), note: None, notable: true }
+}
+
+/// Such as `rate 1 Mbit, burst 1514 B (12.11 ms)`.
+pub fn listing(properties: &[Property]) -> String {
+    let show = |property: &Property| {
+        format!(
+            "{} {}{}",
+            property.name,
+            property.value,
+            property.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default()
+        )
+    };
+    properties.iter().filter(|property| property.notable).map(show).collect::<Vec<_>>().join(", ")
+}
+
+pub fn of_shape(shape: &Shape, leaf: bool) -> Vec<Property> {
+    let rate = |name, bytes: u64| property(name, units::rate(bytes * 8));
+    let bucket = |name, ticks: u32, rate| Property {
+        note: Some(units::time(u64::from(ticks) * 64 / 1000)),
+        ..property(name, units::size(units::bytes_in_ticks(ticks, rate)))
+    };
+    match *shape {
+        Shape::Htb(class) => {
+            let mut all = vec![rate("rate", class.rate), rate("ceil", class.ceil)];
+            all.extend(leaf.then(|| property("prio", class.prio)));
+            all.extend([
+                bucket("burst", class.burst_ticks, class.rate),
+                bucket("cburst", class.cburst_ticks, class.ceil),
+            ]);
+            all.extend(leaf.then(|| property("quantum", format!("{} B", class.quantum))));
+            all
+        }
+        Shape::Hfsc { real_time, link_share, upper_limit } => {
+            let first_packet = |curve: Curve| match curve.d {
+                0 => rate("real-time", curve.m2.into()),
+                d => Property {
+                    note: Some(format!("at {}", units::rate(u64::from(curve.m1) * 8))),
+                    ..property("latency", units::time(d.into()))
+                },
+            };
+            let slopes = [("rate", link_share), ("ceil", upper_limit)]
+                .into_iter()
+                .filter_map(|(name, curve)| Some(rate(name, curve?.m2.into())));
+            slopes.chain(real_time.map(first_packet)).collect()
+        }
+        Shape::Qfq { weight, .. } => vec![property("weight", weight)],
+    }
+}
+
+/// `title` names the kind's row: `qdisc` or `scheduler`.
+pub fn of_qdisc(title: &str, qdisc: &Qdisc) -> Vec<Property> {
+    let mut all = vec![property(title, qdisc.discipline.name())];
+    let kept = qdisc.discipline.values().filter(|(param, _)| matches!(param.role, Role::Live | Role::Fixed));
+    for (param, value) in kept.filter(|_| !Kind::CLASSFUL.contains(&qdisc.discipline.kind)) {
+        let notable = value != param.default || [Knob::Limit, Knob::Target, Knob::Interval].contains(&param.knob);
+        all.push(Property { notable, ..property(param.name(), param.show(value)) });
+    }
+    for filter in qdisc.filters.values() {
+        if let Classifier::Flow { keys, .. } = filter.classifier {
+            all.push(property("hash_keys", flow_keys(keys)));
+        }
+    }
+    all
+}
+
+/// The scheduler and the class that stands for the link; `None` where the device has no root.
+pub fn of_link(tree: &Tree, state: &State) -> Option<Vec<Property>> {
+    let root = tree.root(state)?;
+    let mut all = of_qdisc("scheduler", root);
+    if root.children.values().any(|child| child.discipline.kind == Kind::Qfq) {
+        all[0].value = format!("qfq under {}", all[0].value);
+    }
+    all.extend(
+        root.classes
+            .get(&LINK_MINOR)
+            .into_iter()
+            .flat_map(|link| of_shape(&link.shape, false))
+            .filter(|property| property.name != "ceil"),
+    );
+    if let Some(stab) = root.stab {
+        // tbf has an `mpu` of its own, which a scheduler never sets.
+        all.retain(|property| property.name != "mpu");
+        all.extend(stab.atm.then(|| property("framing", "atm")));
+        all.push(property("stab overhead", stab.overhead));
+        all.extend((stab.mpu > 0).then(|| property("mpu", stab.mpu)));
+    }
+    Some(all)
+}
+
+/// What the kernel holds for one class.
+pub struct ClassView<'a> {
+    pub shape: Option<&'a Shape>,
+    pub queue: Option<&'a Qdisc>,
+}
+
+impl<'a> ClassView<'a> {
+    /// `None` where the state lacks the class.
+    pub fn of(tree: &Tree, label: &Label, state: &'a State) -> Option<Self> {
+        let scheduler = tree.scheduler(state)?;
+        match label.minor {
+            0 => Some(Self { shape: None, queue: scheduler.children.values().next() }),
+            minor => {
+                Some(Self { shape: Some(&scheduler.classes.get(&minor)?.shape), queue: scheduler.children.get(&minor) })
+            }
+        }
+    }
+
+    pub fn shape_properties(&self, label: &Label) -> Vec<Property> {
+        let share = matches!(self.shape, Some(Shape::Qfq { .. })).then(|| property("rate", units::rate(label.rate)));
+        share.into_iter().chain(self.shape.into_iter().flat_map(|shape| of_shape(shape, label.leaf))).collect()
+    }
+
+    pub fn queue_properties(&self) -> Vec<Property> {
+        self.queue.map(|queue| of_qdisc("qdisc", queue)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,61 @@
+//! What the engine needs of a machine, real or modelled.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::compile::Needs;
+use crate::diagnostic::suggest;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Features, LinkFacts, Setting, State, Table, names};
+use crate::plan::{Scope, Step};
+
+/// Only the engine can make one, so nothing else can run a step.
+pub struct Permit(pub(super) ());
+
+pub trait Kernel {
+    /// Devices outside `scope` may lack all but their root and their redirects.
+    fn observe(&mut self, scope: &Scope) -> Result<State>;
+    /// The firewall tables that the last observation could not read, and shows as empty.
+    fn blind_spots(&self) -> Vec<BlindSpot>;
+    fn run(&mut self, step: &Step, permit: &Permit) -> Result<()>;
+}
+
+pub trait Machine: Kernel {
+    fn check_privilege(&self) -> Result<()>;
+    /// The lock has been taken: forgets what was seen before, and keeps signals from ending the process.
+    fn begin(&mut self) -> Result<()>;
+    fn end(&mut self);
+    /// Whether someone has asked to stop since `begin`.
+    fn is_interrupted(&self) -> bool;
+    /// Milliseconds since boot, which no clock adjustment moves.
+    fn now(&self) -> u64;
+    /// Has the trial that is on record expire, whatever becomes of this process.
+    fn start_watcher(&mut self) -> Result<()>;
+
+    /// As of the last observation or change.
+    fn links(&self) -> BTreeMap<String, LinkFacts>;
+    /// With no firewall, and so with no program run and no privilege.
+    fn observe_devices(&mut self, scope: &Scope) -> Result<State>;
+    fn features(&mut self, needs: &Needs, observed: &State) -> Features;
+    /// Why the interface cannot take that value, if that can be known beforehand.
+    fn obstacle(&self, interface: &str, setting: Setting, value: u64) -> Option<Error>;
+}
+
+#[derive(Clone, Debug)]
+pub struct BlindSpot {
+    pub table: Table,
+    pub error: Error,
+    /// The chains or sets of qosctl's that are known to be there; `None` where it could be any.
+    pub traces: Option<BTreeSet<String>>,
+}
+
+impl BlindSpot {
+    pub fn may_hold(&self, scope: &Scope) -> bool {
+        let holds_name = scope.holds_name();
+        self.traces.as_ref().is_none_or(|names| names.iter().any(|name| scope.all_rules || holds_name(name)))
+    }
+}
+
+pub fn no_such_interface<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Error {
+    let known = known.map(String::as_str).filter(|known| !names::is_ifb(known));
+    Error::new(ErrorKind::Missing, format!("there is no interface `{name}`")).fix(suggest(name, known))
+}

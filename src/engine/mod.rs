@@ -1,0 +1,194 @@
+//! The only way to change the machine, and the owner of every refusal.
+//!
+//! Each call takes the lock, settles what an earlier one left, observes afresh, acts, and lets go.
+//! It prints nothing: what there is to tell comes back as events, once the lock is free.
+
+mod admit;
+mod commit;
+mod hook;
+mod machine;
+mod prepare;
+mod retune;
+mod rollback;
+mod session;
+pub mod transaction;
+mod transition;
+mod trial;
+mod undo;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+pub use machine::{BlindSpot, Kernel, Machine, Permit, no_such_interface};
+pub use prepare::Prepared;
+pub use transaction::{Cause, Outcome};
+pub use transition::Transition;
+pub use trial::needs_settling;
+pub use undo::{Remains, Undo};
+
+use crate::config::Lookup;
+use crate::diagnostic::Diagnostic;
+use crate::error::{Error, Result, Warning};
+use crate::journal::{Generation, Journal, Operation};
+use crate::model::Qdisc;
+use crate::policy::RateChange;
+use crate::source::{Input, Source};
+use session::Session;
+
+#[derive(Clone)]
+pub enum Intent {
+    /// With `confirm`, the change is reverted after so many microseconds, unless it is confirmed.
+    Apply {
+        inputs: Vec<Input>,
+        confirm: Option<u64>,
+    },
+    /// The interface has come up, or is going away.
+    Hook {
+        interface: String,
+        is_going: bool,
+        files: Lookup,
+    },
+    /// With no number, to the generation before.
+    Rollback {
+        to: Option<u64>,
+    },
+    /// With no interface, all of them.
+    Clear {
+        interface: Option<String>,
+    },
+    /// Rates alone, in place: no firewall program runs, and nothing is written to disk. With no
+    /// change, back to the policy's.
+    Retune {
+        interface: String,
+        change: Option<RateChange>,
+    },
+    Confirm,
+    /// Reverts the trial if it is due, or `early`. With `may_retry`, one that fails stays due.
+    Expire {
+        early: bool,
+        may_retry: bool,
+    },
+    /// Only finishes what an earlier call left.
+    Settle,
+}
+
+/// In the order that they happened.
+pub enum Event {
+    Warning(Warning),
+    /// Nothing was touched for the request that this ended.
+    Refused(Error),
+    /// What was found in a policy. Any error stopped the request.
+    Problems(Source, Vec<Diagnostic>),
+    /// Roots that someone else configured are in the way, and have not been agreed to.
+    Foreign(BTreeMap<String, Qdisc>),
+    Planned(Box<Prepared>),
+    Changed(Box<Change>),
+    /// A trial was reverted on request; with the generation that is the latest now.
+    Reverted(std::result::Result<u64, Remains>),
+    Confirmed(u64),
+}
+
+pub struct Change {
+    pub prepared: Prepared,
+    /// `None` where only rates were set.
+    pub operation: Option<Operation>,
+    pub outcome: Outcome,
+    pub generation: u64,
+    /// The microseconds that are left to confirm it.
+    pub on_trial: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Options<'a> {
+    pub dry_run: bool,
+    /// The roots of other people's that the user has been shown, and agrees to lose.
+    pub replace: BTreeMap<String, Qdisc>,
+    /// How long to wait for the lock; `None` is for ever.
+    pub patience: Option<Duration>,
+    /// Called if the lock is taken, before waiting for it.
+    pub on_wait: Option<&'a dyn Fn()>,
+    /// Is kept at the number of steps that have run, and of all.
+    pub progress: Option<&'a [AtomicUsize; 2]>,
+}
+
+pub struct Engine<M> {
+    pub machine: M,
+    pub journal: Journal,
+}
+
+impl<M: Machine> Engine<M> {
+    pub fn reconcile(&mut self, intent: Intent, options: &Options) -> Vec<Event> {
+        // Policies are judged before the lock is taken, which needs no privilege and may take long.
+        let (mut events, links) = (Vec::new(), self.machine.links());
+        match intent {
+            Intent::Apply { mut inputs, confirm } => match admit::objections(&mut inputs, &links) {
+                objections if !objections.is_empty() => events = objections,
+                _ => self.locked(options, &mut events, |session| session.apply(inputs, confirm)),
+            },
+            Intent::Hook { interface, is_going, mut files } => {
+                events.extend(files.warnings.drain(..).map(Event::Warning));
+                let objections = admit::objections(&mut files.policies, &links);
+                match hook::has_work(&mut self.machine, &self.journal, &interface, &files) {
+                    Ok(true) => self
+                        .locked(options, &mut events, |session| session.hook(&interface, is_going, files, objections)),
+                    idle => events.extend(idle.err().map(Event::Refused)),
+                }
+            }
+            Intent::Rollback { to } => self.locked(options, &mut events, |session| session.roll_back(to)),
+            Intent::Clear { interface } => self.locked(options, &mut events, |session| session.clear(interface)),
+            Intent::Retune { interface, change } => {
+                self.locked(options, &mut events, |session| session.retune(&interface, change))
+            }
+            Intent::Confirm => self.locked(options, &mut events, |session| session.confirm()),
+            Intent::Expire { early, may_retry } => {
+                let expire = |machine: &mut M, journal: &Journal, events: &mut Vec<Event>| {
+                    let mut session = Session::new(machine, journal, options, events);
+                    session.recover();
+                    session.expire_trial(early, may_retry);
+                    Ok(())
+                };
+                self.holding_lock(options, &mut events, expire);
+            }
+            Intent::Settle => self.locked(options, &mut events, |_| Ok(())),
+        }
+        events
+    }
+
+    /// Lets `job` look at a machine that no other qosctl is half way through changing.
+    pub fn inspect<T>(
+        &mut self,
+        options: &Options,
+        job: impl FnOnce(&mut M, &Generation) -> Result<T>,
+    ) -> (Vec<Event>, Option<T>) {
+        let mut events = Vec::new();
+        let found = self.holding_lock(options, &mut events, |machine, journal, events| {
+            let latest = Session::settled(machine, journal, options, events).latest;
+            job(machine, &latest)
+        });
+        (events, found)
+    }
+
+    fn locked(&mut self, options: &Options, events: &mut Vec<Event>, job: impl FnOnce(&mut Session) -> Result<()>) {
+        self.holding_lock(options, events, |machine, journal, events| {
+            job(&mut Session::settled(machine, journal, options, events))
+        });
+    }
+
+    fn holding_lock<T>(
+        &mut self,
+        options: &Options,
+        events: &mut Vec<Event>,
+        job: impl FnOnce(&mut M, &Journal, &mut Vec<Event>) -> Result<T>,
+    ) -> Option<T> {
+        let on_wait = || options.on_wait.into_iter().for_each(|tell| tell());
+        let lock = self.machine.check_privilege().and_then(|()| self.journal.lock(options.patience, on_wait));
+        let result = lock.and_then(|lock| {
+            let result = self.machine.begin().and_then(|()| job(&mut self.machine, &self.journal, events));
+            drop(lock);
+            self.machine.end();
+            result
+        });
+        result.map_err(|error| events.push(Event::Refused(error))).ok()
+    }
+}

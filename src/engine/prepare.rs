@@ -1,0 +1,249 @@
+//! From a request to a plan. Nothing is changed here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Transition;
+use super::session::Session;
+use crate::compile::{Needs, RULE_DESIGN, Target};
+use crate::diagnostic::Code;
+use crate::error::{Error, ErrorKind, Result, Warning};
+use crate::journal::{Deployment, Operation, Original};
+use crate::model::names::{self, DOWNLINK_IFB_PREFIX};
+use crate::model::{Device, Qdisc, State, Tree};
+use crate::plan::{self, Scope};
+use crate::source::Input;
+
+#[derive(Default)]
+pub struct Request {
+    pub operation: Operation,
+    /// Compiling adds to their problems. An interface that does not exist is passed over.
+    pub inputs: Vec<Input>,
+    /// Interfaces that lose all of ours.
+    pub remove: BTreeSet<String>,
+    /// Roots of other people's to put back on some of those.
+    pub bring_back: BTreeMap<String, Qdisc>,
+    /// Also remove whatever else of ours there is, recorded or not.
+    pub remove_all: bool,
+    /// The records stay as they are.
+    pub is_sweep: bool,
+    /// Microseconds until the change is reverted, unless it is confirmed.
+    pub confirm: Option<u64>,
+}
+
+impl Request {
+    pub fn new(operation: Operation) -> Self {
+        Self { operation, ..Self::default() }
+    }
+
+    fn named_interfaces(&self) -> Result<BTreeSet<String>> {
+        let mut owners: BTreeMap<&String, &String> = BTreeMap::new();
+        for (name, input) in
+            self.inputs.iter().flat_map(|input| input.groups.iter().flatten().map(move |name| (name, input)))
+        {
+            if let Some(other) = owners.insert(name, &input.source.path) {
+                let message = format!("both {other} and {} are for `{name}`", input.source.path);
+                return Err(Error::new(ErrorKind::Usage, message).fix("give each interface one policy"));
+            }
+        }
+        Ok(owners.into_keys().chain(&self.remove).cloned().collect())
+    }
+}
+
+pub struct Prepared {
+    pub transition: Transition,
+    pub old_trees: Vec<Tree>,
+    pub new_trees: Vec<Tree>,
+    /// The interfaces that the request itself is about.
+    pub named: BTreeSet<String>,
+    /// All that will be installed afterwards, on every interface.
+    pub deployments: Vec<Deployment>,
+    /// Roots that someone else configured, which the plan replaces.
+    pub foreign: BTreeMap<String, Qdisc>,
+}
+
+impl Session<'_> {
+    /// `Ok(None)` where the inputs have errors, on this machine or any.
+    pub fn prepare(&mut self, request: &mut Request) -> Result<Option<Prepared>> {
+        let named = request.named_interfaces()?;
+        let (scope, observed, renamed) = self.survey(&named, request.remove_all)?;
+        let needs = Needs::of(request.inputs.iter().filter_map(|input| input.policy.as_ref()));
+        let (features, links) = (self.machine.features(&needs, &observed), self.machine.links());
+
+        let (mut wanted, mut deployments) = (State::default(), Vec::new());
+        for input in &mut request.inputs {
+            for group in input.groups.clone() {
+                deployments.push(self.compile(
+                    input,
+                    group,
+                    &Target { features: &features, links: &links },
+                    &mut wanted,
+                ));
+            }
+        }
+        if !request.inputs.iter().all(Input::is_valid) {
+            return Ok(None);
+        }
+        self.check_firewall(&scope, &wanted)?;
+
+        let mut foreign = BTreeMap::new();
+        for (name, device) in observed.devices.iter().filter(|(name, _)| scope.interfaces.contains(*name)) {
+            let target = wanted.devices.entry(name.clone()).or_default();
+            target.root = request.bring_back.get(name).cloned().or(target.root.take());
+            let displaced = device.root.as_ref().filter(|root| {
+                !scope.owns(root.handle)
+                    && target.root.as_ref().is_some_and(|new| !plan::tree_steps(root, new).is_empty())
+            });
+            foreign.extend(displaced.map(|root| (name.clone(), root.clone())));
+            self.warn_of_surprises(name, device, target, &scope);
+
+            let recorded_as = renamed.get(name).unwrap_or(name);
+            let earlier =
+                self.latest.deployment(recorded_as).and_then(|deployment| deployment.originals.get(recorded_as));
+            let original = keep_original(earlier.cloned().unwrap_or_default(), device, displaced, target);
+            let deployment = deployments.iter_mut().find(|deployment| deployment.interfaces.contains(name));
+            if let Some(deployment) = deployment.filter(|_| original != Original::default()) {
+                deployment.originals.insert(name.clone(), original);
+            }
+        }
+
+        let replaced = |name: &String| named.contains(name) || request.remove_all;
+        let trees =
+            |deployments: &[Deployment]| deployments.iter().flat_map(|deployment| deployment.trees.clone()).collect();
+        let (old_trees, mut new_trees): (Vec<Tree>, Vec<Tree>) =
+            (trees(&self.latest.deployments_of(replaced)), trees(&deployments));
+        new_trees.retain(|tree| tree.root(&wanted).is_some());
+        deployments.extend(self.latest.deployments_of(|name| request.is_sweep || !replaced(name)));
+        deployments.sort_by(|a, b| a.interfaces.cmp(&b.interfaces));
+        let transition = Transition::new(scope, &observed, wanted);
+        Ok(Some(Prepared { transition, old_trees, new_trees, named, deployments, foreign }))
+    }
+
+    /// Observes `named`, and whatever interfaces that are gone or renamed have left behind. Also
+    /// returns each renamed device's recorded name.
+    fn survey(
+        &mut self,
+        named: &BTreeSet<String>,
+        everything: bool,
+    ) -> Result<(Scope, State, BTreeMap<String, String>)> {
+        let recorded: BTreeSet<String> = self.latest.interfaces().cloned().collect();
+        let links = self.machine.links();
+        let mut scope = Scope { interfaces: named.clone(), all_rules: everything, ..Scope::default() };
+        scope.interfaces.extend(recorded.iter().filter(|name| everything || !links.contains_key(*name)).cloned());
+        let observed = self.machine.observe(&scope)?;
+
+        let (mut renamed, known) = (BTreeMap::new(), scope.interfaces.len());
+        for (name, device) in observed.devices.iter().filter(|(_, device)| device.ifb.is_none()) {
+            let former = recorded
+                .iter()
+                .chain(named)
+                .find(|former| !was_set_up_as(name, device) && was_set_up_as(former, device));
+            renamed.extend(former.map(|former| (name.clone(), former.clone())));
+            let has_redirect = device.ingress.as_ref().is_some_and(|ingress| !ingress.filters.is_empty());
+            if (former.is_some() && !recorded.contains(name))
+                || (everything && (has_redirect || was_set_up_as(name, device)))
+            {
+                scope.interfaces.insert(name.clone());
+            }
+        }
+        scope.former_names = renamed.values().cloned().collect();
+        let observed = if scope.interfaces.len() > known { self.machine.observe(&scope)? } else { observed };
+        Ok((scope, observed, renamed))
+    }
+
+    fn compile(&mut self, input: &mut Input, group: Vec<String>, target: &Target, wanted: &mut State) -> Deployment {
+        let live = group.iter().find_map(|name| self.latest.deployment(name));
+        let stored = input.earlier.clone();
+        let earlier = stored.as_ref().or(live.map(|live| &live.trees)).map_or(&[][..], Vec::as_slice);
+        let mut compiled = input.compile_group(&group, target, earlier, &[]);
+
+        let (present, absent): (Vec<&String>, Vec<&String>) =
+            group.iter().partition(|name| target.links.contains_key(*name));
+        for (setting, value) in input.policy.iter().flat_map(|policy| &policy.device) {
+            for obstacle in present.iter().filter_map(|name| self.machine.obstacle(name, *setting, value.value)) {
+                input.problems.error(Code::KernelLacks, value.span, obstacle.message, obstacle.fix.unwrap_or_default());
+            }
+        }
+        // An absent member of a shared budget keeps its record, or its flapping would make generations.
+        let original = |name: &String| Some((name.clone(), self.latest.deployment(name)?.originals.get(name)?.clone()));
+        let deployment = Deployment {
+            interfaces: group.clone(),
+            source: input.source.clone(),
+            features: target.features.clone(),
+            digest: compiled.digest(),
+            rule_design: RULE_DESIGN,
+            trees: compiled.trees,
+            originals: absent.into_iter().filter_map(original).collect(),
+        };
+
+        let unchanged = live.filter(|live| live.has_policy_of(&deployment));
+        if let Some(tuning) =
+            unchanged.and_then(|live| self.journal.tunings().into_iter().find(|tuning| tuning.is_for(live)))
+        {
+            compiled.state = input.compile_group(&group, target, &deployment.trees, &tuning.changes).state;
+        }
+        if !present.is_empty() {
+            wanted.absorb(compiled.state);
+        }
+        self.warn_all(stored.and_then(|stored| changed_meaning(&stored, &deployment)));
+        deployment
+    }
+
+    /// A table that cannot be read matters if the change needs it, or would leave rules behind in it.
+    fn check_firewall(&self, scope: &Scope, wanted: &State) -> Result<()> {
+        self.machine.blind_spots().into_iter().try_for_each(|blind| match blind.may_hold(scope) {
+            true => Err(blind.error.so(", so rules of qosctl's there would stay behind")),
+            false if wanted.firewall.contains_key(&blind.table) => Err(blind.error),
+            false => Ok(()),
+        })
+    }
+
+    fn warn_of_surprises(&mut self, name: &str, device: &Device, target: &Device, scope: &Scope) {
+        let is_ours = |device: &Device| device.root.as_ref().is_some_and(|root| scope.owns(root.handle));
+        if self.latest.number == 0 && is_ours(device) && is_ours(target) {
+            let message = format!(
+                "`{name}` is shaped by qosctl, but {} has no record of it, so its history is lost",
+                self.journal.root.display()
+            );
+            self.warn(Warning::new(message));
+        }
+        let redirects = target.ingress.as_ref().is_some_and(|ingress| !ingress.filters.is_empty());
+        let foreign = device.ingress.iter().flat_map(|ingress| ingress.foreign.values());
+        if let Some(other) = foreign.flat_map(|filter| filter.redirects()).flatten().next().filter(|_| redirects) {
+            let message = format!(
+                "another ingress filter on `{name}` redirects to `{other}` first, and what it takes misses the downlink"
+            );
+            self.warn(Warning::new(message).fix("stop the software that set it up"));
+        }
+    }
+}
+
+/// State version 1 kept a policy's text, and not what its names meant.
+fn changed_meaning(stored: &[Tree], deployment: &Deployment) -> Option<Warning> {
+    let classes = |trees| <[Tree]>::iter(trees).flat_map(|tree| &tree.classes);
+    let (old, new) = classes(stored).zip(classes(&deployment.trees)).find(|(old, new)| old.matches != new.matches)?;
+    let (was, is) = old.matches.iter().zip(&new.matches).find(|(was, is)| was != is)?;
+    let message = format!(
+        "a name in {} means something else today: `{}` matched {was}, and matches {is}",
+        deployment.source.path, new.name
+    );
+    Some(Warning::new(message).fix("write the number in the policy, and apply it"))
+}
+
+/// Whether the device carries what qosctl installs on an interface called `name`.
+pub fn was_set_up_as(name: &str, device: &Device) -> bool {
+    let ifb = format!("{DOWNLINK_IFB_PREFIX}{}", names::tag(name));
+    device.root.as_ref().is_some_and(|root| names::is_handle_of(name, root.handle))
+        || device.redirects().any(|target| target == ifb)
+}
+
+/// Remembers what `target` overwrites, and has it give back the settings that it no longer names.
+fn keep_original(mut original: Original, device: &Device, displaced: Option<&Qdisc>, target: &mut Device) -> Original {
+    original.root = displaced.cloned().or(original.root);
+    let released: Vec<_> =
+        original.settings.extract_if(.., |setting, _| !target.settings.contains_key(setting)).collect();
+    for (setting, value) in device.settings.iter().filter(|(setting, _)| target.settings.contains_key(setting)) {
+        original.settings.entry(*setting).or_insert(*value);
+    }
+    target.settings.extend(released.into_iter().filter(|(setting, _)| device.settings.contains_key(setting)));
+    original
+}

@@ -1,0 +1,135 @@
+//! One call of the engine, under the lock.
+
+use std::collections::BTreeSet;
+
+use super::prepare::Request;
+use super::{Event, Machine, Options, Undo, no_such_interface};
+use crate::error::{Result, Warning};
+use crate::journal::{Generation, Journal, Operation, Pending};
+use crate::source::Input;
+
+pub struct Session<'a> {
+    pub machine: &'a mut dyn Machine,
+    pub journal: &'a Journal,
+    pub latest: Generation,
+    pub options: &'a Options<'a>,
+    pub events: &'a mut Vec<Event>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(
+        machine: &'a mut dyn Machine,
+        journal: &'a Journal,
+        options: &'a Options,
+        events: &'a mut Vec<Event>,
+    ) -> Self {
+        let mut skipped = Vec::new();
+        let latest = journal.latest(&mut skipped);
+        events.extend(skipped.into_iter().map(|error| Event::Warning(error.into())));
+        Self { machine, journal, latest, options, events }
+    }
+
+    /// With any change that was cut short, or went unconfirmed, undone.
+    pub fn settled(
+        machine: &'a mut dyn Machine,
+        journal: &'a Journal,
+        options: &'a Options,
+        events: &'a mut Vec<Event>,
+    ) -> Self {
+        let mut session = Self::new(machine, journal, options, events);
+        session.recover();
+        session.expire_trial(false, false);
+        session
+    }
+
+    pub fn warn(&mut self, warning: impl Into<Warning>) {
+        self.events.push(Event::Warning(warning.into()));
+    }
+
+    pub fn warn_all(&mut self, warnings: impl IntoIterator<Item = impl Into<Warning>>) {
+        warnings.into_iter().for_each(|warning| self.warn(warning));
+    }
+
+    pub fn require_interface(&self, name: &str) -> Result<()> {
+        let links = self.machine.links();
+        links.contains_key(name).then_some(()).ok_or_else(|| no_such_interface(name, links.keys()))
+    }
+
+    pub fn recover(&mut self) {
+        let is_whole =
+            |pending: &Pending| pending.generation.is_some_and(|number| self.journal.numbers().contains(&number));
+        match self.journal.pending() {
+            Ok(None) => return,
+            Ok(Some(pending)) if is_whole(&pending) => {}
+            Ok(Some(pending)) => self.undo_pending(pending),
+            Err(error) => self.warn(error.so("; a change may be half made").fix("apply the policy again")),
+        }
+        self.journal.end_pending();
+    }
+
+    fn undo_pending(&mut self, Pending { instance, on_trial, scope, before, built, .. }: Pending) {
+        if instance != self.journal.instance {
+            self.warn(Warning::new("a change was cut short before the last restart, and nothing of it remains"));
+        } else if let Ok(remarks) =
+            (Undo { scope, before: before.into(), built }).restore(self.machine, &BTreeSet::new())
+        {
+            self.warn(Warning::new("an earlier change was cut short, and has now been rolled back"));
+            self.warn_all(remarks);
+        } else {
+            let message = "an earlier change was cut short, and could not be rolled back in full";
+            self.warn(Warning::new(message).fix("apply the policy again, or run `qosctl clear`"));
+        }
+        if on_trial {
+            let _ = self.journal.end_trial();
+        }
+    }
+
+    pub fn apply(&mut self, inputs: Vec<Input>, confirm: Option<u64>) -> Result<()> {
+        inputs
+            .iter()
+            .flat_map(|input| input.groups.iter().flatten())
+            .try_for_each(|name| self.require_interface(name))?;
+        self.warn_of_dropped_interfaces(&inputs);
+        self.carry_out(Request { inputs, confirm, ..Request::new(Operation::Apply) }).map(drop)
+    }
+
+    /// An apply leaves alone the interfaces that it does not name, even if its file once did.
+    fn warn_of_dropped_interfaces(&mut self, inputs: &[Input]) {
+        let links = self.machine.links();
+        let is_named = |name: &String| inputs.iter().any(|input| input.groups.iter().flatten().any(|own| own == name));
+        let mut warnings = Vec::new();
+        for deployment in &self.latest.deployments {
+            let path = &deployment.source.path;
+            if inputs.iter().any(|input| input.source.is_same_file(&deployment.source)) {
+                let dropped = deployment.interfaces.iter().filter(|name| !is_named(name) && links.contains_key(*name));
+                warnings.extend(dropped.map(|name| {
+                    Warning::new(format!("{path} no longer names `{name}`, which stays shaped"))
+                        .fix(format!("`qosctl clear {name}` removes its shaping"))
+                }));
+            }
+        }
+        self.warn_all(warnings);
+    }
+
+    pub fn clear(&mut self, interface: Option<String>) -> Result<()> {
+        let unrecorded = interface.as_ref().filter(|name| self.latest.deployment(name).is_none());
+        self.warn_all(unrecorded.and_then(|name| self.require_interface(name).err()));
+        // Left running, its revert would bring back what is cleared here.
+        if let Some(trial) =
+            self.trial().filter(|trial| interface.as_ref().is_none_or(|name| trial.scope.interfaces.contains(name)))
+        {
+            match self.revert(trial, false) {
+                Ok(_) => self.warn(Warning::new("the change that awaited confirmation has been reverted first")),
+                // What is left of it goes with the rest.
+                Err(_) => self.journal.end_pending(),
+            }
+        }
+        let remove_all = interface.is_none();
+        self.carry_out(Request {
+            remove: interface.into_iter().collect(),
+            remove_all,
+            ..Request::new(Operation::Clear)
+        })
+        .map(drop)
+    }
+}

@@ -1,0 +1,141 @@
+//! Each field's test in iptables' words, and back.
+
+use std::sync::LazyLock;
+
+use crate::firewall::words::{self, number};
+use crate::matching::syntax::{self, show_range};
+use crate::matching::{Family, Field, Interval, NoNames, Syntax, TCP, TcpKind, Test, UDP, Values};
+use crate::model::Masked;
+
+pub const WILDCARD: char = '+';
+pub const ACK_IS_NEAREST: &str =
+    "`tcp: ack` takes acknowledgements with no payload, where the old test went by flags and size";
+/// multiport takes this many ports, and a range counts as two.
+const MULTIPORT_SLOTS: usize = 15;
+const LONGEST_TCP_HEADER: u16 = 60;
+/// Skips by the TCP header's length.
+pub const PAST_TCP_HEADER: &str = ">>0x1a&0x3c@";
+/// The names that iptables knows even without /etc/protocols.
+const BUILT_IN_PROTOCOLS: &str =
+    "icmp 1\ntcp 6\nudp 17\nesp 50\nah 51\nipv6-icmp 58 icmpv6\nsctp 132\nipv6-mh 135 mh\nudplite 136\n";
+
+/// The matches whose options are read.
+#[rustfmt::skip]
+pub const MODULES: [&str; 19] = [
+    "tcp", "udp", "sctp", "dccp", "multiport", "mark", "connmark", "state", "conntrack", "owner", "dscp", "tos",
+    "length", "connbytes", "comment", "iprange", "u32", "set", "udplite",
+];
+
+pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
+    let (mut lists, mut free): (Vec<Vec<Interval>>, usize) = (Vec::new(), 0);
+    for (low, high) in field.syntax().intervals(values) {
+        let slots = if low == high { 1 } else { 2 };
+        if field.syntax() != Syntax::Port || slots > free {
+            lists.push(Vec::new());
+            free = MULTIPORT_SLOTS;
+        }
+        free -= slots;
+        lists.last_mut().into_iter().for_each(|list| list.push((low, high)));
+    }
+    lists.into_iter().map(Values::from_iter).collect()
+}
+
+/// A bare acknowledgement takes three matches, and connbytes fails either way with no connection.
+pub fn negates(field: Field) -> bool {
+    !matches!(field, Field::Tcp | Field::ConnBytes)
+}
+
+/// For one of the `alternatives`.
+pub fn spell(field: Field, test: &Test, family: Family) -> Option<String> {
+    let (not, intervals) = (if test.negated { "! " } else { "" }, test.values.intervals());
+    let (low, high) = *intervals.first()?;
+    let address = |short: char, long: &str| match syntax::network(family, (low, high)) {
+        Some(network) => format!("{not}-{short} {network}"),
+        None => {
+            format!("-m iprange {not}--{long}-range {}-{}", syntax::address(family, low), syntax::address(family, high))
+        }
+    };
+    let ranges = || Vec::from_iter(intervals.iter().map(|range| show_range(*range, ':'))).join(",");
+    Some(match field {
+        // The table tells the family, and a class's mark is a guard.
+        Field::Family | Field::Mark => return None,
+        Field::Proto if [TCP, UDP].contains(&(low as u8)) => {
+            format!("{not}-p {}", if low == TCP.into() { "tcp" } else { "udp" })
+        }
+        Field::Proto => format!("{not}-p {low}"),
+        Field::Src => address('s', "src"),
+        Field::Dst => address('d', "dst"),
+        Field::Sport => format!("-m multiport {not}--sports {}", ranges()),
+        Field::Dport => format!("-m multiport {not}--dports {}", ranges()),
+        Field::From => format!("{not}-i {}", syntax::show_interface((low, high), WILDCARD)),
+        Field::To => format!("{not}-o {}", syntax::show_interface((low, high), WILDCARD)),
+        Field::User => format!("-m owner {not}--uid-owner {low}"),
+        Field::Dscp => format!("-m dscp {not}--dscp {low:#04x}"),
+        Field::Length => format!("-m length {not}--length {}", ranges()),
+        Field::Tcp if low == TcpKind::Syn as u128 => "-m tcp --tcp-flags SYN SYN".into(),
+        Field::Tcp => bare_acknowledgement(family),
+        Field::ConnBytes => {
+            let range = if high == u128::MAX { low.to_string() } else { format!("{low}:{high}") };
+            format!("-m connbytes --connbytes {range} --connbytes-mode bytes --connbytes-dir both")
+        }
+    })
+}
+
+/// u32 fails on reading past the packet's end. This reads the four bytes that end with the
+/// payload's first, so its negation means "no payload".
+fn bare_acknowledgement(family: Family) -> String {
+    let header = family.header_length();
+    let has_payload = format!("{:#x}{PAST_TCP_HEADER}{:#x}&0x0=0x0", header + 12, header - 3);
+    let longest = header + LONGEST_TCP_HEADER;
+    format!("-m tcp --tcp-flags FIN,SYN,RST,ACK ACK -m length --length 0:{longest} -m u32 ! --u32 \"{has_payload}\"")
+}
+
+/// The values that an option with one argument tests for. `inexact` gets what they leave out.
+pub fn parse(option: &str, argument: &str, inexact: &mut Option<&'static str>) -> Option<(Field, Values)> {
+    let listed = |field: Field| Some((field, list(field.syntax(), argument)?));
+    let one = |field| Some((field, Values::one(number::<u64>(argument)?)));
+    let interfaces = |field| Some((field, syntax::parse_interfaces(argument, WILDCARD).into()));
+    match option {
+        "-s" | "--src-range" => listed(Field::Src),
+        "-d" | "--dst-range" => listed(Field::Dst),
+        "-i" => interfaces(Field::From),
+        "-o" => interfaces(Field::To),
+        "-p" => Some((Field::Proto, Values::one(number(argument).or_else(|| protocol(argument))?))),
+        "--sport" | "--sports" => listed(Field::Sport),
+        "--dport" | "--dports" => listed(Field::Dport),
+        "--uid-owner" => one(Field::User),
+        "--dscp" => one(Field::Dscp),
+        "--tos" => Some((Field::Dscp, dscps_of_tos(words::masked(argument)?, inexact)?)),
+        "--length" => listed(Field::Length),
+        "--connbytes" => {
+            let (least, most) = argument.split_once(':').unwrap_or((argument, ""));
+            let most = number::<u64>(most).filter(|most| *most < u64::MAX).map_or(u128::MAX, u128::from);
+            Some((Field::ConnBytes, (number::<u64>(least)?.into(), most).into()))
+        }
+        _ => None,
+    }
+}
+
+pub fn list(syntax: Syntax, text: &str) -> Option<Values> {
+    text.split(',').map(|item| Some(syntax.parse(item, &NoNames).ok()?.interval())).collect()
+}
+
+/// The names in a listing depend on the machine.
+fn protocol(name: &str) -> Option<u8> {
+    static FILE: LazyLock<String> = LazyLock::new(|| std::fs::read_to_string("/etc/protocols").unwrap_or_default());
+    let find = |text: &str| {
+        let entries = text.lines().map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
+        entries.filter(|words| words.clone().any(|word| word == name)).find_map(|mut words| words.nth(1)?.parse().ok())
+    };
+    find(BUILT_IN_PROTOCOLS).or_else(|| find(&FILE))
+}
+
+/// Each DSCP that a test of the whole TOS byte lets through; `None` if it asks for an ECN bit.
+pub fn dscps_of_tos(tos: Masked, inexact: &mut Option<&'static str>) -> Option<Values> {
+    const ECN: u32 = 3;
+    if tos.mask & ECN != 0 {
+        *inexact = Some("`dscp` takes packets whatever their ECN bits, where the old TOS test did not");
+    }
+    let passing = (0..64u32).filter(|dscp| (dscp << 2 ^ tos.value) & tos.mask & 0xff == 0);
+    Some(Values::each(passing)).filter(|dscps| !dscps.is_empty())
+}

@@ -1,0 +1,75 @@
+//! The address sets behind hashed look-up under iptables.
+
+use std::collections::BTreeSet;
+
+use super::rule::show_masked;
+use crate::error::{During, ErrorKind, Result};
+use crate::firewall::listing::ListedSet;
+use crate::firewall::{Listing, program, words};
+use crate::model::names::CHAIN_PREFIX;
+use crate::model::{AddressSet, Element};
+use crate::netlink;
+use crate::plan::RulesetChange;
+
+pub fn names() -> Result<BTreeSet<String>> {
+    let names = netlink::ipset_names().during(ErrorKind::Kernel, || "list the ipsets".into())?;
+    Ok(names.into_iter().filter(|name| name.starts_with(CHAIN_PREFIX)).collect())
+}
+
+/// Set by set, since other software's may hold millions of addresses.
+pub fn list() -> Result<Listing> {
+    let read = |name: String| Ok((name.clone(), parse(&program::run("ipset", &["save", &name], "")?)));
+    Ok(Listing { sets: names()?.into_iter().map(read).collect::<Result<_>>()?, ..Listing::default() })
+}
+
+fn parse(listing: &str) -> ListedSet {
+    let mut set = ListedSet::default();
+    for line in listing.lines() {
+        match line.splitn(3, ' ').collect::<Vec<_>>()[..] {
+            ["create", _, declaration] => set.declaration = declaration.into(),
+            ["add", _, element] => {
+                let (key, value) = element.split_once(' ').unwrap_or((element, ""));
+                set.elements.insert(key.into(), value.into());
+            }
+            _ => {}
+        }
+    }
+    set
+}
+
+pub fn declaration(set: &AddressSet) -> String {
+    format!("hash:net family {} maxelem 1048576 skbinfo", set.family.pick("inet", "inet6"))
+}
+
+pub fn spell_element(element: &Element) -> String {
+    match element {
+        Element::Mark(bits, class) => {
+            let priority = class.map(|class| format!(" skbprio {:x}:{:x}", class.major, class.minor));
+            format!("skbmark {}{}", show_masked(*bits), priority.unwrap_or_default())
+        }
+        Element::Unknown(text) => text.clone(),
+        Element::Member | Element::Goto(_) => String::new(),
+    }
+}
+
+pub fn parse_element(text: &str) -> Option<Element> {
+    Some(match words::split(text, &[])[..] {
+        [] => Element::Member,
+        ["skbmark", bits] => Element::Mark(words::masked(bits)?, None),
+        ["skbmark", bits, "skbprio", class] => Element::Mark(words::masked(bits)?, Some(words::handle(class)?)),
+        _ => return None,
+    })
+}
+
+pub fn commands(change: &RulesetChange) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, set) in &change.sets {
+        lines.extend(change.new_sets.contains(name).then(|| format!("create {name} {}", declaration(set))));
+        lines.extend(set.elements.iter().map(|(key, value)| format!("add {name} {key} {}", spell_element(value))));
+    }
+    for (name, keys) in &change.removed_elements {
+        lines.extend(keys.iter().map(|key| format!("del {name} {key}")));
+    }
+    lines.extend(change.removed_sets.iter().map(|name| format!("destroy {name}")));
+    lines
+}

@@ -1,0 +1,132 @@
+//! iptables, ip6tables and ipset.
+
+mod fields;
+mod ipset;
+mod rule;
+mod tables;
+
+use std::collections::BTreeSet;
+
+pub use fields::{ACK_IS_NEAREST, dscps_of_tos};
+pub use tables::MANGLE_PRIORITY;
+
+use super::listing::{ListedInlet, text_of};
+use super::{Abilities, Backend, Listing};
+use crate::error::Result;
+use crate::matching::{Case, Field, Test, Values};
+use crate::model::{AddressSet, Effect, Element, Inlet, Rule, Survey, Table};
+use crate::plan::RulesetChange;
+
+pub struct Iptables;
+
+impl Backend for Iptables {
+    fn abilities(&self) -> &'static Abilities {
+        &Abilities {
+            tables: &[Table::Iptables, Table::Ip6tables],
+            set_table: Table::Ipset,
+            shares_priority: true,
+            copies_bits: true,
+            elements_mark: true,
+            wildcard: fields::WILDCARD,
+            package: "iptables",
+        }
+    }
+
+    fn alternatives(&self, field: Field, values: &Values) -> Vec<Values> {
+        fields::alternatives(field, values)
+    }
+
+    fn negates(&self, field: Field) -> bool {
+        fields::negates(field)
+    }
+
+    fn needs_family(&self, _: Field, _: &Test) -> bool {
+        true
+    }
+
+    fn inlet(&self, table: Table, hook: &str, chain: &str) -> Inlet {
+        let case = table.family().map(Case::of_family).unwrap_or_default();
+        let rule = Rule { case, effects: vec![Effect::Jump(chain.into())], ..Rule::default() };
+        Inlet::Jump { from: hook.into(), rule, position: None }
+    }
+
+    fn spell_rule(&self, rule: &Rule) -> String {
+        rule::spell(rule)
+    }
+
+    fn parse_rule(&self, table: Table, text: &str) -> Rule {
+        rule::parse(table.family(), text)
+    }
+
+    fn spell_inlet(&self, inlet: &Inlet) -> ListedInlet {
+        match inlet {
+            Inlet::Jump { from, rule, position } => {
+                ListedInlet { chain: from.clone(), rule: text_of(rule, self), position: *position }
+            }
+            Inlet::Base { chain, base } => {
+                ListedInlet { chain: base.hook.to_uppercase(), rule: format!("-j {chain}"), position: None }
+            }
+        }
+    }
+
+    fn parse_inlet(&self, table: Table, inlet: &ListedInlet) -> Inlet {
+        Inlet::Jump { from: inlet.chain.clone(), rule: self.parse_rule(table, &inlet.rule), position: inlet.position }
+    }
+
+    fn spell_declaration(&self, set: &AddressSet) -> String {
+        ipset::declaration(set)
+    }
+
+    fn spell_element(&self, element: &Element) -> String {
+        ipset::spell_element(element)
+    }
+
+    fn parse_element(&self, text: &str) -> Element {
+        ipset::parse_element(text).unwrap_or_else(|| Element::Unknown(text.into()))
+    }
+
+    fn command(&self, table: Table) -> (&'static str, &'static [&'static str]) {
+        match table.family() {
+            None => ("ipset", &["-exist", "restore"]),
+            Some(family) => (family.pick("iptables-restore", "ip6tables-restore"), &["--noflush", "--wait", "10"]),
+        }
+    }
+
+    /// Declaring a chain creates or flushes it. Built-in chains are never declared: that would
+    /// overwrite their policy.
+    fn commands(&self, table: Table, change: &RulesetChange) -> Vec<String> {
+        if table == Table::Ipset {
+            return ipset::commands(change);
+        }
+        let listed = |inlet| self.spell_inlet(inlet);
+        let mut lines =
+            Vec::from_iter(change.chains.keys().chain(&change.removed_chains).map(|name| format!(":{name} - [0:0]")));
+        lines.extend(change.removed_inlets.iter().map(listed).map(|jump| format!("-D {} {}", jump.chain, jump.rule)));
+        for (name, rules) in &change.chains {
+            lines.extend(rules.iter().map(|rule| format!("-A {name} {}", text_of(rule, self))));
+        }
+        lines.extend(change.inlets.iter().map(listed).map(|jump| match jump.position {
+            Some(position) => format!("-I {} {position} {}", jump.chain, jump.rule),
+            None => format!("-A {} {}", jump.chain, jump.rule),
+        }));
+        lines.extend(change.removed_chains.iter().map(|name| format!("-X {name}")));
+        lines
+    }
+
+    fn batch(&self, table: Table, commands: &[String]) -> String {
+        let lines = commands.join("\n");
+        if table == Table::Ipset { lines + "\n" } else { format!("*mangle\n{lines}\nCOMMIT\n") }
+    }
+
+    fn list(&self, table: Table) -> Result<Listing> {
+        table.family().map_or_else(ipset::list, tables::list)
+    }
+
+    fn traces(&self, table: Table) -> Option<BTreeSet<String>> {
+        table.family().map_or_else(|| Some(ipset::names().unwrap_or_default()), tables::traces)
+    }
+
+    fn survey(&self, survey: &mut Survey) {
+        tables::survey(survey);
+    }
+}

@@ -1,0 +1,74 @@
+//! A ruleset as its program's text. The journal stores this, so its form must not change.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Backend, backend};
+use crate::matching::Family;
+use crate::matching::syntax::parse_network;
+use crate::model::{AddressSet, Rule, Ruleset, Table};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub chains: BTreeMap<String, Vec<String>>,
+    #[serde(rename = "hooks")]
+    pub inlets: Vec<ListedInlet>,
+    pub sets: BTreeMap<String, ListedSet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListedInlet {
+    /// The chain that holds the jump, or that is hooked.
+    pub chain: String,
+    /// The jump, or the chain's declaration.
+    pub rule: String,
+    pub position: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListedSet {
+    pub declaration: String,
+    pub elements: BTreeMap<String, String>,
+}
+
+/// A rule that was read goes back as it was listed, with whatever the parser passed over.
+pub(super) fn text_of(rule: &Rule, backend: &dyn Backend) -> String {
+    rule.listed.clone().unwrap_or_else(|| backend.spell_rule(rule))
+}
+
+impl Listing {
+    pub fn of(table: Table, ruleset: &Ruleset) -> Self {
+        let backend = backend(table.kind());
+        let chain = |rules: &[Rule]| rules.iter().map(|rule| text_of(rule, backend)).collect();
+        let set = |set: &AddressSet| ListedSet {
+            declaration: backend.spell_declaration(set),
+            elements: set.elements.iter().map(|(key, value)| (key.to_string(), backend.spell_element(value))).collect(),
+        };
+        Self {
+            chains: ruleset.chains.iter().map(|(name, rules)| (name.clone(), chain(rules))).collect(),
+            inlets: ruleset.inlets.iter().map(|inlet| backend.spell_inlet(inlet)).collect(),
+            sets: ruleset.sets.iter().map(|(name, own)| (name.clone(), set(own))).collect(),
+        }
+    }
+
+    pub fn parse(&self, table: Table) -> Ruleset {
+        let backend = backend(table.kind());
+        let chain = |texts: &[String]| texts.iter().map(|text| backend.parse_rule(table, text)).collect();
+        let element = |(key, value): (&String, &String)| Some((parse_network(key).ok()?, backend.parse_element(value)));
+        let set = |ListedSet { declaration, elements }: &ListedSet| AddressSet {
+            family: if ["ipv6", "inet6"].iter().any(|word| declaration.contains(word)) {
+                Family::V6
+            } else {
+                Family::V4
+            },
+            is_map: backend.abilities().elements_mark || declaration.contains(" : "),
+            elements: elements.iter().filter_map(element).collect(),
+        };
+        Ruleset {
+            chains: self.chains.iter().map(|(name, texts)| (name.clone(), chain(texts))).collect(),
+            inlets: self.inlets.iter().map(|inlet| backend.parse_inlet(table, inlet)).collect(),
+            sets: self.sets.iter().map(|(name, own)| (name.clone(), set(own))).collect(),
+        }
+    }
+}

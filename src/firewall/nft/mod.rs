@@ -1,0 +1,159 @@
+//! nftables, in a table of qosctl's own.
+
+mod fields;
+mod marks;
+mod rule;
+mod tables;
+
+use std::collections::BTreeSet;
+
+use super::listing::{ListedInlet, text_of};
+use super::{Abilities, Backend, Listing};
+use crate::error::Result;
+use crate::matching::{Field, Test, Values};
+use crate::model::{AddressSet, Base, Element, Inlet, Rule, Survey, Table};
+use crate::netlink;
+use crate::plan::RulesetChange;
+
+/// After mangle, where other software sets and copies whole marks, and before NAT.
+pub const PRIORITY: i32 = -140;
+const TABLE: &str = "qosctl";
+/// So that a batch can be cut down to a size that any kernel takes.
+const ELEMENTS_IN_A_COMMAND: usize = 500;
+
+pub struct Nftables;
+
+impl Backend for Nftables {
+    fn abilities(&self) -> &'static Abilities {
+        &Abilities {
+            tables: &[Table::Nft],
+            set_table: Table::Nft,
+            shares_priority: false,
+            copies_bits: false,
+            elements_mark: false,
+            wildcard: fields::WILDCARD,
+            package: "nftables",
+        }
+    }
+
+    fn alternatives(&self, field: Field, values: &Values) -> Vec<Values> {
+        fields::alternatives(field, values)
+    }
+
+    fn negates(&self, field: Field) -> bool {
+        fields::negates(field)
+    }
+
+    fn needs_family(&self, field: Field, test: &Test) -> bool {
+        fields::needs_family(field, test)
+    }
+
+    fn inlet(&self, _: Table, hook: &str, chain: &str) -> Inlet {
+        Inlet::Base { chain: chain.into(), base: Base::filter(hook, PRIORITY) }
+    }
+
+    fn spell_rule(&self, rule: &Rule) -> String {
+        rule::spell(rule)
+    }
+
+    fn parse_rule(&self, _: Table, text: &str) -> Rule {
+        rule::parse(text)
+    }
+
+    fn spell_inlet(&self, inlet: &Inlet) -> ListedInlet {
+        let declaration = match inlet {
+            Inlet::Base { base, .. } => tables::spell_base(base),
+            Inlet::Jump { from, .. } => tables::spell_base(&Base::filter(from, PRIORITY)),
+        };
+        ListedInlet { chain: inlet.chain().into(), rule: declaration, position: None }
+    }
+
+    fn parse_inlet(&self, _: Table, inlet: &ListedInlet) -> Inlet {
+        Inlet::Base { chain: inlet.chain.clone(), base: tables::parse_base(&inlet.rule) }
+    }
+
+    fn spell_declaration(&self, set: &AddressSet) -> String {
+        format!("type {}_addr{}", set.family.name(), if set.is_map { " : verdict" } else { "" })
+    }
+
+    fn spell_element(&self, element: &Element) -> String {
+        match element {
+            Element::Goto(chain) => format!("goto {chain}"),
+            Element::Unknown(text) => text.clone(),
+            Element::Member | Element::Mark(..) => String::new(),
+        }
+    }
+
+    fn parse_element(&self, text: &str) -> Element {
+        match text.strip_prefix("goto ") {
+            Some(chain) => Element::Goto(super::words::unquoted(chain)),
+            None if text.is_empty() => Element::Member,
+            None => Element::Unknown(text.into()),
+        }
+    }
+
+    fn command(&self, _: Table) -> (&'static str, &'static [&'static str]) {
+        ("nft", &["-f", "-"])
+    }
+
+    fn commands(&self, _: Table, change: &RulesetChange) -> Vec<String> {
+        if change.empties {
+            return vec![format!("delete table inet {TABLE}")];
+        }
+        let mut lines = vec![format!("add table inet {TABLE}")];
+        let mut command = |verb: &str, rest: &str| lines.push(format!("{verb} inet {TABLE} {rest}"));
+        // A chain changes its hook only by being made anew.
+        for name in change.removed_inlets.iter().map(Inlet::chain).filter(|name| change.chains.contains_key(*name)) {
+            command("flush chain", name);
+            command("delete chain", name);
+        }
+        for name in change.chains.keys() {
+            let inlet = change.inlets.iter().find(|inlet| inlet.chain() == name).map(|inlet| self.spell_inlet(inlet));
+            command("add chain", &inlet.map_or(name.clone(), |inlet| format!("{name} {{ {} }}", inlet.rule)));
+        }
+        change.chains.keys().chain(&change.removed_chains).for_each(|name| command("flush chain", name));
+
+        let in_braces = |name: &str, items: Vec<String>| {
+            Vec::from_iter(
+                items.chunks(ELEMENTS_IN_A_COMMAND).map(|items| format!("{name} {{ {} }}", items.join(", "))),
+            )
+        };
+        for (name, keys) in &change.removed_elements {
+            let keys = keys.iter().map(|key| key.addr().to_string()).collect();
+            in_braces(name, keys).iter().for_each(|list| command("delete element", list));
+        }
+        for (name, set) in &change.sets {
+            if change.new_sets.contains(name) {
+                let verb = if set.is_map { "add map" } else { "add set" };
+                command(verb, &format!("{name} {{ {}; }}", self.spell_declaration(set)));
+            }
+            let elements = set.elements.iter().map(|(key, value)| match value {
+                Element::Member => key.addr().to_string(),
+                value => format!("{} : {}", key.addr(), self.spell_element(value)),
+            });
+            in_braces(name, elements.collect()).iter().for_each(|list| command("add element", list));
+        }
+        for (name, rules) in &change.chains {
+            rules.iter().for_each(|rule| command("add rule", &format!("{name} {}", text_of(rule, self))));
+        }
+        change.removed_sets.iter().for_each(|name| command("delete set", name));
+        change.removed_chains.iter().for_each(|name| command("delete chain", name));
+        lines
+    }
+
+    fn batch(&self, _: Table, commands: &[String]) -> String {
+        commands.join("\n") + "\n"
+    }
+
+    fn list(&self, _: Table) -> Result<Listing> {
+        tables::list()
+    }
+
+    fn traces(&self, _: Table) -> Option<BTreeSet<String>> {
+        netlink::nft_chain_names(libc::NFPROTO_INET, TABLE).map(BTreeSet::from_iter)
+    }
+
+    fn survey(&self, survey: &mut Survey) {
+        tables::survey(survey);
+    }
+}

@@ -1,0 +1,146 @@
+//! One rule in nft's words, and back. Releases list a rule in different ways, and all are read.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{fields, marks};
+use crate::firewall::words::{self, handle};
+use crate::matching::{Family, Field, syntax};
+use crate::model::{Effect, Guard, Handle, Mark, Probe, Rule};
+
+pub fn spell(rule: &Rule) -> String {
+    let family = rule.case.family();
+    let has_probe = matches!(rule.effect(), Some(Effect::LookUp(..)))
+        || rule.guards.iter().any(|guard| matches!(guard, Guard::InSet(_)));
+    let tested = rule.case.tests().map(|(field, _)| field).filter(|field| *field != Field::Family || !has_probe);
+    let words = (tested.filter_map(|field| fields::spell(field, &rule.case)))
+        .chain(rule.guards.iter().filter_map(|guard| spell_guard(guard, family)))
+        .chain(rule.effects.iter().filter_map(|effect| spell_effect(effect, family)))
+        .chain(rule.comment.as_ref().map(|comment| format!("comment \"{comment}\"")));
+    words.collect::<Vec<_>>().join(" ")
+}
+
+fn key(probe: &Probe, family: Option<Family>) -> String {
+    let network = |length| IpNet::new(syntax::address(family?, 0), length).ok();
+    let cut = probe.cut.and_then(network).map(|network| format!(" & {}", network.netmask())).unwrap_or_default();
+    format!("{} {}{cut}", fields::header(family), if probe.field == Field::Src { "saddr" } else { "daddr" })
+}
+
+/// `None` for those that only come from a listing, which has its own text.
+fn spell_guard(guard: &Guard, family: Option<Family>) -> Option<String> {
+    match guard {
+        Guard::Mark { of, bits, negated } => Some(marks::spell_test(*of, *bits, *negated)),
+        Guard::InSet(probe) => Some(format!("{} == @{}", key(probe, family), probe.set)),
+        Guard::EitherPort(_) | Guard::State { .. } | Guard::Unknown(_) => None,
+    }
+}
+
+fn spell_effect(effect: &Effect, family: Option<Family>) -> Option<String> {
+    Some(match effect {
+        Effect::SetMark(mark, bits) => marks::spell_change(*mark, *bits),
+        Effect::CopyMark { to: Mark::Connection, .. } => "ct mark set meta mark".into(),
+        Effect::CopyMark { to: Mark::Packet, .. } => "meta mark set ct mark".into(),
+        Effect::Classify(Handle::NONE) => "meta priority set none".into(),
+        Effect::Classify(class) => format!("meta priority set {class}"),
+        Effect::LookUp(probe, _) => format!("{} vmap @{}", key(probe, family), probe.set),
+        Effect::Jump(chain) => format!("jump {chain}"),
+        Effect::Goto(chain) => format!("goto {chain}"),
+        Effect::Return => "return".into(),
+        Effect::Accept | Effect::Flowtable | Effect::Unknown(_) => return None,
+    })
+}
+
+pub fn parse(text: &str) -> Rule {
+    let mut words = words::split(text, &['{', '}', ',', '(', ')']);
+    words.retain(|word| !matches!(*word, "(" | ")"));
+    let (mut rule, mut rest) = (Rule { listed: Some(text.into()), ..Rule::default() }, &words[..]);
+    let parsers: [fn(&mut &[&str], &mut Rule) -> Option<()>; 4] = [statement, marks::parse, probe, test];
+    while let [first, after @ ..] = rest {
+        let mut attempts = parsers.iter().map(|parser| {
+            let mut left = rest;
+            parser(&mut left, &mut rule).map(|()| left)
+        });
+        rest = attempts.find_map(|left| left).unwrap_or_else(|| {
+            rule.guards.extend(rule.is_understood().then(|| Guard::Unknown(first.to_string())));
+            after
+        });
+    }
+    rule
+}
+
+fn statement(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
+    let (effect, length) = match **rest {
+        ["comment", text, ..] => {
+            rule.comment = Some(words::unquoted(text));
+            (None, 2)
+        }
+        ["meta", "priority", "set", "none", ..] => (Some(Effect::Classify(Handle::NONE)), 4),
+        ["meta", "priority", "set", class, ..] => (Some(Effect::Classify(handle(&words::unquoted(class))?)), 4),
+        ["jump", chain, ..] => (Some(Effect::Jump(words::unquoted(chain))), 2),
+        ["goto", chain, ..] => (Some(Effect::Goto(words::unquoted(chain))), 2),
+        ["return", ..] => (Some(Effect::Return), 1),
+        ["accept", ..] => (Some(Effect::Accept), 1),
+        ["flow", "add" | "offload", _, ..] => (Some(Effect::Flowtable), 3),
+        _ => return None,
+    };
+    rule.effects.extend(effect);
+    *rest = &rest[length..];
+    Some(())
+}
+
+fn probe(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
+    let [ip, side @ ("saddr" | "daddr"), after @ ..] = *rest else { return None };
+    let (cut, after) = match after {
+        ["&", netmask, after @ ..] => (Some(ipnet::ip_mask_to_prefix(netmask.parse::<IpAddr>().ok()?).ok()?), after),
+        _ => (None, after),
+    };
+    let (is_map, set, after) = match after {
+        [operator @ ("vmap" | "=="), set, after @ ..] => (*operator == "vmap", set, after),
+        [set, after @ ..] => (false, set, after),
+        [] => return None,
+    };
+    let field = if *side == "saddr" { Field::Src } else { Field::Dst };
+    let probe = Probe { set: set.strip_prefix('@')?.into(), field, cut };
+    let (field, family) = fields::of_family(fields::family_of(ip)?);
+    rule.narrow(field, family);
+    if is_map {
+        rule.effects.push(Effect::LookUp(probe, false))
+    } else {
+        rule.guards.push(Guard::InSet(probe))
+    }
+    *rest = after;
+    Some(())
+}
+
+fn test(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
+    fields::parse(rest)?.into_iter().for_each(|(field, test)| rule.narrow(field, test));
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_spellings_of_different_releases_are_one_rule() {
+        let lengths = "ip length . @th,96,8 { 40 . 0x50, 44 . 0x60, 48 . 0x70, 52 . 0x80, 56 . 0x90, 60 . 0xa0, \
+            64 . 0xb0, 68 . 0xc0, 72 . 0xd0, 76 . 0xe0, 80 . 0xf0 }";
+        for [a, b] in [
+            ["ct mark != 0x01000000/8 return", "ct mark & 0xff000000 != 0x01000000 return"],
+            ["meta nfproto ipv6 meta l4proto 17 th dport { 22, 23 }", "ip6 version 6 udp dport 22-23"],
+            [
+                "meta mark set meta mark & 0x00ffffff ^ 0x01000000",
+                "meta mark set (meta mark & 0x01ffffff) | 0x01000000",
+            ],
+            [
+                &format!("tcp flags 0x10 / 0x1,0x2,0x4,0x10 {lengths}"),
+                &format!("tcp flags & (fin | syn | rst | ack) == ack {lengths}"),
+            ],
+        ] {
+            assert!(parse(a).is_understood(), "{a}");
+            assert_eq!(parse(a), parse(b));
+        }
+        assert_ne!(parse("limit rate 1/second return"), parse("limit rate 2/second return"));
+    }
+}

@@ -1,0 +1,131 @@
+//! nft's listings: qosctl's table, and everyone's.
+
+use super::{TABLE, rule};
+use crate::error::Result;
+use crate::firewall::listing::{ListedInlet, ListedSet};
+use crate::firewall::{Listing, program, words};
+use crate::model::{Base, Flavour, Survey, SurveyedChain, SurveyedTable};
+use crate::netlink;
+
+const PRIORITIES: [(&str, i32); 6] =
+    [("raw", -300), ("mangle", -150), ("dstnat", -100), ("filter", 0), ("security", 50), ("srcnat", 100)];
+
+pub fn spell_base(Base { kind, hook, priority, drops }: &Base) -> String {
+    format!("type {kind} hook {hook} priority {priority}; policy {};", if *drops { "drop" } else { "accept" })
+}
+
+pub fn parse_base(text: &str) -> Base {
+    let words = words::split(text, &[';']);
+    let after = |key: &str| words.iter().position(|word| *word == key).map_or(&[][..], |at| &words[at + 1..]);
+    let term =
+        |word: &str| PRIORITIES.iter().find(|(name, _)| *name == word).map_or(word.parse().unwrap_or(0), |it| it.1);
+    let priority = match *after("priority") {
+        [name, "+", offset, ..] => term(name).saturating_add(term(offset)),
+        [name, "-", offset, ..] => term(name).saturating_sub(term(offset)),
+        [number, ..] => term(number),
+        [] => 0,
+    };
+    let [kind, hook, policy] = ["type", "hook", "policy"].map(|key| after(key).first().copied().unwrap_or_default());
+    Base { kind: kind.into(), hook: hook.into(), priority, drops: policy == "drop" }
+}
+
+pub fn list() -> Result<Listing> {
+    if !netlink::has_nft_table(TABLE) {
+        return Ok(Listing::default());
+    }
+    let text = program::run("nft", &["--numeric", "--stateless", "list", "table", "inet", TABLE], "")?;
+    Ok(split(&text).pop().map(|(_, listing)| listing).unwrap_or_default())
+}
+
+pub fn survey(survey: &mut Survey) {
+    if program::find("nft").is_none() {
+        return;
+    }
+    let text = program::run("nft", &["--numeric", "--stateless", "--terse", "list", "ruleset"], "");
+    let text = text.map_err(|failure| survey.failures.push(failure)).unwrap_or_default();
+    for ([family, name], listing) in split(&text).into_iter().filter(|(title, _)| *title != ["inet", TABLE]) {
+        // nft also lists the tables of iptables-nft, but not all that their rules do.
+        let is_twin = |known: &&SurveyedTable| {
+            known.flavour == Some(Flavour::Nft) && [&known.family, &known.name] == [family, name]
+        };
+        let twin = survey.tables.iter().find(is_twin);
+        let is_known = |chain: &str| twin.and_then(|twin| twin.chains.get(chain)?.base.as_ref()).is_some();
+        let chains = listing.chains.iter().filter(|(chain, _)| !is_known(chain)).map(|(chain, texts)| {
+            let base = listing.inlets.iter().find(|inlet| inlet.chain == *chain).map(|inlet| parse_base(&inlet.rule));
+            (chain.clone(), SurveyedChain { base, rules: texts.iter().map(|text| rule::parse(text)).collect() })
+        });
+        let (place, chains) = (format!("nft {family} {name}"), chains.collect());
+        survey.tables.push(SurveyedTable { place, flavour: None, family: family.into(), name: name.into(), chains });
+    }
+}
+
+/// Each table's family and name, and its contents.
+fn split(text: &str) -> Vec<([&str; 2], Listing)> {
+    let (mut tables, mut is_dormant): (Vec<([&str; 2], Listing)>, _) = (Vec::new(), false);
+    let mut lines = text.lines();
+    while let Some(line) = lines.next() {
+        match (&words::split(line, &[])[..], tables.last_mut()) {
+            (["table", family, name, "{", ..], _) => {
+                tables.push(([family, name], Listing::default()));
+                is_dormant = false;
+            }
+            (["flags", flags], _) => is_dormant |= flags.contains("dormant"),
+            ([kind, name, "{", ..], Some((_, listing))) => {
+                let (name, mut body) = (words::unquoted(name), block(&mut lines));
+                if *kind == "chain" {
+                    let declaration = body.extract_if(.., |line| line.starts_with("type ")).last();
+                    // A dormant table is hooked nowhere; declaring it again wakes it.
+                    let inlet = |rule| ListedInlet { chain: name.clone(), rule, position: None };
+                    listing.inlets.extend(declaration.filter(|_| !is_dormant).map(inlet));
+                    listing.chains.insert(name, body);
+                } else if matches!(*kind, "set" | "map") {
+                    listing.sets.insert(name, set(&body));
+                }
+            }
+            _ => {}
+        }
+    }
+    tables
+}
+
+/// A long list goes on over lines that end in a comma.
+fn block<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let mut body: Vec<String> = Vec::new();
+    for line in lines.take_while(|line| *line != "\t}").map(str::trim).filter(|line| !line.is_empty()) {
+        match body.last_mut().filter(|last| last.ends_with(',')) {
+            Some(last) => last.extend([" ", line]),
+            None => body.push(line.into()),
+        }
+    }
+    body
+}
+
+fn set(body: &[String]) -> ListedSet {
+    let elements = body.iter().find_map(|line| line.strip_prefix("elements = { ")?.strip_suffix(" }"));
+    let element = |text: &str| {
+        let (key, value) = text.split_once(" : ").unwrap_or((text, ""));
+        (key.into(), value.into())
+    };
+    ListedSet {
+        declaration: body.first().cloned().unwrap_or_default(),
+        elements: elements.into_iter().flat_map(|list| list.split(", ")).map(element).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dormant_table_is_hooked_nowhere() {
+        let table = |name: &str, flags: &str| {
+            format!(
+                "table inet {name} {{\n{flags}\tchain c {{\n\t\ttype filter hook forward priority mangle - 5;\n\t}}\n}}\n"
+            )
+        };
+        let text = table("asleep", "\tflags dormant\n") + &table("awake", "");
+        let bases = |listing: &Listing| Vec::from_iter(listing.inlets.iter().map(|inlet| parse_base(&inlet.rule)));
+        let tables = Vec::from_iter(split(&text).iter().map(|([_, name], listing)| (*name, bases(listing))));
+        assert_eq!(tables, [("asleep", vec![]), ("awake", vec![Base::filter("forward", -155)])]);
+    }
+}

@@ -1,0 +1,128 @@
+//! One entry of a `match` list, as it is written.
+
+use std::collections::BTreeMap;
+
+use super::{Case, Family, Field, Item, Reach, Syntax, TCP, UDP, Values};
+
+/// Each `not` with several keys can cut every case in several.
+const MOST_CASES: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub field: Field,
+    /// The field or its reverse, as in `host` and `port`.
+    pub either: bool,
+}
+
+impl Key {
+    pub fn of(field: Field) -> Self {
+        Self { field, either: false }
+    }
+
+    /// Those that a policy can write.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let fields = Field::all().filter(|field| field.facts().reach != Reach::Described);
+        fields.flat_map(|field| {
+            [Self::of(field)].into_iter().chain(field.facts().either.map(|_| Self { field, either: true }))
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        self.field.facts().either.filter(|_| self.either).map_or(self.field.name(), |(name, _)| name)
+    }
+
+    pub fn description(self) -> &'static str {
+        let facts = self.field.facts();
+        facts.either.filter(|_| self.either).map_or(facts.description, |(_, description)| description)
+    }
+
+    fn fields(self) -> impl Iterator<Item = Field> {
+        self.either.then(|| self.field.reversed()).into_iter().chain([self.field])
+    }
+}
+
+/// Holds where each key has one of its items, and none of the entries in `not` holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Entry {
+    pub keys: BTreeMap<Key, Vec<Item>>,
+    pub not: Vec<Entry>,
+}
+
+impl Entry {
+    /// Sorts the items, and joins ranges of ports or lengths.
+    pub fn insert(&mut self, key: Key, mut items: Vec<Item>) {
+        if matches!(key.field.syntax(), Syntax::Port | Syntax::Length) {
+            let joined: Values = items.iter().map(|item| item.interval()).collect();
+            items = joined.intervals().iter().map(|&(low, high)| Item { family: None, low, high }).collect();
+        }
+        items.sort();
+        items.dedup();
+        self.keys.insert(key, items);
+    }
+
+    pub fn items(&self, key: Key) -> &[Item] {
+        self.keys.get(&key).map_or(&[], Vec::as_slice)
+    }
+
+    /// The packets for which it holds; `None` if `not` makes too many cases, or takes more work,
+    /// in values handled, than is left.
+    pub fn cases(&self, work_left: &mut usize) -> Option<Vec<Case>> {
+        let [v4, v6] = Family::BOTH.map(|family| self.cases_of(family, &Values::each([TCP, UDP]), work_left));
+        Some(Case::tidied(v4?.into_iter().chain(v6?)))
+    }
+
+    /// With no `proto`, these are the protocols that the other keys ask for.
+    pub fn implied_protocols(&self, usual: &Values) -> Option<Values> {
+        let limits = self.keys.keys().map(|key| key.field.facts().protocols).filter(|only| !only.is_empty());
+        let implied = limits.map(|only| usual.intersect(&Values::each(only.iter().copied())));
+        implied.reduce(|a, b| a.intersect(&b)).filter(|_| self.items(Key::of(Field::Proto)).is_empty())
+    }
+
+    /// `usual` are the protocols that a port stands for: TCP, UDP and those of the entries around this.
+    fn cases_of(&self, family: Family, usual: &Values, work_left: &mut usize) -> Option<Vec<Case>> {
+        let values = |key: Key| -> Values {
+            let own = self.items(key).iter().filter(|item| item.family.is_none_or(|own| own == family));
+            let is_icmp = |item: &Item| key.field == Field::Proto && *item == Item::ICMP;
+            own.map(|item| if is_icmp(item) { Item::one(family.icmp()) } else { *item }.interval()).collect()
+        };
+        let start = Case::of_family(family);
+        let mut cases = match self.implied_protocols(usual) {
+            Some(protocols) => Vec::from_iter(start.and(Field::Proto, protocols)),
+            None => vec![start],
+        };
+        for key in self.keys.keys() {
+            let values = &values(*key);
+            let narrowed = |case: Case| key.fields().filter_map(move |field| case.clone().and(field, values.clone()));
+            cases = cases.into_iter().flat_map(narrowed).collect();
+        }
+        for exception in &self.not {
+            for taken in exception.cases_of(family, &usual.union(&values(Key::of(Field::Proto))), work_left)? {
+                let cut: Vec<Case> = cases.extract_if(.., |case| case.meets(&taken)).collect();
+                let work = cut.iter().map(|case| (case.size() + taken.size()) * taken.tests().count());
+                *work_left = work_left.checked_sub(cases.len() + work.sum::<usize>())?;
+                cases.extend(cut.iter().flat_map(|case| case.without(&taken)));
+                (cases.len() <= MOST_CASES).then_some(())?;
+            }
+        }
+        Some(cases)
+    }
+
+    /// In one canonical spelling.
+    pub fn text(&self) -> String {
+        self.text_with(&|_, value| value)
+    }
+
+    pub fn text_with(&self, quote: &dyn Fn(Syntax, String) -> String) -> String {
+        let pair = |name: &str, values: Vec<String>| match &values[..] {
+            [] => None,
+            [only] => Some(format!("{name}: {only}")),
+            _ => Some(format!("{name}: [{}]", values.join(", "))),
+        };
+        let keys = self.keys.iter().filter_map(|(key, items)| {
+            let syntax = key.field.syntax();
+            pair(key.name(), items.iter().map(|item| quote(syntax, syntax.show(*item))).collect())
+        });
+        let not = pair("not", self.not.iter().map(|entry| entry.text_with(quote)).collect());
+        format!("{{{}}}", keys.chain(not).collect::<Vec<_>>().join(", "))
+    }
+}

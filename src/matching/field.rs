@@ -1,0 +1,177 @@
+//! What can be tested of a packet.
+
+use ipnet::IpNet;
+use strum::VariantArray;
+
+use super::{Interval, PROTOCOLS_WITH_PORTS, Syntax, TCP};
+
+/// A field comes after those that it depends on: addresses after the family, ports after the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Field {
+    Family,
+    Proto,
+    Src,
+    Dst,
+    Sport,
+    Dport,
+    From,
+    To,
+    User,
+    Dscp,
+    Length,
+    Tcp,
+    ConnBytes,
+    Mark,
+}
+
+pub struct FieldFacts {
+    pub syntax: Syntax,
+    pub reach: Reach,
+    /// What it becomes in packets that travel the other way.
+    pub reverse: Option<Field>,
+    /// The key, and its description, for this field or its reverse.
+    pub either: Option<(&'static str, &'static str)>,
+    /// The only protocols that have it; empty for any.
+    pub protocols: &'static [u8],
+    /// For editors.
+    pub description: &'static str,
+}
+
+/// Where a `match` may use a field.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    BothWays,
+    /// On an uplink; `mirror` turns it around.
+    Mirrored,
+    /// On an uplink. Downloads are queued by their connection's mark, which this says nothing of.
+    UplinkOnly,
+    /// Nowhere; it only describes a packet.
+    Described,
+}
+
+impl Field {
+    pub fn all() -> impl DoubleEndedIterator<Item = Self> {
+        Self::VARIANTS.iter().copied()
+    }
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn facts(self) -> FieldFacts {
+        use Reach::{BothWays, Described, Mirrored, UplinkOnly};
+        let plain = |syntax, reach, description| FieldFacts {
+            syntax,
+            reach,
+            reverse: None,
+            either: None,
+            protocols: &[],
+            description,
+        };
+        let address = |reverse, description| FieldFacts {
+            reverse: Some(reverse),
+            ..plain(Syntax::Address, BothWays, description)
+        };
+        let port = |reverse, description| FieldFacts {
+            reverse: Some(reverse),
+            protocols: &PROTOCOLS_WITH_PORTS,
+            ..plain(Syntax::Port, BothWays, description)
+        };
+        let interface = |reverse, reach, description| FieldFacts {
+            reverse: Some(reverse),
+            ..plain(Syntax::Interface, reach, description)
+        };
+        match self {
+            Self::Family => plain(Syntax::Family, BothWays, "The IP version."),
+            Self::Proto => plain(Syntax::Proto, BothWays, "The protocol, by name or number."),
+            Self::Src => address(Self::Dst, "The source address, prefix or range."),
+            Self::Dst => FieldFacts {
+                either: Some(("host", "An address, prefix or range at either end.")),
+                ..address(Self::Src, "The destination address, prefix or range.")
+            },
+            Self::Sport => port(Self::Dport, "The source port: a number, a range or a service."),
+            Self::Dport => FieldFacts {
+                either: Some(("port", "A port at either end.")),
+                ..port(Self::Sport, "The destination port: a number, a range or a service.")
+            },
+            Self::From => interface(Self::To, Mirrored, "The interface that the packet came in by."),
+            Self::To => interface(Self::From, Described, "The interface that a download leaves by."),
+            Self::User => plain(Syntax::User, UplinkOnly, "The owner of locally sent traffic."),
+            Self::Dscp => plain(Syntax::Dscp, UplinkOnly, "The DSCP, by name or number."),
+            Self::Length => plain(Syntax::Length, UplinkOnly, "The IP length, such as 64 or 0-128."),
+            Self::Tcp => FieldFacts {
+                protocols: &[TCP],
+                ..plain(Syntax::Tcp, UplinkOnly, "A first packet, or a bare acknowledgement.")
+            },
+            Self::ConnBytes => plain(Syntax::AtLeast, BothWays, "The connection has carried at least this much."),
+            Self::Mark => plain(Syntax::Mark, Described, "The mark that your own firewall set."),
+        }
+    }
+
+    pub fn syntax(self) -> Syntax {
+        self.facts().syntax
+    }
+
+    pub fn reversed(self) -> Self {
+        self.facts().reverse.unwrap_or(self)
+    }
+
+    /// The values of a field that no packet of its protocols lacks.
+    pub fn domain(self, family: Option<Family>) -> Option<Interval> {
+        match self.syntax() {
+            Syntax::Family => Some((0, 1)),
+            Syntax::Proto => Some((1, 255)),
+            Syntax::Address => Some((0, u128::MAX >> (128 - family?.address_bits()))),
+            Syntax::Port => Some((0, 65_535)),
+            Syntax::Dscp => Some((0, 63)),
+            Syntax::Length => Some((family.unwrap_or(Family::V4).header_length().into(), 65_535)),
+            Syntax::Tcp => Some((TcpKind::Data as u128, TcpKind::Ack as u128)),
+            Syntax::Interface | Syntax::User | Syntax::AtLeast | Syntax::Mark => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+impl Family {
+    pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
+
+    pub fn of(network: IpNet) -> Self {
+        if network.addr().is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.pick("ipv4", "ipv6")
+    }
+
+    pub fn icmp(self) -> u8 {
+        self.pick(1, 58)
+    }
+
+    pub fn header_length(self) -> u16 {
+        self.pick(20, 40)
+    }
+
+    pub fn address_bits(self) -> u8 {
+        self.pick(32, 128)
+    }
+
+    pub fn pick<T>(self, v4: T, v6: T) -> T {
+        if self == Self::V4 { v4 } else { v6 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TcpKind {
+    /// Neither of the others.
+    Data,
+    /// SYN is set, with or without ACK.
+    Syn,
+    /// ACK is set, SYN, FIN and RST are not, and there is no payload.
+    Ack,
+}

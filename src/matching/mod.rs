@@ -1,0 +1,23 @@
+//! Sets of packets, for the reader, the compiler, the analyses and import alike.
+//!
+//! Every value is a number, and a list is a set of intervals. A `Case` tests some fields, each for
+//! being in such a set or for not being in it. An `Entry` is what a policy writes, and stands for a
+//! few cases.
+
+mod case;
+mod entry;
+mod field;
+mod index;
+mod packet;
+pub mod syntax;
+mod values;
+mod vocabulary;
+
+pub use case::{Case, Test};
+pub use entry::{Entry, Key};
+pub use field::{Family, Field, Reach, TcpKind};
+pub use index::CaseIndex;
+pub use packet::Packet;
+pub use syntax::{Item, Syntax};
+pub use values::{Interval, Values};
+pub use vocabulary::{DSCP_NAMES, Names, NoNames, PROTOCOLS, PROTOCOLS_WITH_PORTS, TCP, UDP};

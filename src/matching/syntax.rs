@@ -1,0 +1,245 @@
+//! A field's values, to and from a policy's text.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use super::vocabulary::{DSCP_NAMES, PROTOCOLS, SERVICES};
+use super::{Family, Interval, Names, TcpKind, Values};
+use crate::units::{self, UnitError, integer, size_within, word};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syntax {
+    Family,
+    Proto,
+    Address,
+    Port,
+    Interface,
+    User,
+    Dscp,
+    Length,
+    Tcp,
+    /// A number of bytes, or any more.
+    AtLeast,
+    Mark,
+}
+
+/// One value of a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Item {
+    /// Of an address.
+    pub family: Option<Family>,
+    pub low: u128,
+    pub high: u128,
+}
+
+impl Item {
+    /// Stands in for a protocol that has another number in each family.
+    pub const ICMP: Self = Self { family: None, low: 0, high: 0 };
+
+    pub fn one(value: impl Into<u128>) -> Self {
+        let value = value.into();
+        Self { family: None, low: value, high: value }
+    }
+
+    pub fn network(network: IpNet) -> Self {
+        Self { family: Some(Family::of(network)), low: number(network.network()), high: number(network.broadcast()) }
+    }
+
+    pub fn interval(self) -> Interval {
+        (self.low, self.high)
+    }
+}
+
+const TCP_KINDS: &[(&str, TcpKind)] = &[("syn", TcpKind::Syn), ("ack", TcpKind::Ack), ("data", TcpKind::Data)];
+
+impl Syntax {
+    /// The names that a policy can write for a value.
+    pub fn words(self) -> Vec<(&'static str, u128)> {
+        let numbered =
+            |names: &[(&'static str, u8)]| Vec::from_iter(names.iter().map(|(name, n)| (*name, (*n).into())));
+        match self {
+            Self::Family => Family::BOTH.map(|family| (family.name(), family as u128)).into(),
+            Self::Proto => [vec![("icmp", Item::ICMP.low)], numbered(PROTOCOLS)].concat(),
+            Self::Dscp => numbered(DSCP_NAMES),
+            Self::Tcp => TCP_KINDS[..2].iter().map(|(name, kind)| (*name, *kind as u128)).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn parse(self, text: &str, names: &dyn Names) -> Result<Item, UnitError> {
+        let is_numeric = text.starts_with(|c: char| c.is_ascii_digit());
+        let named = |what| word(text, what, &self.words()).map(Item::one);
+        match self {
+            Self::Family => named("address family"),
+            Self::Proto if is_numeric => integer(1..=255)(text).map(Item::one),
+            Self::Proto => named("protocol"),
+            Self::Address => parse_addresses(text),
+            Self::Port if !is_numeric => {
+                word(text, "service", SERVICES).or_else(|error| names.service_port(text).ok_or(error)).map(Item::one)
+            }
+            Self::Port | Self::Length => parse_range(text),
+            Self::Interface => check_interface_name(text).map(|name| Item::one(interface(&name))),
+            Self::User => parse_user(text, names).map(Item::one),
+            Self::Dscp if is_numeric => integer(0..=63)(text).map(Item::one),
+            Self::Dscp => named("DSCP name"),
+            Self::Tcp => named("kind of TCP packet"),
+            Self::AtLeast => {
+                size_within(1..=i64::MAX as u64)(text).map(|bytes| Item { high: u128::MAX, ..Item::one(bytes) })
+            }
+            Self::Mark => integer(0..=u32::MAX.into())(text).map(Item::one),
+        }
+    }
+
+    /// The one value that a packet has.
+    pub fn parse_one(self, text: &str, names: &dyn Names) -> Result<Item, UnitError> {
+        match self {
+            Self::Address => text.trim().parse().map(|address: IpAddr| Item::network(address.into())).map_err(|_| {
+                let fix = "write it like `10.0.0.3` or `fd00::3`; names are not looked up";
+                UnitError::new(format!("`{text}` is not one address"), fix)
+            }),
+            Self::Length => size_within(20..=65_535)(text).map(Item::one),
+            Self::Tcp => word(text, "kind of TCP packet", TCP_KINDS).map(|kind| Item::one(kind as u128)),
+            Self::AtLeast => units::parse_size(text).map(Item::one),
+            _ => match self.parse(text, names)? {
+                item if item.low == item.high => Ok(item),
+                item => Err(UnitError::new("a packet has one port at each end", format!("write `{}`", item.low))),
+            },
+        }
+    }
+
+    pub fn show(self, item: Item) -> String {
+        match self {
+            Self::Address => {
+                let family = item.family.unwrap_or(Family::V4);
+                network(family, item.interval()).map_or_else(
+                    || format!("{}-{}", address(family, item.low), address(family, item.high)),
+                    show_network,
+                )
+            }
+            Self::Interface => show_interface(item.interval(), '*'),
+            Self::Tcp if item.low == TcpKind::Data as u128 => "data".into(),
+            Self::AtLeast => units::size_literal(item.low as u64),
+            Self::Mark => format!("{:#x}", item.low),
+            _ => (self.words().iter().find(|(_, value)| *value == item.low))
+                .map_or_else(|| show_range(item.interval(), '-'), |(name, _)| name.to_string()),
+        }
+    }
+
+    /// A set as the items of a list, which for some fields cannot be ranges.
+    pub fn intervals(self, values: &Values) -> Vec<Interval> {
+        match self {
+            Self::Address | Self::Port | Self::Interface | Self::Length | Self::AtLeast => values.intervals().into(),
+            _ => values.points().map(|value| (value, value)).collect(),
+        }
+    }
+}
+
+fn number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+pub fn address(family: Family, number: u128) -> IpAddr {
+    family.pick(Ipv4Addr::from_bits(number as u32).into(), Ipv6Addr::from_bits(number).into())
+}
+
+/// `None` for a range that is no prefix.
+pub fn network(family: Family, (low, high): Interval) -> Option<IpNet> {
+    let length = family.address_bits().checked_sub((low ^ high).count_ones() as u8)?;
+    IpNet::new(address(family, low), length).ok().filter(|network| Item::network(*network).interval() == (low, high))
+}
+
+pub fn show_network(network: IpNet) -> String {
+    if network.prefix_len() == network.max_prefix_len() { network.addr().to_string() } else { network.to_string() }
+}
+
+pub fn parse_network(text: &str) -> Result<IpNet, UnitError> {
+    let text = text.trim();
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
+        UnitError::new(
+            format!("`{text}` is not an address or a prefix"),
+            "write it like `10.0.0.3`, `10.0.8.0/24` or `\"fd00::/64\"`; names are not looked up",
+        )
+    })
+}
+
+fn parse_addresses(text: &str) -> Result<Item, UnitError> {
+    let end = |text: &str| text.trim().parse().ok().map(|address: IpAddr| Item::network(address.into()));
+    let ends = text.split_once(['-', '–']).and_then(|(first, last)| Some((first, end(first)?, last, end(last))));
+    match ends {
+        None => parse_network(text).map(Item::network),
+        Some((first, low, last, Some(high))) if low.family == high.family => match low <= high {
+            true => Ok(Item { high: high.high, ..low }),
+            false => Err(backwards(text, first.trim(), last.trim())),
+        },
+        Some(_) => Err(UnitError::new(
+            format!("the range `{text}` does not end in a whole address of the same family"),
+            "write it like `10.0.0.100-10.0.0.150`",
+        )),
+    }
+}
+
+fn backwards(text: &str, first: impl ToString, last: impl ToString) -> UnitError {
+    let fix = format!("write `{}-{}`", last.to_string(), first.to_string());
+    UnitError::new(format!("the range `{text}` runs backwards"), fix)
+}
+
+/// With `separator` between the ends, if they differ.
+pub fn show_range((low, high): Interval, separator: char) -> String {
+    if low == high { low.to_string() } else { format!("{low}{separator}{high}") }
+}
+
+fn parse_range(text: &str) -> Result<Item, UnitError> {
+    if text.contains(',') {
+        let fix = format!("write a list: `[{text}]`");
+        return Err(UnitError::new(format!("`{text}` is one value with a comma in it"), fix));
+    }
+    let (low, high) = text.split_once(['-', ':', '–']).unwrap_or((text, text));
+    match (integer(0..=65_535)(low)?, integer(0..=65_535)(high)?) {
+        (low, high) if low <= high => Ok(Item { high: high.into(), ..Item::one(low) }),
+        (low, high) => Err(backwards(text, low, high)),
+    }
+}
+
+fn parse_user(text: &str, names: &dyn Names) -> Result<u32, UnitError> {
+    if text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Ok(integer(0..=u64::from(u32::MAX - 1))(text)? as u32);
+    }
+    names.user_id(text).ok_or_else(|| {
+        let fix = "write the numeric id if the account exists only on the gateway";
+        UnitError::new(format!("this machine has no user `{text}`"), fix)
+    })
+}
+
+/// The kernel's rule for a device's name.
+pub fn check_interface_name(name: &str) -> Result<String, UnitError> {
+    let is_illegal = |c: char| c == '/' || c == ':' || c.is_whitespace() || c.is_control();
+    if matches!(name, "" | "." | "..") || name.len() > 15 || name.contains(is_illegal) {
+        return Err(UnitError::new(
+            format!("`{}` cannot be an interface's name", name.escape_debug()),
+            "write it as `ip link` shows it: at most 15 bytes, with no space, colon or slash",
+        ));
+    }
+    Ok(name.into())
+}
+
+/// A name's bytes as one number, so that the names with one beginning are an interval.
+pub fn interface(name: &str) -> u128 {
+    u128::from_be_bytes(std::array::from_fn(|index| name.as_bytes().get(index).copied().unwrap_or(0)))
+}
+
+/// A name, which may end in `wildcard`.
+pub fn parse_interfaces(pattern: &str, wildcard: char) -> Interval {
+    match pattern.strip_suffix(wildcard) {
+        Some(start) => (interface(start), interface(start) | u128::MAX.unbounded_shr(8 * start.len() as u32)),
+        None => (interface(pattern), interface(pattern)),
+    }
+}
+
+pub fn show_interface((low, high): Interval, wildcard: char) -> String {
+    let name = String::from_utf8_lossy(&low.to_be_bytes()).trim_end_matches('\0').to_string();
+    if low == high { name } else { format!("{name}{wildcard}") }
+}

@@ -1,0 +1,141 @@
+//! The real machine as the engine sees it.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+use super::{System, settings, signals, tables};
+use crate::compile::Needs;
+use crate::engine::{BlindSpot, Kernel, Machine, Permit};
+use crate::error::{During, Error, ErrorKind, Result};
+use crate::model::{Features, LinkFacts, Setting, State};
+use crate::netlink;
+use crate::plan::{Scope, Step};
+
+/// The hidden command that waits out a trial.
+pub const WATCHER: &str = "watch-trial";
+
+/// Milliseconds since boot.
+pub fn now() -> u64 {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |time| Duration::from(time).as_millis() as u64)
+}
+
+impl Kernel for System {
+    fn observe(&mut self, scope: &Scope) -> Result<State> {
+        // Most of the time goes to waiting for programs, so they run side by side.
+        let state = std::thread::scope(|threads| {
+            let readers = Vec::from_iter(
+                self.tables.stale().into_iter().map(|table| (table, threads.spawn(move || tables::list(table)))),
+            );
+            let devices = self.observe_devices(scope);
+            for (table, reader) in readers {
+                let error = Error::new(ErrorKind::Program, format!("cannot read {}", table.name()));
+                let listed = reader.join().unwrap_or(Err(BlindSpot { table, error, traces: None }));
+                self.tables.insert(table, listed, self.journal.as_ref());
+            }
+            devices
+        })?;
+        Ok(State { firewall: self.tables.rulesets(), ..state })
+    }
+
+    fn blind_spots(&self) -> Vec<BlindSpot> {
+        self.tables.blind_spots().cloned().collect()
+    }
+
+    fn run(&mut self, step: &Step, _: &Permit) -> Result<()> {
+        #[cfg(debug_assertions)]
+        return super::faults::around(|| self.perform(step));
+        #[cfg(not(debug_assertions))]
+        self.perform(step)
+    }
+}
+
+impl Machine for System {
+    fn check_privilege(&self) -> Result<()> {
+        netlink::is_privileged().then_some(()).ok_or_else(|| {
+            Error::new(ErrorKind::Privilege, "this needs root, or CAP_NET_ADMIN")
+                .fix("run it with sudo; `check`, `compile` and `diff OLD NEW` need no privilege")
+        })
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        signals::hold();
+        self.tables = Default::default();
+        self.list_links()
+    }
+
+    fn end(&mut self) {
+        signals::release();
+    }
+
+    fn is_interrupted(&self) -> bool {
+        signals::interrupted()
+    }
+
+    fn now(&self) -> u64 {
+        now()
+    }
+
+    /// In a session of its own, so that it outlives the login.
+    fn start_watcher(&mut self) -> Result<()> {
+        let mut watcher = Command::new("/proc/self/exe");
+        watcher.arg0("qosctl").arg(WATCHER).current_dir("/");
+        if let Some(journal) = &self.journal {
+            watcher.arg("--state-dir").arg(&journal.root);
+        }
+        // SAFETY: setsid is async-signal-safe.
+        unsafe { watcher.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+        let spawned = watcher.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        spawned.map(drop).during(ErrorKind::Io, || "start the process that would revert the change".into())
+    }
+
+    fn links(&self) -> BTreeMap<String, LinkFacts> {
+        self.links.iter().map(|link| (link.name.clone(), link.facts)).collect()
+    }
+
+    fn observe_devices(&mut self, scope: &Scope) -> Result<State> {
+        self.list_links()?;
+        let devices = self.socket.devices(&self.links, |name| scope.interfaces.contains(name));
+        let mut devices = devices.during(ErrorKind::Kernel, || "read the qdiscs".into())?;
+        for link in self.links.iter().filter(|link| scope.interfaces.contains(&link.name)) {
+            let values = Setting::ALL.into_iter().filter_map(|setting| Some((setting, settings::read(link, setting)?)));
+            devices.entry(link.name.clone()).or_default().settings = values.collect();
+        }
+        Ok(State { devices, firewall: BTreeMap::new() })
+    }
+
+    fn features(&mut self, needs: &Needs, observed: &State) -> Features {
+        self.probe(needs, observed)
+    }
+
+    fn obstacle(&self, interface: &str, setting: Setting, value: u64) -> Option<Error> {
+        settings::obstacle(self.link(interface).ok()?, setting, value)
+    }
+}
+
+impl System {
+    fn perform(&mut self, step: &Step) -> Result<()> {
+        let index = |device: &str| self.link(device).map(|link| link.index);
+        let reply = match step {
+            Step::Firewall { table, change } => return self.tables.load(*table, change),
+            Step::Set { device, setting, value } => {
+                return settings::write(&self.link(device)?.clone(), *setting, *value, &mut self.socket);
+            }
+            Step::AddIfb { device } => match self.socket.add_ifb(device) {
+                Ok(()) => return self.list_links(),
+                Err(failure) if failure.errno == libc::EOPNOTSUPP => {
+                    let missing = Error::new(ErrorKind::Missing, "this kernel has no ifb device");
+                    return Err(missing.fix("install or load the `ifb` module"));
+                }
+                failed => failed,
+            },
+            Step::RaiseIfb { device } => index(device).map(|index| self.socket.raise_ifb(index))?,
+            Step::DeleteIfb { device } => index(device).map(|index| self.socket.delete_link(index))?,
+            Step::Tc { device, change } => index(device).map(|index| self.socket.change(index, change, &self.links))?,
+        };
+        reply.map_err(|failure| Error::new(ErrorKind::Kernel, format!("the kernel refused: {failure}")))
+    }
+}

@@ -1,0 +1,42 @@
+//! Keeps signals from stopping a change half way, or the process while it holds the lock.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGXFSZ};
+use signal_hook::flag;
+
+struct Flags {
+    interrupted: Arc<AtomicBool>,
+    /// Signals have their usual effect.
+    released: Arc<AtomicBool>,
+}
+
+static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
+    let flags = Flags { interrupted: Arc::default(), released: Arc::default() };
+    for signal in [SIGINT, SIGTERM, SIGQUIT, SIGTSTP] {
+        let _ = flag::register_conditional_default(signal, flags.released.clone());
+    }
+    for signal in [SIGINT, SIGTERM, SIGQUIT] {
+        let _ = flag::register(signal, flags.interrupted.clone());
+    }
+    // A lost terminal is no wish to undo the change, or to hide its exit status.
+    for signal in [SIGHUP, SIGXFSZ] {
+        let _ = flag::register(signal, Arc::default());
+    }
+    flags
+});
+
+/// From now on, signals are noted and end nothing.
+pub fn hold() {
+    FLAGS.released.store(false, Ordering::SeqCst);
+    FLAGS.interrupted.store(false, Ordering::SeqCst);
+}
+
+pub fn release() {
+    FLAGS.released.store(true, Ordering::SeqCst);
+}
+
+pub fn interrupted() -> bool {
+    FLAGS.interrupted.load(Ordering::SeqCst)
+}

@@ -1,0 +1,99 @@
+//! What has been read of the firewall since each table last changed.
+//!
+//! Rules are compared by meaning, so most spellings are no difference. One that the parser does not
+//! know is learnt from the listing that follows its loading, and remembered for this boot.
+
+use std::collections::BTreeMap;
+
+use crate::engine::BlindSpot;
+use crate::error::{Error, ErrorKind, Result};
+use crate::firewall::{self, Listing};
+use crate::journal::Journal;
+use crate::model::{Rule, Ruleset, Table};
+use crate::plan::RulesetChange;
+
+pub type Listed = std::result::Result<Listing, BlindSpot>;
+
+#[derive(Default)]
+pub struct Tables {
+    read: BTreeMap<Table, std::result::Result<Ruleset, BlindSpot>>,
+    /// The chains that were loaded since their table was read.
+    loaded: BTreeMap<Table, BTreeMap<String, Vec<Rule>>>,
+}
+
+/// An empty listing is believed only if the kernel has no trace of qosctl's rules either.
+pub fn list(table: Table) -> Listed {
+    let (backend, is_installed) = (firewall::backend(table.kind()), firewall::is_installed(table));
+    let listed = if is_installed { backend.list(table) } else { Ok(Listing::default()) };
+    if listed.as_ref().is_ok_and(|listing| *listing != Listing::default()) {
+        return listed.map_err(|error| BlindSpot { table, error, traces: None });
+    }
+    let (traces, program) = (backend.traces(table), firewall::command(table).0);
+    let error = match listed {
+        Err(error) => error,
+        Ok(empty) if traces.as_ref().is_none_or(|names| names.is_empty()) => return Ok(empty),
+        Ok(_) if is_installed => Error::new(
+            ErrorKind::Missing,
+            format!("{program} does not reach the rules that qosctl loaded earlier"),
+        )
+        .fix("with `update-alternatives --config iptables` choose the one that loaded them, and run `qosctl clear`"),
+        Ok(_) => Error::new(ErrorKind::Missing, format!("`{program}`, which loaded qosctl's rules, is not installed"))
+            .fix("install it again, or put it on PATH"),
+    };
+    Err(BlindSpot { table, error, traces })
+}
+
+impl Tables {
+    pub fn stale(&self) -> Vec<Table> {
+        Table::ALL.into_iter().filter(|table| !self.read.contains_key(table)).collect()
+    }
+
+    pub fn rulesets(&self) -> BTreeMap<Table, Ruleset> {
+        let read = self.read.iter().filter_map(|(table, ruleset)| Some((*table, ruleset.as_ref().ok()?)));
+        read.filter(|(_, ruleset)| !ruleset.is_empty()).map(|(table, ruleset)| (table, ruleset.clone())).collect()
+    }
+
+    pub fn blind_spots(&self) -> impl Iterator<Item = &BlindSpot> {
+        self.read.values().filter_map(|read| read.as_ref().err())
+    }
+
+    pub fn load(&mut self, table: Table, change: &RulesetChange) -> Result<()> {
+        self.read.remove(&table);
+        self.loaded.remove(&table);
+        firewall::load(table, change)?;
+        self.loaded.insert(table, change.chains.clone());
+        Ok(())
+    }
+
+    pub fn insert(&mut self, table: Table, listed: Listed, journal: Option<&Journal>) {
+        let (mut read, loaded) = (listed.map(|listing| listing.parse(table)), self.loaded.remove(&table));
+        if let Some(ruleset) =
+            read.as_mut().ok().filter(|ruleset| !ruleset.chains.values().flatten().all(Rule::is_understood))
+        {
+            respell(table, ruleset, &loaded.unwrap_or_default(), journal);
+        }
+        self.read.insert(table, read);
+    }
+}
+
+fn respell(table: Table, ruleset: &mut Ruleset, loaded: &BTreeMap<String, Vec<Rule>>, journal: Option<&Journal>) {
+    let (backend, known) = (firewall::backend(table.kind()), journal.map(Journal::spellings).unwrap_or_default());
+    let key = |rule: &Rule| format!("{} {}", table.name(), rule.listed.as_deref().unwrap_or_default());
+    let mut in_use = known.clone();
+    in_use.retain(|listed, _| listed.split(' ').next() != Some(table.name()));
+    for (name, rules) in &mut ruleset.chains {
+        let loaded = loaded.get(name).filter(|loaded| loaded.len() == rules.len());
+        for (place, rule) in rules.iter_mut().enumerate().filter(|(_, rule)| !rule.is_understood()) {
+            let just_loaded =
+                loaded.map(|loaded| &loaded[place]).filter(|ours| ours.is_understood() && rule.case.covers(&ours.case));
+            let text = known.get(&key(rule)).cloned().or_else(|| just_loaded.map(|ours| backend.spell_rule(ours)));
+            if let Some(text) = text {
+                in_use.insert(key(rule), text.clone());
+                *rule = backend.parse_rule(table, &text);
+            }
+        }
+    }
+    if let Some(journal) = journal.filter(|_| !loaded.is_empty() && in_use != known) {
+        journal.set_spellings(&in_use);
+    }
+}

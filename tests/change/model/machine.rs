@@ -1,0 +1,83 @@
+//! The model as the engine sees it, with the faults that a test asks for.
+
+use std::collections::BTreeMap;
+
+use qosctl::compile::Needs;
+use qosctl::engine::{BlindSpot, Kernel, Machine, Permit};
+use qosctl::error::{Error, ErrorKind, Result};
+use qosctl::model::{Features, LinkFacts, Setting, State};
+use qosctl::plan::{Scope, Step};
+
+use super::{Fault, Model};
+
+impl Kernel for Model {
+    fn observe(&mut self, _: &Scope) -> Result<State> {
+        self.firewall_readings += 1;
+        let mut state = self.dump();
+        state.firewall.retain(|table, _| self.blind.iter().all(|blind| blind.table != *table));
+        Ok(state)
+    }
+
+    fn blind_spots(&self) -> Vec<BlindSpot> {
+        self.blind.clone()
+    }
+
+    fn run(&mut self, step: &Step, _: &Permit) -> Result<()> {
+        let due = self.fault.filter(|(_, after)| *after == 0).map(|(fault, _)| fault);
+        if due != Some(Fault::Stuck) {
+            self.fault = self.fault.and_then(|(fault, after)| Some((fault, after.checked_sub(1)?)));
+        }
+        self.interrupted |= due == Some(Fault::Interrupted);
+        let mut perform = || self.perform(step).map(|()| self.watch_traffic(step));
+        let reply = match due {
+            None | Some(Fault::Interrupted) => perform(),
+            Some(Fault::Refused | Fault::Stuck) => Err("injected"),
+            Some(Fault::HalfDone) => perform().and(Err("injected")),
+            Some(Fault::Ignored) => Ok(()),
+            Some(Fault::Killed) => std::panic::resume_unwind(Box::new(Fault::Killed)),
+        };
+        reply.map_err(|reason| Error::new(ErrorKind::Kernel, reason))
+    }
+}
+
+impl Machine for Model {
+    fn check_privilege(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.interrupted = false;
+        Ok(())
+    }
+
+    fn end(&mut self) {}
+
+    fn is_interrupted(&self) -> bool {
+        self.interrupted
+    }
+
+    fn now(&self) -> u64 {
+        self.clock
+    }
+
+    fn start_watcher(&mut self) -> Result<()> {
+        self.watchers += 1;
+        Ok(())
+    }
+
+    fn links(&self) -> BTreeMap<String, LinkFacts> {
+        self.state.devices.keys().map(|name| (name.clone(), LinkFacts::default())).collect()
+    }
+
+    fn observe_devices(&mut self, _: &Scope) -> Result<State> {
+        Ok(State { firewall: BTreeMap::new(), ..self.dump() })
+    }
+
+    fn features(&mut self, _: &Needs, _: &State) -> Features {
+        Features::default()
+    }
+
+    fn obstacle(&self, _: &str, _: Setting, _: u64) -> Option<Error> {
+        None
+    }
+}
