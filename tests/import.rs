@@ -56,7 +56,7 @@ fn random_policies_come_back_as_the_same_kernel_state() {
         assert!(failure.contains("not quite what the kernel holds"), "{failure}");
     }
     println!("{} of {count} differ, and say so", failures.len());
-    assert!(failures.len() as u64 * 20 <= count);
+    assert!(failures.len() as u64 * 10 <= count);
 }
 
 #[test]

@@ -27,7 +27,7 @@ pub struct Move {
     pub example: String,
 }
 
-struct Rule<'a> {
+struct Candidate<'a> {
     class: &'a str,
     case: &'a Case,
     /// Its place on its own side.
@@ -36,14 +36,14 @@ struct Rule<'a> {
     stable: bool,
 }
 
-type Rules<'a> = [Vec<&'a Rule<'a>>; 2];
+type Candidates<'a> = [Vec<&'a Candidate<'a>>; 2];
 
 /// One move for each pair of classes, and whether those are known to be all.
 pub fn between(old: &Subject, new: &Subject) -> (Vec<Move>, bool) {
     let sides = [old, new].map(|subject| (subject, FirstMatch::new(subject)));
     let [mut before, mut after] = sides.each_ref().map(|(subject, order)| {
         let choices = order.choices.iter().enumerate();
-        Vec::from_iter(choices.map(|(place, choice)| Rule {
+        Vec::from_iter(choices.map(|(place, choice)| Candidate {
             class: subject.name(choice.class),
             case: choice.case,
             place,
@@ -75,7 +75,7 @@ pub fn between(old: &Subject, new: &Subject) -> (Vec<Move>, bool) {
 }
 
 /// The places, on each side, of a longest sequence of rules that both sides have.
-fn common_order(old: &[Rule], new: &[Rule]) -> Vec<(usize, usize)> {
+fn common_order(old: &[Candidate], new: &[Candidate]) -> Vec<(usize, usize)> {
     let places: HashMap<_, usize> = old.iter().rev().map(|rule| ((rule.class, rule.case), rule.place)).collect();
     let pairs: Vec<(usize, usize)> =
         new.iter().filter_map(|rule| Some((*places.get(&(rule.class, rule.case))?, rule.place))).collect();
@@ -105,7 +105,7 @@ struct Search<'a> {
 type Found = ((usize, usize), Packet);
 
 impl<'a> Search<'a> {
-    fn visit(&mut self, region: Case, candidates: &Rules<'a>) {
+    fn visit(&mut self, region: Case, candidates: &Candidates<'a>) {
         self.work_left = self.work_left.saturating_sub(candidates[0].len() + candidates[1].len());
         if self.work_left == 0 {
             return;
@@ -129,7 +129,7 @@ impl<'a> Search<'a> {
             return;
         }
         // An edited rule's fields come first, since everything outside it can then be dropped.
-        let open_field = |rule: &&Rule| open_fields(&region, rule).next();
+        let open_field = |rule: &&Candidate| open_fields(&region, rule).next();
         let field = all().filter(|rule| !rule.stable).find_map(open_field).or_else(|| all().find_map(open_field));
         let Some((field, cut)) = field.and_then(|field| Some((field, middle_cut(&region, field, &rules)?))) else {
             return;
@@ -144,7 +144,7 @@ impl<'a> Search<'a> {
         halves.into_iter().flatten().filter(|half| !is_empty(half)).for_each(|half| self.visit(half, &rules));
     }
 
-    fn record(&mut self, region: &Case, old: &'a Rule, new: &'a Rule) {
+    fn record(&mut self, region: &Case, old: &'a Candidate, new: &'a Candidate) {
         let subject = self.sides[1].0;
         let (full_length, is_download) = (subject.full_length(), subject.section.direction == Direction::Downlink);
         let Some(mut example) = classify::example(region, full_length, is_download) else { return };
@@ -171,13 +171,13 @@ impl<'a> Search<'a> {
 }
 
 /// The fields in which some of the region fails the rule.
-fn open_fields(region: &Case, rule: &Rule) -> impl Iterator<Item = Field> {
+fn open_fields(region: &Case, rule: &Candidate) -> impl Iterator<Item = Field> {
     let open = rule.case.tests().filter(|(field, test)| region.test(*field).is_none_or(|part| !test.covers(part)));
     open.map(|(field, _)| field)
 }
 
 /// The rules that take some of the region, up to the first that takes all that is left.
-fn deciding<'a>(region: &Case, rules: &[&'a Rule<'a>]) -> Vec<&'a Rule<'a>> {
+fn deciding<'a>(region: &Case, rules: &[&'a Candidate<'a>]) -> Vec<&'a Candidate<'a>> {
     let mut deciding = Vec::new();
     for rule in rules.iter().filter(|rule| rule.case.meets(region)) {
         deciding.push(*rule);
@@ -190,7 +190,7 @@ fn deciding<'a>(region: &Case, rules: &[&'a Rule<'a>]) -> Vec<&'a Rule<'a>> {
 
 /// The same for two parts that the same rules cut up in the same way, such as the gaps between
 /// many addresses.
-fn digest(region: &Case, rules: &Rules) -> u64 {
+fn digest(region: &Case, rules: &Candidates) -> u64 {
     let mut hasher = DefaultHasher::new();
     // These decide whether an example can exist.
     let mut fields = BTreeSet::from([Field::Family, Field::Length, Field::Tcp, Field::From, Field::User]);
@@ -207,7 +207,7 @@ fn digest(region: &Case, rules: &Rules) -> u64 {
 
 /// The median of the values, inside the region, after which some rule's list starts or stops.
 /// Cuts leave a region one interval of the field, or all but the lowest values.
-fn middle_cut(region: &Case, field: Field, rules: &Rules) -> Option<u128> {
+fn middle_cut(region: &Case, field: Field, rules: &Candidates) -> Option<u128> {
     let domain = field.domain(region.family());
     let (first, last) = match region.test(field) {
         Some(Test { values, negated: false }) => {

@@ -3,7 +3,7 @@
 //! Real HTB strays from the shares that it aims at. A leaf that touches a ceiling loses the rest of
 //! its turn, and a class keeps one place in its round of children, whichever ancestor is lending.
 
-use super::shares::Node;
+use super::shares::Claimant;
 
 /// The run lasts this many of the longest turns, so that where it stops hardly matters.
 const TURNS: f64 = 200.0;
@@ -35,18 +35,18 @@ struct Progress {
 }
 
 struct Htb<'a> {
-    nodes: &'a [Node],
+    nodes: &'a [Claimant],
     states: Vec<Progress>,
     now: f64,
 }
 
 /// Each leaf's rate in one tree, whose root is the first node. `total` is roughly their sum.
-pub fn rates(nodes: &[Node], total: f64) -> Vec<f64> {
+pub fn rates(nodes: &[Claimant], total: f64) -> Vec<f64> {
     let mut htb = Htb { nodes, states: vec![Progress::default(); nodes.len()], now: 0.0 };
     for (index, node) in nodes.iter().enumerate() {
         htb.states[index].depth = node.parent.map_or(0, |parent| htb.states[parent].depth + 1).min(LEVELS - 1);
     }
-    let largest = |bits: fn(&Node) -> f64| nodes.iter().filter(|node| node.is_leaf()).map(bits).fold(0.0, f64::max);
+    let largest = |bits: fn(&Claimant) -> f64| nodes.iter().filter(|node| node.is_leaf()).map(bits).fold(0.0, f64::max);
     let packet = largest(|node| node.packet_bits);
     let bits = (TURNS * largest(|node| node.weight)).max(FEWEST_FULL_PACKETS * packet);
     let lateness = LATENESS * packet / nodes[0].rate;

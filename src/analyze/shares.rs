@@ -2,7 +2,7 @@
 
 /// A busy leaf, or a class above one. Parents come before their children. Rates are bit/s.
 #[derive(Clone, Debug, Default)]
-pub struct Node {
+pub struct Claimant {
     pub parent: Option<usize>,
     /// In the order of their class ids, which is the order of HTB's turns.
     pub children: Vec<usize>,
@@ -19,21 +19,21 @@ pub struct Node {
     pub queue_packets: f64,
 }
 
-impl Node {
+impl Claimant {
     pub fn is_leaf(&self) -> bool {
         self.children.is_empty()
     }
 }
 
 #[derive(Clone, Copy)]
-struct Claim {
+struct Demand {
     node: usize,
     weight: f64,
     most: f64,
 }
 
 /// Lowers the claims until they fit in `supply`: by weight, with what one leaves going to the rest.
-fn fit(claims: &mut [Claim], supply: f64) {
+fn fit(claims: &mut [Demand], supply: f64) {
     claims.sort_by(|a, b| (a.most / a.weight).total_cmp(&(b.most / b.weight)));
     let (mut supply, mut weights) = (supply.max(0.0), claims.iter().map(|claim| claim.weight).sum::<f64>());
     for claim in claims {
@@ -44,7 +44,7 @@ fn fit(claims: &mut [Claim], supply: f64) {
 }
 
 /// HFSC and QFQ: each class divides what it gets among its children, by weight.
-pub fn weighted(nodes: &[Node]) -> Vec<f64> {
+pub fn weighted(nodes: &[Claimant]) -> Vec<f64> {
     let mut rates: Vec<f64> = nodes.iter().map(|node| node.demand).collect();
     for (index, node) in nodes.iter().enumerate().rev() {
         rates[index] = rates[index].min(node.ceil);
@@ -53,8 +53,8 @@ pub fn weighted(nodes: &[Node]) -> Vec<f64> {
         }
     }
     for (index, node) in nodes.iter().enumerate() {
-        let claim = |child: &usize| Claim { node: *child, weight: nodes[*child].weight, most: rates[*child] };
-        let mut claims: Vec<Claim> = node.children.iter().map(claim).collect();
+        let claim = |child: &usize| Demand { node: *child, weight: nodes[*child].weight, most: rates[*child] };
+        let mut claims: Vec<Demand> = node.children.iter().map(claim).collect();
         fit(&mut claims, rates[index]);
         claims.iter().for_each(|claim| rates[claim.node] = claim.most);
     }
@@ -63,7 +63,7 @@ pub fn weighted(nodes: &[Node]) -> Vec<f64> {
 
 /// HTB: leaves take their own rates. Then each class, the deepest first, lends what is left of its
 /// rate straight to the leaves below it: by their prio, and within a prio by their quanta.
-pub fn borrowed(nodes: &[Node]) -> Vec<f64> {
+pub fn borrowed(nodes: &[Claimant]) -> Vec<f64> {
     let mut rates = vec![0.0; nodes.len()];
     let mut prios_below = vec![0u8; nodes.len()];
     for (index, node) in nodes.iter().enumerate().rev() {
@@ -83,7 +83,7 @@ pub fn borrowed(nodes: &[Node]) -> Vec<f64> {
     rates
 }
 
-fn lend(nodes: &[Node], lender: usize, prio: usize, rates: &mut [f64]) {
+fn lend(nodes: &[Claimant], lender: usize, prio: usize, rates: &mut [f64]) {
     let mut claims = claims_below(nodes, lender, prio, rates);
     fit(&mut claims, nodes[lender].rate - rates[lender]);
     for claim in claims {
@@ -93,7 +93,7 @@ fn lend(nodes: &[Node], lender: usize, prio: usize, rates: &mut [f64]) {
 }
 
 /// What the leaves of one prio could still take through `above`, within every ceiling on the way.
-fn claims_below(nodes: &[Node], above: usize, prio: usize, rates: &[f64]) -> Vec<Claim> {
+fn claims_below(nodes: &[Claimant], above: usize, prio: usize, rates: &[f64]) -> Vec<Demand> {
     let mut claims = Vec::new();
     for &index in &nodes[above].children {
         let node = &nodes[index];
@@ -103,7 +103,7 @@ fn claims_below(nodes: &[Node], above: usize, prio: usize, rates: &[f64]) -> Vec
             claims.append(&mut below);
         } else if node.prio == prio {
             let most = (node.demand.min(node.ceil) - rates[index]).max(0.0);
-            claims.push(Claim { node: index, weight: node.weight, most });
+            claims.push(Demand { node: index, weight: node.weight, most });
         }
     }
     claims

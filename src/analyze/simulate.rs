@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::shares::{self, Node};
+use super::shares::{self, Claimant};
 use super::{Subject, delay, replay};
 use crate::compile::scheduler::Sharing;
 use crate::error::{Error, ErrorKind, Result};
@@ -76,7 +76,7 @@ pub fn simulate(subject: &Subject, load: &Load) -> Result<Simulation> {
 }
 
 /// Returns whether the replay moved any rate.
-fn correct_by_replay(nodes: &[Node], rates: &mut [f64]) -> bool {
+fn correct_by_replay(nodes: &[Claimant], rates: &mut [f64]) -> bool {
     let (replayed, noise) = (replay::rates(nodes, rates[0]), REPLAY_NOISE * nodes[0].rate);
     let leaves = || nodes.iter().enumerate().filter(|(_, node)| node.is_leaf());
     let strays = leaves().any(|(index, _)| (replayed[index] - rates[index]).abs() > noise);
@@ -146,7 +146,7 @@ fn check_predictable(subject: &Subject, leaf: usize) -> Result<()> {
 /// The busy part of a tree that has a rate of its own: the link's, or a separate class's.
 #[derive(Clone, Default)]
 struct BusyTree {
-    nodes: Vec<Node>,
+    nodes: Vec<Claimant>,
     /// Each as a node and as a class.
     leaves: Vec<(usize, usize)>,
 }
@@ -169,7 +169,7 @@ fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<BusyTree> 
         trees.resize(trees.len().max(tree + 1), Default::default());
         let BusyTree { nodes, leaves } = &mut trees[tree];
         let ceil = if section.grammar.has_classes() { class.ceil as f64 } else { link_rate };
-        let mut node = Node { parent, ..node(subject, labels[index].minor, class.rate as f64, ceil) };
+        let mut node = Claimant { parent, ..node(subject, labels[index].minor, class.rate as f64, ceil) };
         if let Some(demand) = demands.get(&index) {
             node.demand = demand.rate.min(own_limit(subject, index).unwrap_or(f64::INFINITY));
             node.packet_bits = subject.cost(demand.length);
@@ -192,19 +192,19 @@ fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<BusyTree> 
     trees
 }
 
-fn node(subject: &Subject, minor: u16, rate: f64, ceil: f64) -> Node {
-    let node = Node { rate, ceil, weight: rate, ..Node::default() };
+fn node(subject: &Subject, minor: u16, rate: f64, ceil: f64) -> Claimant {
+    let node = Claimant { rate, ceil, weight: rate, ..Claimant::default() };
     match subject.scheduler.classes.get(&minor).map(|class| class.shape) {
         Some(Shape::Htb(class)) => {
             let seconds = |ticks| units::bytes_in_ticks(ticks, 1_000_000_000) as f64 / 1e9;
-            Node {
+            Claimant {
                 weight: f64::from(class.quantum) * 8.0,
                 prio: class.prio as usize,
                 bursts: [class.burst_ticks, class.cburst_ticks].map(seconds),
                 ..node
             }
         }
-        Some(Shape::Qfq { weight, .. }) => Node { weight: weight.into(), ..node },
+        Some(Shape::Qfq { weight, .. }) => Claimant { weight: weight.into(), ..node },
         _ => node,
     }
 }

@@ -25,11 +25,11 @@ pub struct Args {
     #[arg(long)]
     strict: bool,
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: CheckFormat,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Format {
+enum CheckFormat {
     /// Problems on standard error, with the lines that they concern
     #[default]
     Text,
@@ -47,7 +47,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
             Ok(input) => input,
             Err(error) => {
                 match args.format {
-                    Format::Text => output::error(&error),
+                    CheckFormat::Text => output::error(&error),
                     _ => annotations.push(Annotation::unreadable(path.display().to_string(), &error)),
                 }
                 exit = Exit::Refused;
@@ -56,20 +56,20 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         };
         let summary = examine(&mut input, &links);
         let found = match args.format {
-            Format::Text => load::report(&mut input),
+            CheckFormat::Text => load::report(&mut input),
             _ => std::mem::take(&mut input.problems).into_sorted(),
         };
         exit = found.iter().map(|diagnostic| args.exit_for(diagnostic)).fold(exit, Exit::max);
-        if args.format != Format::Text {
+        if args.format != CheckFormat::Text {
             annotations.extend(Annotation::all(&input.source, &found));
         }
-        if args.format != Format::Json && !load::has_errors(&found) {
+        if args.format != CheckFormat::Json && !load::has_errors(&found) {
             let verdict = if found.is_empty() { "ok".into() } else { diagnostics::tally(&found) };
             output::print(&format!("{}: {verdict}: {summary}\n", input.source.path))?;
         }
     }
     output::print(&match args.format {
-        Format::Json => report::json(&json!({ "ok": exit == Exit::Done, "diagnostics": annotations })),
+        CheckFormat::Json => report::json(&json!({ "ok": exit == Exit::Done, "diagnostics": annotations })),
         _ => annotations.iter().map(Annotation::github).collect(),
     })?;
     Ok(exit)

@@ -22,11 +22,11 @@ pub struct Args {
     /// A policy file; `-` is standard input
     policy: PathBuf,
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: CompileFormat,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Format {
+enum CompileFormat {
     /// The classes by name, with every derived value
     #[default]
     Tree,
@@ -48,9 +48,9 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let mut input = load::input(&args.policy, globals)?;
     let mut features = running_kernel(&input).unwrap_or_default();
     let table = match args.format {
-        Format::Iptables => Some(Table::Iptables),
-        Format::Ip6tables => Some(Table::Ip6tables),
-        Format::Nft => Some(Table::Nft),
+        CompileFormat::Iptables => Some(Table::Iptables),
+        CompileFormat::Ip6tables => Some(Table::Ip6tables),
+        CompileFormat::Nft => Some(Table::Nft),
         _ => None,
     };
     if let (Some(policy), Some(table)) = (&mut input.policy, table) {
@@ -69,11 +69,15 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         _ => None,
     };
     output::print(&match args.format {
-        Format::Tree => compiled::tree(&result),
-        Format::Dot => input.policy.iter().map(|policy| dot::graph(&Subject::all(policy, &result, &links))).collect(),
-        Format::Tc => tc::batch(&steps()),
-        Format::Json => compiled::json(&result, &steps()),
-        Format::Iptables | Format::Ip6tables | Format::Nft => steps().iter().filter_map(script).collect(),
+        CompileFormat::Tree => compiled::tree(&result),
+        CompileFormat::Dot => {
+            input.policy.iter().map(|policy| dot::graph(&Subject::all(policy, &result, &links))).collect()
+        }
+        CompileFormat::Tc => tc::batch(&steps()),
+        CompileFormat::Json => compiled::json(&result, &steps()),
+        CompileFormat::Iptables | CompileFormat::Ip6tables | CompileFormat::Nft => {
+            steps().iter().filter_map(script).collect()
+        }
     })?;
     Ok(Exit::Done)
 }

@@ -28,14 +28,14 @@ pub struct Args {
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct Presentation {
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: DiffFormat,
     /// Show every change, and the kernel steps
     #[arg(short, long)]
     verbose: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Format {
+enum DiffFormat {
     #[default]
     Text,
     Markdown,
@@ -44,14 +44,14 @@ enum Format {
 
 impl Presentation {
     pub fn is_json(&self) -> bool {
-        self.format == Format::Json
+        self.format == DiffFormat::Json
     }
 
     pub fn render(&self, diff: &Diff) -> String {
         match self.format {
-            Format::Text => diff::text(diff, self.verbose),
-            Format::Markdown => diff::markdown(diff, self.verbose),
-            Format::Json => report::json(&diff::json(diff)),
+            DiffFormat::Text => diff::text(diff, self.verbose),
+            DiffFormat::Markdown => diff::markdown(diff, self.verbose),
+            DiffFormat::Json => report::json(&diff::json(diff)),
         }
     }
 

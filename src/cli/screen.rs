@@ -24,7 +24,7 @@ pub fn size() -> Option<(usize, usize)> {
     terminal_size::terminal_size_of(io::stdout()).map(|(width, height)| (width.0.into(), height.0.into()))
 }
 
-pub enum Event {
+pub enum Wakeup {
     Timeout,
     Redraw,
     Quit,
@@ -89,23 +89,23 @@ impl Screen {
         send(&format!("{HOME}{others}{ERASE_BELOW}{last}"))
     }
 
-    pub fn wait_until(&self, deadline: Instant) -> Event {
+    pub fn wait_until(&self, deadline: Instant) -> Wakeup {
         loop {
             if self.quit.load(Ordering::Relaxed) {
-                return Event::Quit;
+                return Wakeup::Quit;
             }
             if self.suspend.swap(false, Ordering::Relaxed) {
                 self.control(LEAVE);
                 let _ = signal_hook::low_level::raise(SIGSTOP);
                 self.control(ENTER);
-                return Event::Redraw;
+                return Wakeup::Redraw;
             }
             if self.resize.swap(false, Ordering::Relaxed) {
-                return Event::Redraw;
+                return Wakeup::Redraw;
             }
             match deadline.checked_duration_since(Instant::now()) {
                 Some(left) => std::thread::sleep(left.min(POLL)),
-                None => return Event::Timeout,
+                None => return Wakeup::Timeout,
             }
         }
     }

@@ -1,7 +1,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::screen::{self, Event, Screen};
+use super::screen::{self, Screen, Wakeup};
 use super::{Exit, Globals, change, output, parse_interface};
 use crate::error::{During, Error, ErrorKind, Result};
 use crate::journal::{Generation, Journal};
@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(value_name = "IFACE", value_parser = parse_interface)]
     name: Option<String>,
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: StatusFormat,
     /// Redraw until Ctrl-C; with JSON, print one object a line
     #[arg(short, long)]
     watch: bool,
@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Format {
+enum StatusFormat {
     #[default]
     Text,
     Json,
@@ -60,7 +60,7 @@ fn parse_interval(text: &str) -> std::result::Result<Duration, String> {
 }
 
 /// What was last read of the records and the kernel.
-struct View<'a> {
+struct Selection<'a> {
     journal: Journal,
     only: Option<&'a str>,
     latest: Generation,
@@ -68,7 +68,7 @@ struct View<'a> {
     drift: Vec<Drift>,
 }
 
-impl View<'_> {
+impl Selection<'_> {
     /// Each class gets its rate since the last call.
     fn read_counters(&mut self) -> Result<()> {
         let mut readings = monitor::read(&self.latest.deployments, &self.journal.tunings(), self.only)?;
@@ -96,7 +96,7 @@ impl View<'_> {
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
-    if args.format == Format::Prometheus && (args.watch || args.interval.is_some()) {
+    if args.format == StatusFormat::Prometheus && (args.watch || args.interval.is_some()) {
         return Err(Error::new(
             ErrorKind::Usage,
             "--format prometheus prints counters once, and Prometheus works out the rates",
@@ -111,7 +111,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         System::open()?.link(name)?;
     }
 
-    let mut view = View { journal, only, latest, readings: Vec::new(), drift: Vec::new() };
+    let mut view = Selection { journal, only, latest, readings: Vec::new(), drift: Vec::new() };
     view.read_counters()?;
     let started = Instant::now();
     if !args.no_drift {
@@ -120,29 +120,29 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     if args.watch {
         return watch(args, &mut view, started).map(|()| Exit::Done);
     }
-    let sample = args.interval.or((args.format == Format::Text).then_some(SAMPLE));
+    let sample = args.interval.or((args.format == StatusFormat::Text).then_some(SAMPLE));
     if let Some(sample) = sample.filter(|_| !view.readings.is_empty()) {
         std::thread::sleep(sample.saturating_sub(started.elapsed()));
         view.read_counters()?;
     }
     let status = view.status();
     output::print(&match args.format {
-        Format::Text if view.readings.is_empty() && only.is_some() => {
+        StatusFormat::Text if view.readings.is_empty() && only.is_some() => {
             format!("qosctl does not shape `{}`.\n", only.unwrap_or_default())
         }
-        Format::Text => {
+        StatusFormat::Text => {
             let columns = screen::size().map_or(usize::MAX, |(columns, _)| columns);
             let classes = if args.all { usize::MAX } else { MOST_CLASSES };
             status::text(&status, Room { columns, lines: usize::MAX, classes }).join("\n") + "\n"
         }
-        Format::Json => report::json(&status::json(&status)),
-        Format::Prometheus => status::prometheus(&status),
+        StatusFormat::Json => report::json(&status::json(&status)),
+        StatusFormat::Prometheus => status::prometheus(&status),
     })?;
     Ok(Exit::Done)
 }
 
-fn watch(args: &Args, view: &mut View, mut last_read: Instant) -> Result<()> {
-    let screen = Screen::open(args.format == Format::Text)?;
+fn watch(args: &Args, view: &mut Selection, mut last_read: Instant) -> Result<()> {
+    let screen = Screen::open(args.format == StatusFormat::Text)?;
     let interval = args.interval.unwrap_or(WATCH_INTERVAL);
     let (mut last_drift_check, mut numbers) = (last_read, view.journal.numbers());
     // The first reading has no rates, but is better than a blank screen.
@@ -156,9 +156,9 @@ fn watch(args: &Args, view: &mut View, mut last_read: Instant) -> Result<()> {
         }
         is_worth_drawing = true;
         match screen.wait_until(last_read + interval) {
-            Event::Quit => return Ok(()),
-            Event::Redraw => continue,
-            Event::Timeout => last_read = Instant::now(),
+            Wakeup::Quit => return Ok(()),
+            Wakeup::Redraw => continue,
+            Wakeup::Timeout => last_read = Instant::now(),
         }
         let is_new_generation = std::mem::replace(&mut numbers, view.journal.numbers()) != numbers;
         if is_new_generation {
@@ -174,8 +174,8 @@ fn watch(args: &Args, view: &mut View, mut last_read: Instant) -> Result<()> {
     }
 }
 
-fn page(format: Format, status: &Status, is_in_place: bool) -> Vec<String> {
-    if format == Format::Json {
+fn page(format: StatusFormat, status: &Status, is_in_place: bool) -> Vec<String> {
+    if format == StatusFormat::Json {
         return vec![serde_json::to_string(&status::json(status)).unwrap_or_default()];
     }
     let (columns, lines) = screen::size().unwrap_or(WATCH_SIZE);

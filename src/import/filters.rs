@@ -18,7 +18,7 @@ struct Position {
     minor: u16,
 }
 
-pub struct Runner<'a> {
+pub struct FilterRunner<'a> {
     pub qdisc: &'a Qdisc,
     pub direction: Direction,
     pub family: Family,
@@ -27,7 +27,7 @@ pub struct Runner<'a> {
     pub notes: &'a mut Notes,
 }
 
-impl Runner<'_> {
+impl FilterRunner<'_> {
     /// Each packet's leaf, or `default` where it reaches none.
     pub fn run(&mut self, marks: Decisions<Marks>, default: u16) -> Decisions<u16> {
         let (qdisc, inner) = (self.qdisc, self.qdisc.inner_classes());

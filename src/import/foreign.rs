@@ -42,7 +42,7 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
             None => Decisions::new(Case::of_family(family), Marks::default()),
         };
         set_marks.extend(marks.entries.iter().map(|(_, marks)| marks.packet));
-        let mut runner = filters::Runner { qdisc, direction, family, has_nat, notes };
+        let mut runner = filters::FilterRunner { qdisc, direction, family, has_nat, notes };
         let mut decisions = runner.run(marks, section.default);
         if decisions.overflowed {
             notes.add(format!(
@@ -102,7 +102,7 @@ fn restored_bits(place: &Place) -> Option<u32> {
 }
 
 /// `None` where the firewall has no say in this tree.
-fn marks(place: &Place, qdisc: &Qdisc, live: &Live, family: Family, notes: &mut Notes) -> Option<mangle::Outcome> {
+fn marks(place: &Place, qdisc: &Qdisc, live: &Live, family: Family, notes: &mut Notes) -> Option<mangle::Marking> {
     let reads_marks = !filters::marks(qdisc).is_empty()
         || qdisc.filters.values().any(|filter| matches!(filter.classifier, Classifier::Fw { .. }));
     if place.direction == Direction::Uplink {

@@ -42,14 +42,14 @@ enum Pass {
 
 type Chains<'a> = BTreeMap<&'a str, &'a [Rule]>;
 
-pub struct Outcome {
+pub struct Marking {
     pub decisions: Decisions<Marks>,
     /// The comments of the rules that set each mark, and each class.
     pub mark_comments: HashMap<u32, Vec<String>>,
     pub class_comments: HashMap<Handle, Vec<String>>,
 }
 
-pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Outcome {
+pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Marking {
     let tables: Vec<Chains> = (live.firewall.iptables("mangle", family))
         .map(|table| {
             let chains = table.chains.iter().filter(|(name, _)| !name.starts_with(CHAIN_PREFIX));
@@ -60,7 +60,7 @@ pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Outcome {
     let saves = rules().any(|rule| matches!(rule.effect(), Some(Effect::CopyMark { to: Mark::Connection, .. })));
     let remembers = saves || rules().any(|rule| matches!(rule.effect(), Some(Effect::SetMark(Mark::Connection, _))));
 
-    let mut runner = Runner {
+    let mut runner = ChainRunner {
         live,
         notes,
         program: family.pick("iptables", "ip6tables"),
@@ -85,7 +85,7 @@ pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Outcome {
     runner.decisions.overflowed |= runner.rules_run > MOST_RULES_RUN;
 
     let mut outcome =
-        Outcome { decisions: runner.decisions, mark_comments: HashMap::new(), class_comments: HashMap::new() };
+        Marking { decisions: runner.decisions, mark_comments: HashMap::new(), class_comments: HashMap::new() };
     for (target, comment) in rules().filter_map(|rule| Some((rule.effect()?, rule.comment.clone()?))) {
         match target {
             Effect::SetMark(_, mark) => outcome.mark_comments.entry(mark.value).or_default().push(comment),
@@ -96,7 +96,7 @@ pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Outcome {
     outcome
 }
 
-struct Runner<'a> {
+struct ChainRunner<'a> {
     live: &'a Live<'a>,
     notes: &'a mut Notes,
     program: &'static str,
@@ -109,13 +109,13 @@ struct Runner<'a> {
 }
 
 /// A rule's tests, for one pass.
-struct Question {
+struct Condition {
     cases: Vec<Case>,
     /// Each with whether it must hold.
     marks: Vec<(Mark, Masked, bool)>,
 }
 
-impl Runner<'_> {
+impl ChainRunner<'_> {
     fn chain(&mut self, chains: &Chains, name: &str, level: u16) {
         for rule in chains.get(name).copied().unwrap_or_default() {
             self.rules_run += 1;
@@ -139,7 +139,7 @@ impl Runner<'_> {
         self.decisions.update(|marks| if marks.level == level { Marks { level: level - 1, ..marks } } else { marks });
     }
 
-    fn rule(&mut self, chains: &Chains, rule: &Rule, question: &Question, level: u16) {
+    fn rule(&mut self, chains: &Chains, rule: &Rule, question: &Condition, level: u16) {
         let Some(effect) = rule.effect() else { return };
         let fate = |old: Marks| {
             let holds = |(of, test, wanted): &(Mark, Masked, bool)| {
@@ -192,8 +192,8 @@ impl Runner<'_> {
     }
 
     /// `Ok(None)` for a rule that none of this pass's packets meet.
-    fn question(&self, rule: &Rule) -> Result<Option<Question>, String> {
-        let mut question = Question { cases: vec![rule.case.clone()], marks: Vec::new() };
+    fn question(&self, rule: &Rule) -> Result<Option<Condition>, String> {
+        let mut question = Condition { cases: vec![rule.case.clone()], marks: Vec::new() };
         let (mut obstacle, mut opens) =
             (None, rule.case.required(Field::Tcp) == Some(&Values::one(TcpKind::Syn as u128)));
         let classifies = matches!(rule.effect(), Some(Effect::SetMark(Mark::Packet, _) | Effect::Classify(_)));

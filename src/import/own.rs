@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use ipnet::IpNet;
 
 use super::draft::{ClassDraft, SectionDraft};
-use super::stages::Chains;
+use super::stages::ListChains;
 use super::{Live, Notes, Place, hosts};
 use crate::firewall;
 use crate::matching::{Case, Family, Field, Item, Values};
@@ -14,7 +14,7 @@ use crate::model::names::{self, DEFAULT_MINOR};
 use crate::model::{Classifier, Direction, Effect, Element, Guard, Mark, Masked, Probe, Rule, Table};
 
 /// One class's turn in the first-match order, with no cases where it takes what the user marked.
-struct Turn {
+struct FoundTurn {
     minor: u16,
     cases: Vec<Case>,
 }
@@ -29,7 +29,7 @@ pub fn has_rules(live: &Live, table: Table) -> bool {
 /// Gives the classes their matches, marks and order. Returns the mark mask, if any rule shows it.
 pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &mut Notes) -> Option<u32> {
     let labels = live.labels.iter().filter(|tree| tree.device == place.device).flat_map(|tree| &tree.classes);
-    let mut reader = Reader {
+    let mut reader = RuleReader {
         live,
         classes_by_mark: HashMap::new(),
         comments: HashMap::new(),
@@ -71,7 +71,7 @@ fn mark_set_by(rule: &Rule) -> Option<Masked> {
 }
 
 /// Two families' turns in one order that agrees with both.
-fn interleaved(first: Vec<Turn>, second: Vec<Turn>) -> Vec<Turn> {
+fn interleaved(first: Vec<FoundTurn>, second: Vec<FoundTurn>) -> Vec<FoundTurn> {
     let places: HashMap<u16, usize> = first.iter().enumerate().rev().map(|(place, turn)| (turn.minor, place)).collect();
     let mut next = first.len();
     let mut placed = Vec::from_iter(second.into_iter().rev().map(|turn| {
@@ -84,7 +84,7 @@ fn interleaved(first: Vec<Turn>, second: Vec<Turn>) -> Vec<Turn> {
     placed.into_iter().map(|(_, turn)| turn).collect()
 }
 
-struct Reader<'a> {
+struct RuleReader<'a> {
     live: &'a Live<'a>,
     classes_by_mark: HashMap<u32, u16>,
     /// By minor: the class's name as a rule's comment has it.
@@ -96,7 +96,7 @@ struct Reader<'a> {
 /// A set's element: its class, the end that it is for, and its prefix.
 type Member = (u16, Field, IpNet);
 
-impl<'a> Reader<'a> {
+impl<'a> RuleReader<'a> {
     fn rules(&self, table: Table, chain: &str) -> &'a [Rule] {
         self.live.state.firewall.get(&table).and_then(|ruleset| ruleset.chains.get(chain)).map_or(&[], Vec::as_slice)
     }
@@ -114,7 +114,7 @@ impl<'a> Reader<'a> {
         if mark == 0 { Some(DEFAULT_MINOR) } else { self.classes_by_mark.get(&mark).copied() }
     }
 
-    fn turns(&mut self, table: Table, chain: &str, notes: &mut Notes) -> Vec<Turn> {
+    fn turns(&mut self, table: Table, chain: &str, notes: &mut Notes) -> Vec<FoundTurn> {
         // The default class's rules clear the user's mark before they return.
         let says_something = |rule: &&Rule| mark_set_by(rule).is_none_or(|bits| bits.value != 0);
         let rules = Vec::from_iter(self.rules(table, chain).iter().filter(says_something));
@@ -148,15 +148,15 @@ impl<'a> Reader<'a> {
         turns
     }
 
-    fn turn(&mut self, table: Table, minor: u16, rules: &[&Rule]) -> Turn {
+    fn turn(&mut self, table: Table, minor: u16, rules: &[&Rule]) -> FoundTurn {
         self.comments.extend(rules.iter().find_map(|rule| Some((minor, rule.comment.clone()?))));
         let chains =
-            Chains { rules: &self.live.state.firewall[&table].chains, backend: firewall::backend(table.kind()) };
-        Turn { minor, cases: chains.cases(rules) }
+            ListChains { rules: &self.live.state.firewall[&table].chains, backend: firewall::backend(table.kind()) };
+        FoundTurn { minor, cases: chains.cases(rules) }
     }
 
     /// A set has no order, but a prefix can only have come after those inside it.
-    fn hashed(&mut self, table: Table, rules: &[&Rule]) -> Vec<Turn> {
+    fn hashed(&mut self, table: Table, rules: &[&Rule]) -> Vec<FoundTurn> {
         let probes = rules
             .iter()
             .filter_map(|rule| if let Effect::LookUp(probe, _) = rule.effect()? { Some(probe) } else { None });
@@ -164,7 +164,7 @@ impl<'a> Reader<'a> {
         members.sort_by_key(|(minor, _, network)| {
             (self.recorded_order.get(minor).copied(), network.broadcast(), Reverse(network.prefix_len()))
         });
-        let turn = |members: &[Member]| Turn { minor: members[0].0, cases: as_lists(members) };
+        let turn = |members: &[Member]| FoundTurn { minor: members[0].0, cases: as_lists(members) };
         members.chunk_by(|a, b| a.0 == b.0).map(turn).collect()
     }
 
@@ -187,7 +187,7 @@ impl<'a> Reader<'a> {
         elements.filter_map(member).collect()
     }
 
-    fn fill(&self, section: &mut SectionDraft, turns: Vec<Turn>) {
+    fn fill(&self, section: &mut SectionDraft, turns: Vec<FoundTurn>) {
         let marks: HashMap<u16, u32> = self.classes_by_mark.iter().map(|(mark, minor)| (*minor, *mark)).collect();
         let mut own: HashMap<u16, (usize, Vec<Case>)> = HashMap::new();
         for (rank, turn) in turns.into_iter().enumerate() {

@@ -10,12 +10,12 @@ use crate::model::{Effect, Rule};
 /// Beyond the most that the compiler nests, so that a loop made by hand ends.
 const DEEPEST: usize = 16;
 
-pub struct Chains<'a> {
+pub struct ListChains<'a> {
     pub rules: &'a BTreeMap<String, Vec<Rule>>,
     pub backend: &'static dyn Backend,
 }
 
-impl Chains<'_> {
+impl ListChains<'_> {
     /// The cases behind one class's rules. Those that a jump leads nowhere readable from are left out.
     pub fn cases(&self, mut rules: &[&Rule]) -> Vec<Case> {
         let mut cases = Vec::new();

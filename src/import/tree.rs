@@ -48,7 +48,7 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
     let (root, qdisc) = (place.root, scheduler(place.root));
     let labels = live.labels.iter().filter(|tree| tree.device == place.device && tree.handle == qdisc.handle);
     let device = live.state.devices.get(place.device);
-    let mut reader = Reader {
+    let mut reader = ClassReader {
         direction: place.direction,
         qdisc,
         wire,
@@ -95,7 +95,7 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
     Some(section)
 }
 
-struct Reader<'a> {
+struct ClassReader<'a> {
     direction: Direction,
     qdisc: &'a Qdisc,
     wire: Wire,
@@ -106,7 +106,7 @@ struct Reader<'a> {
     notes: &'a mut Notes,
 }
 
-impl Reader<'_> {
+impl ClassReader<'_> {
     fn note(&mut self, note: String) {
         self.notes.add(format!("{}: {note}", self.direction));
     }

@@ -143,16 +143,16 @@ fn section(section: &SectionDraft) -> String {
 
     let default = section.leaves().into_iter().find(|class| class.minor == section.default);
     pairs.extend(default.map(|class| ("default", scalar(&class.name))));
-    let writer = Writer { usual };
+    let writer = YamlWriter { usual };
     let classes: String = section.classes.iter().map(|class| writer.class(class, section.rate, "    ")).collect();
     format!("{}:\n{}  classes:\n{classes}", section.direction, block("  ", &pairs))
 }
 
-struct Writer {
+struct YamlWriter {
     usual: String,
 }
 
-impl Writer {
+impl YamlWriter {
     fn class(&self, class: &ClassDraft, parent_ceil: u64, indent: &str) -> String {
         let mut pairs = vec![("name", scalar(&class.name))];
         pairs.extend(class.separate.then(|| ("separate", "true".into())));

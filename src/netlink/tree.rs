@@ -8,7 +8,7 @@ use super::{Link, class, filter, options, stab, unkept};
 use crate::model::names::{self, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT};
 use crate::model::{Class, Classifier, Device, Filter, FilterSlot, Handle, Ifb, Ingress, Kind, Qdisc, U32Node};
 
-type Filters = BTreeMap<FilterSlot, Filter>;
+type FiltersBySlot = BTreeMap<FilterSlot, Filter>;
 
 impl Socket {
     /// Every device with its root and ingress slot. Only our ifbs, and those that `in_full`
@@ -36,7 +36,7 @@ pub fn device(
 ) -> Result<Device, Failure> {
     // A qdisc with no handle is a default of the kernel's, which nobody configured.
     let qdiscs = qdiscs.into_iter().filter(|qdisc| qdisc.handle.major != 0).map(|qdisc| (qdisc.parent, qdisc));
-    let mut reader = Reader { kernel, link, links, qdiscs: qdiscs.collect(), is_foreign: false };
+    let mut reader = TreeReader { kernel, link, links, qdiscs: qdiscs.collect(), is_foreign: false };
     let ingress = reader.qdiscs.remove(&Handle::INGRESS).map(|slot| reader.ingress(&slot)).transpose()?;
     let root = match reader.qdiscs.remove(&Handle::ROOT) {
         Some(root) if in_full || link.is_our_ifb() || names::is_funnel(root.handle.major) => {
@@ -60,7 +60,7 @@ fn bare_qdisc(record: &Record) -> Qdisc {
 }
 
 /// Puts one device's tree together.
-struct Reader<'a> {
+struct TreeReader<'a> {
     kernel: &'a mut dyn Listings,
     link: &'a Link,
     links: &'a [Link],
@@ -73,13 +73,13 @@ struct Reader<'a> {
 
 /// The u32 tables of one qdisc.
 #[derive(Default)]
-struct Tables {
+struct U32Tables {
     listed: BTreeSet<Handle>,
     /// Those at which a filter starts.
     roots: BTreeSet<Handle>,
 }
 
-impl Reader<'_> {
+impl TreeReader<'_> {
     fn tree(&mut self, record: &Record) -> Result<Qdisc, Failure> {
         let mut qdisc = bare_qdisc(record);
         let kind = qdisc.discipline.kind;
@@ -96,7 +96,7 @@ impl Reader<'_> {
             || matches!(kind, Kind::Cake | Kind::Other)
         {
             // A class's own filters act only on what a filter above sends it, which ours never do.
-            qdisc.filters = self.filters(Handle::new(qdisc.handle, 0), 0, &mut Tables::default())?;
+            qdisc.filters = self.filters(Handle::new(qdisc.handle, 0), 0, &mut U32Tables::default())?;
         }
 
         let own = Handle::new(qdisc.handle, 0)..=Handle::new(qdisc.handle, u16::MAX);
@@ -123,7 +123,7 @@ impl Reader<'_> {
     }
 
     fn foreign_filters(&mut self, qdisc: &mut Qdisc) -> Result<(), Failure> {
-        let (major, inner, mut tables) = (qdisc.handle, qdisc.inner_classes(), Tables::default());
+        let (major, inner, mut tables) = (qdisc.handle, qdisc.inner_classes(), U32Tables::default());
         for minor in [0].into_iter().chain(qdisc.classes.keys().copied()) {
             let filters = self.filters(Handle::new(major, minor), minor, &mut tables)?;
             if minor == 0 || inner.contains(&minor) {
@@ -140,12 +140,12 @@ impl Reader<'_> {
 
     fn ingress(&mut self, slot: &Record) -> Result<Ingress, Failure> {
         let ours = [REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT].map(FilterSlot::at);
-        let all = self.filters(Handle::INGRESS_FILTERS, 0, &mut Tables::default())?;
+        let all = self.filters(Handle::INGRESS_FILTERS, 0, &mut U32Tables::default())?;
         let (filters, foreign) = all.into_iter().partition(|(slot, _)| ours.contains(slot));
         Ok(Ingress { clsact: slot.kind == "clsact", filters, foreign })
     }
 
-    fn filters(&mut self, parent: Handle, class: u16, tables: &mut Tables) -> Result<Filters, Failure> {
+    fn filters(&mut self, parent: Handle, class: u16, tables: &mut U32Tables) -> Result<FiltersBySlot, Failure> {
         let mut records = Vec::new();
         let listed = self.kernel.filters(self.link.index, parent, &mut records);
         // Linux 6 ends the dump with this error at an fw filter that has no entries.
@@ -163,7 +163,7 @@ impl Reader<'_> {
                 None => drop(by_slot.insert(record.slot(class), (record, Vec::new()))),
             }
         }
-        let mut filters = Filters::new();
+        let mut filters = FiltersBySlot::new();
         for (slot, (header, mut entries)) in by_slot {
             if header.kind == "u32" {
                 self.keep_own_nodes(parent, &header, &mut entries, tables)?;
@@ -188,7 +188,7 @@ impl Reader<'_> {
         parent: Handle,
         header: &Record,
         entries: &mut Vec<Record>,
-        tables: &mut Tables,
+        tables: &mut U32Tables,
     ) -> Result<(), Failure> {
         let table_of = |entry: &Record| Handle::from(u32::from(entry.handle) & !U32Node::PLACE);
         let listed: Vec<Handle> =

@@ -15,13 +15,13 @@ pub struct Phases {
 
 /// The place of one slot's filter.
 #[derive(Clone, Copy)]
-struct Place {
+struct FilterPlace {
     parent: Handle,
     slot: FilterSlot,
     protocol: u16,
 }
 
-impl Place {
+impl FilterPlace {
     fn new(qdisc: Handle, slot: FilterSlot, filter: &Filter) -> Self {
         Self {
             parent: if slot.class == 0 { qdisc } else { Handle::new(qdisc.major, slot.class) },
@@ -42,15 +42,15 @@ impl Place {
 pub fn diff(qdisc: Handle, current: &Filters, wanted: &Filters, phases: Phases, steps: &mut Steps) {
     for (&slot, new) in wanted {
         match current.get(&slot) {
-            Some(old) if change(Place::new(qdisc, slot, old), old, new, phases, steps) => {}
+            Some(old) if change(FilterPlace::new(qdisc, slot, old), old, new, phases, steps) => {}
             old => {
-                old.into_iter().for_each(|old| steps.at(phases.put, Place::new(qdisc, slot, old).delete(None)));
+                old.into_iter().for_each(|old| steps.at(phases.put, FilterPlace::new(qdisc, slot, old).delete(None)));
                 add(qdisc, slot, new, phases.put, steps);
             }
         }
     }
     for (&slot, old) in current.iter().filter(|(slot, _)| !wanted.contains_key(slot)) {
-        steps.at(phases.remove, Place::new(qdisc, slot, old).delete(None));
+        steps.at(phases.remove, FilterPlace::new(qdisc, slot, old).delete(None));
     }
 }
 
@@ -76,11 +76,11 @@ pub fn add(qdisc: Handle, slot: FilterSlot, filter: &Filter, phase: Phase, steps
             Vec::new()
         }
     };
-    entries.into_iter().for_each(|entry| steps.at(phase, Place::new(qdisc, slot, filter).put(entry, false)));
+    entries.into_iter().for_each(|entry| steps.at(phase, FilterPlace::new(qdisc, slot, filter).put(entry, false)));
 }
 
 /// Plans the change in place, if the kernel has a way.
-fn change(place: Place, old: &Filter, new: &Filter, phases: Phases, steps: &mut Steps) -> bool {
+fn change(place: FilterPlace, old: &Filter, new: &Filter, phases: Phases, steps: &mut Steps) -> bool {
     match (&old.classifier, &new.classifier) {
         _ if old.protocol != new.protocol || old.unkept != new.unkept => false,
         (Classifier::Fw { mask: old_mask, entries: old }, Classifier::Fw { mask, entries })
@@ -120,7 +120,7 @@ fn tests_of(node: &U32Node) -> impl PartialEq {
 pub fn release(qdisc: Handle, filters: &mut Filters, classes: &BTreeSet<u16>, steps: &mut Steps) {
     let is_bound = |verdict: &Verdict| verdict.class.is_some_and(|class| classes.contains(&class.minor));
     filters.retain(|slot, filter| {
-        let place = Place::new(qdisc, *slot, filter);
+        let place = FilterPlace::new(qdisc, *slot, filter);
         if let (Classifier::Fw { entries, .. }, false) = (&mut filter.classifier, classes.contains(&slot.class)) {
             entries
                 .extract_if(.., |_, verdict| is_bound(verdict))

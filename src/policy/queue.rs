@@ -2,7 +2,7 @@
 
 use super::link::parse_overhead;
 use super::reader::{Fields, Reader};
-use super::yaml::{Entry, Node, Value};
+use super::yaml::{Node, Pair, Value};
 use super::{At, Queue};
 use crate::diagnostic::Code;
 use crate::model::{FLOW_KEYS, Kind, Knob, Param, Role, Unit};
@@ -87,7 +87,7 @@ pub fn read_shaper(kind: Kind, section: Fields, reader: &mut Reader) -> Queue {
     queue
 }
 
-fn read_entry(entry: &Entry, kind: Kind, queue: &mut Queue, reader: &mut Reader) {
+fn read_entry(entry: &Pair, kind: Kind, queue: &mut Queue, reader: &mut Reader) {
     let params = || kind.params().iter().filter(|param| param.role != Role::Derived);
     let is = |name: &str| name.replace('-', "_") == entry.key.replace('-', "_");
     let synonym = SYNONYMS.iter().find(|(other, _)| is(other)).map(|(_, name)| *name);

@@ -1,6 +1,6 @@
 //! Typed access to YAML nodes. Each failure is reported once, and gives `None`.
 
-use super::yaml::{Entry, Node, Value};
+use super::yaml::{Node, Pair, Value};
 use super::{At, Grammars};
 use crate::diagnostic::{Code, Diagnostics, Span, suggest};
 use crate::matching::Names;
@@ -17,11 +17,11 @@ pub struct Reader<'a> {
 #[derive(Clone, Copy)]
 pub struct Fields<'a> {
     pub span: Span,
-    pub entries: &'a [Entry],
+    pub entries: &'a [Pair],
 }
 
 impl<'a> Fields<'a> {
-    pub fn entry(&self, key: &str) -> Option<&'a Entry> {
+    pub fn entry(&self, key: &str) -> Option<&'a Pair> {
         self.entries.iter().find(|entry| entry.key == key)
     }
 
@@ -71,7 +71,7 @@ impl<'a> Reader<'a> {
         Some(fields)
     }
 
-    pub fn unknown_key(&mut self, entry: &Entry, what: &str, known: &[&str]) {
+    pub fn unknown_key(&mut self, entry: &Pair, what: &str, known: &[&str]) {
         let is_bare = matches!(entry.node.value, Value::Null);
         let fix = if entry.key.contains('\u{a0}') {
             "replace the no-break spaces on this line with plain ones".into()

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::class::{self, UnratedClass};
 use super::reader::{Fields, Reader};
-use super::yaml::Entry;
+use super::yaml::Pair;
 use super::{ClassSpec, DEFAULT_PRIO, Scheduler, Section, grammar, hidden, mirror, queue, rates};
 use crate::diagnostic::{Code, suggest};
 use crate::model::Direction;
@@ -18,7 +18,7 @@ pub const ONLY_CLASS: &str = "default";
 /// What a queue with no shaper and no `rate` is tuned for.
 const UNSHAPED_RATE: u64 = 1_000_000_000;
 
-pub fn read(entry: &Entry, direction: Direction, uplink: Option<&Section>, reader: &mut Reader) -> Option<Section> {
+pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader: &mut Reader) -> Option<Section> {
     let what = format!("`{direction}`");
     let fields = Fields { span: entry.span, ..reader.fields(&entry.node, &what, KEYS)? };
     if direction == Direction::Uplink {

@@ -20,11 +20,11 @@ pub enum Value {
     Null,
     Text(String),
     List(Vec<Node>),
-    Map(Vec<Entry>),
+    Map(Vec<Pair>),
 }
 
 #[derive(Debug)]
-pub struct Entry {
+pub struct Pair {
     pub key: String,
     pub span: Span,
     pub node: Node,
@@ -62,7 +62,7 @@ impl Guided<'_> {
     }
 
     /// Adds the merged mappings' keys that `entries` lacks; the earlier mapping wins.
-    fn merge(&mut self, source: Node, entries: &mut Vec<Entry>, seen: &mut HashMap<String, Span>) {
+    fn merge(&mut self, source: Node, entries: &mut Vec<Pair>, seen: &mut HashMap<String, Span>) {
         match source.value {
             Value::List(sources) => sources.into_iter().for_each(|source| self.merge(source, entries, seen)),
             Value::Map(merged) => {
@@ -136,7 +136,7 @@ impl<'de> Visitor<'de> for Guided<'_> {
                     .see(*first, "first here");
             } else {
                 seen.insert(key.clone(), span);
-                entries.push(Entry { key, span, node });
+                entries.push(Pair { key, span, node });
             }
         }
         merges.into_iter().for_each(|source| self.merge(source, &mut entries, &mut seen));

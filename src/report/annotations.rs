@@ -12,7 +12,7 @@ pub struct Annotation {
     file: String,
     /// `None`, as is the code, where the file could not be read.
     #[serde(flatten)]
-    place: Option<Place>,
+    place: Option<Location>,
     severity: &'static str,
     code: Option<String>,
     message: String,
@@ -22,7 +22,7 @@ pub struct Annotation {
 
 /// From 1, in characters, on the line where the problem starts. The end is the last character.
 #[derive(Serialize)]
-struct Place {
+struct Location {
     line: usize,
     column: usize,
     end_column: usize,
@@ -31,7 +31,7 @@ struct Place {
 #[derive(Serialize)]
 struct Related {
     #[serde(flatten)]
-    place: Place,
+    place: Location,
     message: String,
 }
 
@@ -40,7 +40,7 @@ impl Annotation {
         let lines = Lines::new(&source.text);
         let place = |span: Span| {
             let column = lines.column(span);
-            Place { line: lines.number(span), column, end_column: column + lines.width(span).saturating_sub(1) }
+            Location { line: lines.number(span), column, end_column: column + lines.width(span).saturating_sub(1) }
         };
         let one = |diagnostic: &Diagnostic| Self {
             file: source.path.clone(),
@@ -63,7 +63,7 @@ impl Annotation {
     pub fn github(&self) -> String {
         // GitHub attaches an annotation only to a path that is spelt as in the repository.
         let file = escaped(self.file.trim_start_matches("./")).replace(':', "%3A").replace(',', "%2C");
-        let place = self.place.as_ref().map(|Place { line, column, end_column }| {
+        let place = self.place.as_ref().map(|Location { line, column, end_column }| {
             format!(",line={line},endLine={line},col={column},endColumn={end_column}")
         });
         let title = self.code.as_ref().map_or("qosctl".into(), |code| format!("qosctl {code}"));

@@ -78,6 +78,12 @@ fn comments_key_order_and_spelling_are_no_difference() {
 }
 
 #[test]
+fn an_interface_that_is_no_longer_named_is_not_promised_to_be_cleared() {
+    let text = diff(&OLD.replace("wan0", "wan1"), "-v", 1);
+    assert!(text.contains("qosctl clear wan0") && !text.contains("dev wan0"), "{text}");
+}
+
+#[test]
 fn a_bad_policy_gives_no_diff() {
     assert_eq!(diff(&OLD.replace("20mbit", "20mbps"), "--format markdown", 2), "");
 }

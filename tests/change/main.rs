@@ -4,6 +4,7 @@
 mod common;
 
 mod diff;
+mod engine;
 mod gateway;
 mod generator;
 mod model;

@@ -3,6 +3,7 @@
 use std::fs::read_to_string;
 use std::process::Command;
 
+use qosctl::matching::Key;
 use qosctl::model::{Kind, Role};
 
 use crate::{files, qosctl, root};
@@ -27,7 +28,7 @@ fn the_man_pages_pass_lint() {
 }
 
 #[test]
-fn the_policy_page_has_every_code_and_parameter() {
+fn the_policy_page_has_every_code_parameter_and_match_key() {
     let page = read_to_string(root().join("man/qosctl-policy.5")).unwrap().replace("\\-", "-");
     let source = read_to_string(root().join("src/diagnostic.rs")).unwrap();
     let codes: Vec<u32> =
@@ -38,7 +39,8 @@ fn the_policy_page_has_every_code_and_parameter() {
         .flat_map(Kind::params)
         .filter(|param| param.role != Role::Derived)
         .map(|param| param.name().to_string());
-    for word in codes.iter().map(|code| format!("Q{code:03}")).chain(parameters) {
+    let keys = Key::all().map(|key| format!(" {}", key.name()));
+    for word in codes.iter().map(|code| format!("Q{code:03}")).chain(parameters).chain(keys) {
         assert!(page.contains(&word), "qosctl-policy(5) lacks {word}");
     }
 }

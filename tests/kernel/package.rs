@@ -123,7 +123,7 @@ fn under_ifupdown(gateway: &Gateway, far: &Namespace) {
     std::fs::write("/etc/qosctl/again.yaml", policy("wan0")).unwrap();
     gateway.ifupdown("ifdown");
     let said = gateway.ifupdown("ifup").stderr;
-    assert!(said.contains("failed to shape `wan0`"), "{said}");
+    assert!(said.contains("failed to apply the configured policy to `wan0`"), "{said}");
     std::fs::remove_file("/etc/qosctl/again.yaml").unwrap();
 }
 

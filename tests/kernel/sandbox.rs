@@ -35,6 +35,20 @@ mod host {
 
     #[test]
     #[ignore]
+    fn a_large_policy_is_proved_under_either_firewall() {
+        let class =
+            |n| format!("{{name: c{n}, match: [{{dport: {n}, src: [10.1.0.0/24, 10.2.0.0/24], length: {n}}}]}}, ");
+        let classes = String::from_iter((100..700).map(class)) + "{name: hosts, per_host: {network: 10.8.0.0/22}}, ";
+        for firewall in ["iptables", "nftables"] {
+            let uplink = format!("{{rate: 1gbit, qdisc: pfifo, classes: [{classes}{{name: other}}]}}");
+            let policy = format!("{{interface: wan0, firewall: {firewall}, mark_mask: 0xffff, uplink: {uplink}}}");
+            let said = Namespace::new("host").qosctl_unprivileged("apply --sandbox -", &policy).success();
+            assert!(said.contains("all read back as compiled"), "{said}");
+        }
+    }
+
+    #[test]
+    #[ignore]
     fn forbidden_user_namespaces_are_refused_with_the_remedy() {
         let host = Namespace::with_wan();
         let before = host.snapshot();

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use ipnet::IpNet;
 
 use super::classify::{self, Turn};
-use super::writer::{Outcome, Writer};
+use super::writer::{Treatment, Writer};
 use crate::compile::Context;
 use crate::matching::{Case, Family, Field, Syntax, Values, syntax};
 use crate::model::{Direction, Effect, Guard, Handle, Probe};
@@ -73,7 +73,7 @@ pub fn write(writer: &mut Writer, context: &Context, turns: &[Turn], number: usi
         writer.element(
             map,
             network,
-            Some(Outcome {
+            Some(Treatment {
                 mark: ids.mark.unwrap_or(0),
                 class,
                 chain: writer.name(&format!("{letter}-{:x}", ids.minor)),

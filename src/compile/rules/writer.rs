@@ -11,7 +11,7 @@ use crate::model::names::{self, CHAIN_PREFIX};
 use crate::model::{AddressSet, Effect, Element, Guard, Handle, Mark, Masked, Probe, Rule, Ruleset, Table};
 
 /// What a set's element does to a packet.
-pub struct Outcome {
+pub struct Treatment {
     pub mark: u32,
     pub class: Option<Handle>,
     /// Where an element cannot set some bits of a mark, it goes to a chain for the class.
@@ -186,14 +186,14 @@ impl Writer {
     }
 
     /// Adds `network` to `set`; with no `outcome`, the set only tells membership.
-    pub fn element(&mut self, set: &str, network: IpNet, outcome: Option<Outcome>) {
+    pub fn element(&mut self, set: &str, network: IpNet, outcome: Option<Treatment>) {
         let Abilities { elements_mark, set_table, .. } = *self.abilities();
         let element = match outcome {
             None => Element::Member,
-            Some(Outcome { mark, class, .. }) if elements_mark => {
+            Some(Treatment { mark, class, .. }) if elements_mark => {
                 Element::Mark(Masked { value: mark, mask: self.mask }, class)
             }
-            Some(Outcome { mark, class, chain }) => {
+            Some(Treatment { mark, class, chain }) => {
                 if !self.has_chain(&chain) {
                     self.always(&chain, self.set_mark(Mark::Packet, mark));
                     class.into_iter().for_each(|class| self.always(&chain, Effect::Classify(class)));

@@ -7,13 +7,13 @@ use crate::model::Direction;
 struct Document<'a> {
     generation: u64,
     seconds_to_confirm: Option<u64>,
-    drift: Vec<Drift<'a>>,
-    links: Vec<Link<'a>>,
-    classes: Vec<Class<'a>>,
+    drift: Vec<DriftJson<'a>>,
+    links: Vec<LinkJson<'a>>,
+    classes: Vec<ClassJson<'a>>,
 }
 
 #[derive(Serialize)]
-struct Drift<'a> {
+struct DriftJson<'a> {
     interfaces: &'a [String],
     policy: &'a str,
     drifted: bool,
@@ -22,7 +22,7 @@ struct Drift<'a> {
 }
 
 #[derive(Serialize)]
-struct Link<'a> {
+struct LinkJson<'a> {
     interface: &'a str,
     direction: Direction,
     device: &'a str,
@@ -34,7 +34,7 @@ struct Link<'a> {
 }
 
 #[derive(Serialize)]
-struct Class<'a> {
+struct ClassJson<'a> {
     interface: &'a str,
     direction: Direction,
     name: &'a str,
@@ -56,14 +56,14 @@ struct Class<'a> {
 }
 
 pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
-    let drift = status.drift.iter().map(|drift| Drift {
+    let drift = status.drift.iter().map(|drift| DriftJson {
         interfaces: &drift.interfaces,
         policy: &drift.path,
         drifted: !drift.differences.is_empty(),
         differences: &drift.differences,
         unchecked: drift.unchecked.as_deref(),
     });
-    let links = status.readings.iter().map(|reading| Link {
+    let links = status.readings.iter().map(|reading| LinkJson {
         interface: &reading.tree.interface,
         direction: reading.tree.direction,
         device: &reading.tree.device,
@@ -73,7 +73,7 @@ pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
         unshaped_packets: reading.unshaped_packets,
         missing_classes: reading.missing_classes(),
     });
-    let classes = status.classes().map(|(tree, label, usage)| Class {
+    let classes = status.classes().map(|(tree, label, usage)| ClassJson {
         interface: &tree.interface,
         direction: tree.direction,
         name: &label.name,

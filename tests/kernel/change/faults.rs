@@ -58,7 +58,7 @@ mod host {
     #[ignore]
     fn so_it_is_with_address_sets_and_a_change_of_firewall() {
         let policy = |firewall, first| {
-            let hosts: Vec<_> = (first..first + 40).map(|host| format!("10.0.0.{host}")).collect();
+            let hosts: Vec<_> = (first..).step_by(2).take(40).map(|host| format!("10.0.0.{host}")).collect();
             let classes = format!("[{{name: guests, match: [{{src: {hosts:?}}}]}}, {{name: other}}]");
             format!(
                 "{{interface: wan0, firewall: {firewall}, uplink: {{rate: 5mbit, qdisc: pfifo, classes: {classes}}}}}"

@@ -10,9 +10,12 @@ mod history;
 mod interruptions;
 mod live;
 mod random_pairs;
+mod rates;
+mod stalls;
 mod state_directory;
 mod trial;
 mod under_load;
+mod unreadable;
 
 use std::fs;
 use std::path::PathBuf;

@@ -101,7 +101,7 @@ mod host {
         let damages: [(&str, &[u8], &str); 6] = [
             ("generation-1.json", b"", "generation-1.json is damaged"),
             ("generation-1.json", b"{\"version\":1,\"record\":{\"numb", "generation-1.json is damaged"),
-            ("generation-1.json", b"{\"version\":2,\"record\":7}", "upgrade qosctl"),
+            ("generation-1.json", b"{\"version\":99,\"record\":7}", "upgrade qosctl"),
             ("pending.json", &[0; 4096], "pending.json is damaged"),
             ("trial.json", b"\xff\xfe", "trial.json is damaged"),
             ("", b"a file in the directory's place", "no journal and no history"),
@@ -151,7 +151,23 @@ mod host {
 
     #[test]
     #[ignore]
-    fn so_do_namespaces_with_no_name() {
+    fn the_umask_has_no_say_in_who_can_read_the_records_or_hold_the_lock() {
+        for umask in ["000", "077"] {
+            let host = Namespace::with_wan();
+            let (policy, state) = (host.write("policy.yaml", BEFORE), host.path("state"));
+            // /run is this shell's own.
+            let modes = host.sh(&format!(
+                "mount -t tmpfs run /run; umask {umask}; qosctl apply {policy} >/dev/null
+                 stat -c %a /run/qosctl /run/qosctl/*.lock {0} {0}/* {0}/*/*",
+                state.display()
+            ));
+            assert_eq!(modes, "755\n600\n755\n755\n644\n");
+        }
+    }
+
+    #[test]
+    #[ignore]
+    fn namespaces_with_no_name_keep_their_records_apart() {
         let host = Namespace::with_wan();
         let policy = host.write("policy.yaml", BEFORE);
         let apply = format!("ip link add wan0 type veth && qosctl apply {policy} && qosctl history");

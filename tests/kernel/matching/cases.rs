@@ -55,6 +55,37 @@ pub fn cases(family: Family) -> Vec<Case> {
             &[from(at("10.0.0.9", "fd00:a::9")), to(at("198.18.5.5", "fd00:f::5"))],
             &[from(at("10.0.0.8", "fd00:a::8")), to(at("198.18.5.4", "fd00:f::4"))],
         ),
+        case(
+            "src-range",
+            "src: [10.0.0.101-10.0.0.150, 'fd00:a::101-fd00:a::150']",
+            &[from(at("10.0.0.101", "fd00:a::101")), from(at("10.0.0.150", "fd00:a::150"))],
+            &[from(at("10.0.0.100", "fd00:a::100")), from(at("10.0.0.151", "fd00:a::151"))],
+        ),
+        case(
+            "not-address",
+            "dport: 7000, not: {dst: [198.18.6.0/24, 198.18.8.1-198.18.8.5, 'fd00:6::/64']}",
+            &[Packet::udp((lan, 1), (at("198.18.8.6", "fd00:7::1"), 7000)), tcp(1, 7000)],
+            &[Packet::udp((lan, 1), (at("198.18.8.5", "fd00:6::1"), 7000))],
+        ),
+        case("not-both", "dport: 7002, not: {proto: udp, sport: 7}", &[udp(8, 7002), tcp(7, 7002)], &[udp(7, 7002)]),
+        case(
+            "not-either",
+            "dport: 7004, not: [{dscp: [cs2, cs3]}, {length: 200-210}, {user: 4242}, {from: lan2}]",
+            &[udp(1, 7004), udp(1, 7004).ip_length(211)],
+            &[udp(1, 7004).tos(24 << 2), udp(1, 7004).ip_length(210)],
+        ),
+        case(
+            "not-a-port",
+            "dst: [198.18.9.9, 'fd00:9::9'], not: {dport: 40001}",
+            &[Packet::new(252, (lan, 0), (at("198.18.9.9", "fd00:9::9"), 0))],
+            &[to(at("198.18.9.9", "fd00:9::9"))],
+        ),
+        case(
+            "not-not",
+            "dport: 7006, not: {sport: 1-100, not: {sport: 50}}",
+            &[udp(50, 7006), udp(101, 7006)],
+            &[udp(49, 7006)],
+        ),
         case("sport", "sport: 2000", &[udp(2000, 1), tcp(2000, 1)], &[udp(2001, 1), udp(1, 2000)]),
         case(
             "dport-range",

@@ -6,7 +6,7 @@ use crate::support::*;
 use cases::cases;
 use std::fmt::Write;
 
-fn policy_of_every_key(firewall: &str) -> String {
+pub fn policy_of_every_key(firewall: &str) -> String {
     let mut policy =
         format!("interface: wan0\nfirewall: {firewall}\nuplink:\n  rate: 1gbit\n  qdisc: pfifo\n  classes:\n");
     for cases::Case { class, entry, .. } in cases(Family::V4) {
@@ -33,7 +33,7 @@ impl Judge {
 }
 
 /// `site` has the policy of every key applied.
-fn check_every_key(site: &Site) {
+pub fn check_every_key(site: &Site) {
     site.silence_neighbours();
     let mut judge = Judge { meter: site.gateway.meter("uplink"), probes: 0, wrong: Vec::new() };
     let lan = RawSender::new(&site.lan);

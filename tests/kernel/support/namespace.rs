@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -91,6 +91,13 @@ impl Namespace {
         path.into_os_string().into_string().unwrap()
     }
 
+    /// Puts a shell script first on the path, under a program's name, and returns where it is.
+    pub fn stand_in_for(&self, program: &str, script: &str) -> String {
+        let path = self.write(&format!("bin/{program}"), &format!("#!/bin/sh\n{script}\n"));
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        path
+    }
+
     /// Runs `work` on a thread inside the namespace. A socket made there stays there.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         thread::scope(|scope| {
@@ -113,7 +120,7 @@ impl Namespace {
         let binaries = Path::new(QOSCTL).parent().unwrap().display();
         let mut command = Command::new(program);
         command
-            .env("PATH", format!("{binaries}:{}", env::var("PATH").unwrap()))
+            .env("PATH", format!("{}:{binaries}:{}", self.path("bin").display(), env::var("PATH").unwrap()))
             .env("QOSCTL_STATE_DIR", self.path("state"))
             .env("QOSCTL_CONFIG_DIR", self.path("config"))
             .env("NO_COLOR", "1");
