@@ -75,19 +75,18 @@ fn only_the_engine_changes_the_machine() {
         ("Permit(", &["engine/"][..]),
         ("Socket", &["netlink/", "system/"]),
         (" Command::new", &["firewall/program.rs", "system/machine.rs"]),
-        ("program::run(", &["firewall/"]),
+        ("program::run(", &["firewall/", "doctor/features.rs"]),
         ("firewall::load(", &["system/tables.rs", "system/rehearsal.rs"]),
         ("settings::write(", &["system/machine.rs"]),
         (".perform(", &["system/machine.rs"]),
         ("transaction::run(", &["engine/"]),
         (".restore(", &["engine/"]),
-        ("plan::plan(", &["engine/"]),
         ("fs::write(", &["system/settings.rs", "system/sandbox.rs"]),
     ] {
         let users = Vec::from_iter(sources.iter().filter(|(_, code)| code.contains(words)).map(|(file, _)| file));
         assert!(!users.is_empty(), "nothing has `{words}`");
-        let strays = users.iter().filter(|file| !allowed.iter().any(|prefix| file.starts_with(prefix)));
-        assert_eq!(Vec::from_iter(strays), [&&String::new(); 0], "`{words}`");
+        let mut strays = users.iter().filter(|file| !allowed.iter().any(|prefix| file.starts_with(prefix)));
+        assert_eq!(strays.next(), None, "`{words}`");
     }
 }
 

@@ -17,7 +17,7 @@ pub type Listed = std::result::Result<Listing, BlindSpot>;
 #[derive(Default)]
 pub struct Tables {
     read: BTreeMap<Table, std::result::Result<Ruleset, BlindSpot>>,
-    /// The chains that were loaded since their table was read.
+    /// For each table that has been changed, the chains that were loaded since it was read.
     loaded: BTreeMap<Table, BTreeMap<String, Vec<Rule>>>,
 }
 
@@ -44,8 +44,11 @@ pub fn list(table: Table) -> Listed {
 }
 
 impl Tables {
+    /// A table that could not be read gets another try only if a change to it must be undone.
     pub fn stale(&self) -> Vec<Table> {
-        Table::ALL.into_iter().filter(|table| !self.read.contains_key(table)).collect()
+        let is_stale =
+            |table: &Table| self.read.get(table).is_none_or(|read| read.is_err() && self.loaded.contains_key(table));
+        Table::ALL.into_iter().filter(is_stale).collect()
     }
 
     pub fn rulesets(&self) -> BTreeMap<Table, Ruleset> {
@@ -59,14 +62,15 @@ impl Tables {
 
     pub fn load(&mut self, table: Table, change: &RulesetChange) -> Result<()> {
         self.read.remove(&table);
-        self.loaded.remove(&table);
+        self.loaded.insert(table, BTreeMap::new());
         firewall::load(table, change)?;
         self.loaded.insert(table, change.chains.clone());
         Ok(())
     }
 
     pub fn insert(&mut self, table: Table, listed: Listed, journal: Option<&Journal>) {
-        let (mut read, loaded) = (listed.map(|listing| listing.parse(table)), self.loaded.remove(&table));
+        let (mut read, loaded) =
+            (listed.map(|listing| listing.parse(table)), self.loaded.get_mut(&table).map(std::mem::take));
         if let Some(ruleset) =
             read.as_mut().ok().filter(|ruleset| !ruleset.chains.values().flatten().all(Rule::is_understood))
         {

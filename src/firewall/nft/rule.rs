@@ -55,7 +55,7 @@ pub fn parse(text: &str) -> Rule {
     let mut words = words::split(text, &['{', '}', ',', '(', ')']);
     words.retain(|word| !matches!(*word, "(" | ")"));
     let (mut rule, mut rest) = (Rule { listed: Some(text.into()), ..Rule::default() }, &words[..]);
-    let parsers: [fn(&mut &[&str], &mut Rule) -> Option<()>; 4] = [statement, marks::parse, probe, test];
+    let parsers = [statement, marks::parse, probe, test];
     while let [first, after @ ..] = rest {
         let mut attempts = parsers.iter().map(|parser| {
             let mut left = rest;

@@ -1,5 +1,6 @@
 //! The engine on the model: real records in a temporary directory, and no root.
 
+mod damage;
 mod history;
 mod hooks;
 mod rates;

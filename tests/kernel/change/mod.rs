@@ -13,6 +13,7 @@ mod random_pairs;
 mod rates;
 mod stalls;
 mod state_directory;
+mod takeover;
 mod trial;
 mod under_load;
 mod unreadable;

@@ -39,7 +39,7 @@ mod host {
         let host = host_with(BEFORE);
         let start = host.snapshot();
         for (arguments, cause) in [
-            ("wan0 rate=2mbit", "guarantees"),
+            ("wan0 rate=2mbit", "are guaranteed 7 Mbit"),
             ("wan0 rate=2mbps", "could mean bits"),
             ("wan0 ceil=2mbit", "--class"),
             ("wan0 --class vioce rate=2mbit", "voice"),

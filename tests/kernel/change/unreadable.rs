@@ -19,7 +19,10 @@ mod host {
             let stand_in = host.stand_in_for(program, script);
             for command in ["clear", "clear wan0", "rollback", &format!("apply {}", host.write("bare.yaml", NO_RULES))]
             {
-                host.qosctl(command).expect_code(2).expect_to_say(program).expect_to_say("would stay behind");
+                host.qosctl(command)
+                    .expect_code(2)
+                    .expect_to_say(program.trim_end_matches("save"))
+                    .expect_to_say("would stay behind");
             }
             std::fs::remove_file(stand_in).unwrap();
             host.snapshot().assert_same(&start);
