@@ -84,14 +84,11 @@ pub fn in_scratch_namespace<T: Send>(job: impl FnOnce() -> T + Send) -> Option<T
     })
 }
 
-fn get_nft_table(name: &str) -> Result<(), Failure> {
-    let request = Bytes::default().raw(&[libc::NFPROTO_INET as u8, 0, 0, 0]).attr_text(NFTA_TABLE_NAME, name);
-    Socket::with_protocol(NETLINK_NETFILTER)?.request(NFT_GET_TABLE, 0, &request.0)
-}
-
-/// Far quicker than starting `nft` to find nothing.
-pub fn has_nft_table(name: &str) -> bool {
-    get_nft_table(name).is_ok()
+/// Far quicker than starting a program to find nothing. `None` if the kernel will not tell.
+pub fn has_nft_table(family: libc::c_int, name: &str) -> Option<bool> {
+    let request = Bytes::default().raw(&[family as u8, 0, 0, 0]).attr_text(NFTA_TABLE_NAME, name);
+    let reply = Socket::with_protocol(NETLINK_NETFILTER).ok()?.request(NFT_GET_TABLE, 0, &request.0);
+    reply.map_or_else(|failure| (failure.errno == libc::ENOENT).then_some(false), |()| Some(true))
 }
 
 /// `None` if the kernel may have some, and will not tell.

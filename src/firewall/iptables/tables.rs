@@ -17,8 +17,19 @@ fn tool(family: Family) -> &'static str {
     family.pick("iptables", "ip6tables")
 }
 
+fn protocol(family: Family) -> libc::c_int {
+    family.pick(libc::NFPROTO_IPV4, libc::NFPROTO_IPV6)
+}
+
 pub fn list(family: Family) -> Result<Listing> {
-    list_with(&format!("{}-save", tool(family)))
+    let save = format!("{}-save", tool(family));
+    let file = program::find(&save).and_then(|path| path.canonicalize().ok());
+    let reads_nftables = file.is_some_and(|file| file.ends_with("xtables-nft-multi"));
+    if reads_nftables && !has_legacy_mangle(family) && netlink::has_nft_table(protocol(family), "mangle") == Some(false)
+    {
+        return Ok(Listing::default());
+    }
+    list_with(&save)
 }
 
 fn list_with(save: &str) -> Result<Listing> {
@@ -40,10 +51,14 @@ fn legacy_tables(family: Family) -> String {
     std::fs::read_to_string(format!("/proc/net/{}_tables_names", family.pick("ip", "ip6"))).unwrap_or_default()
 }
 
+fn has_legacy_mangle(family: Family) -> bool {
+    legacy_tables(family).lines().any(|table| table == "mangle")
+}
+
 /// Under either flavour, since `iptables` may have been switched to the other.
 pub fn traces(family: Family) -> Option<BTreeSet<String>> {
-    let mut names = netlink::nft_chain_names(family.pick(libc::NFPROTO_IPV4, libc::NFPROTO_IPV6), "mangle")?;
-    if legacy_tables(family).lines().any(|table| table == "mangle") {
+    let mut names = netlink::nft_chain_names(protocol(family), "mangle")?;
+    if has_legacy_mangle(family) {
         let save = Some(format!("{}-legacy-save", tool(family))).filter(|save| program::find(save).is_some());
         names.extend(save.map_or_else(|| list(family), |save| list_with(&save)).ok()?.chains.into_keys());
     }

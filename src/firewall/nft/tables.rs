@@ -30,7 +30,7 @@ pub fn parse_base(text: &str) -> Base {
 }
 
 pub fn list() -> Result<Listing> {
-    if !netlink::has_nft_table(TABLE) {
+    if netlink::has_nft_table(libc::NFPROTO_INET, TABLE) != Some(true) {
         return Ok(Listing::default());
     }
     let text = program::run("nft", &["--numeric", "--stateless", "list", "table", "inet", TABLE], "")?;
