@@ -3,6 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 
+use nix::net::if_::{if_indextoname, if_nametoindex};
 use serde::{Deserialize, Serialize};
 
 use crate::matching::Names;
@@ -13,6 +14,8 @@ use crate::matching::Names;
 pub struct Bindings {
     pub services: BTreeMap<String, u16>,
     pub users: BTreeMap<String, u32>,
+    /// By alternative name.
+    pub interfaces: BTreeMap<String, String>,
 }
 
 /// Asks this machine only for the names that are not bound yet, and binds them.
@@ -32,11 +35,18 @@ impl Resolver {
     }
 }
 
-fn bind<T: Copy>(bound: &mut BTreeMap<String, T>, name: &str, look_up: impl FnOnce() -> Option<T>) -> Option<T> {
-    bound.get(name).copied().or_else(|| look_up().inspect(|value| bound.extend([(name.into(), *value)])))
+fn bind<T: Clone>(bound: &mut BTreeMap<String, T>, name: &str, look_up: impl FnOnce() -> Option<T>) -> Option<T> {
+    bound.get(name).cloned().or_else(|| look_up().inspect(|value| bound.extend([(name.into(), value.clone())])))
 }
 
 impl Names for Resolver {
+    fn interface_behind(&self, name: &str) -> Option<String> {
+        bind(&mut self.bound.borrow_mut().interfaces, name, || {
+            let own = if_indextoname(if_nametoindex(name).ok()?).ok()?.into_string().ok()?;
+            (own != name).then_some(own)
+        })
+    }
+
     fn service_port(&self, name: &str) -> Option<u16> {
         bind(&mut self.bound.borrow_mut().services, name, || {
             let services = self.services.get_or_init(|| std::fs::read_to_string("/etc/services").unwrap_or_default());

@@ -3,11 +3,15 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::bindings::Resolver;
 use crate::error::{During, Error, ErrorKind, Result, Warning};
+use crate::matching::Names;
 use crate::source::{Input, Source};
 
 /// Every interface event reads the directory, so a longer text is parsed only if it could matter.
 const ALWAYS_PARSED_BYTES: usize = 8192;
+/// In such a text, only so many words after `interface` are tried as alternative names.
+const MOST_WORDS: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct Lookup {
@@ -44,7 +48,7 @@ pub fn look_up(directory: &Path, interface: &str) -> Lookup {
     }
     for input in broken {
         let is_nameless = input.groups.iter().all(Vec::is_empty);
-        if is_nameless && found.policies.is_empty() && has_word(&input.source.text, interface) {
+        if is_nameless && found.policies.is_empty() && words(&input.source.text).any(|word| word == interface) {
             // Too broken to tell, and the likeliest to be this interface's.
             found.policies.push(input);
         } else if is_nameless || !found.policies.is_empty() {
@@ -56,13 +60,15 @@ pub fn look_up(directory: &Path, interface: &str) -> Lookup {
     found
 }
 
-fn has_word(text: &str, word: &str) -> bool {
-    text.split(|c: char| c.is_whitespace() || ",:[]{}\"'".contains(c)).any(|candidate| candidate == word)
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || ",:[]{}\"'".contains(c)).filter(|word| !word.is_empty())
 }
 
-/// Quoted YAML can write a name with escapes.
+/// Quoted YAML can write a name with escapes, and a device can have other names.
 fn may_spell(text: &str, name: &str) -> bool {
-    text.contains(name) || text.contains('\\') || name.contains('\'')
+    let is_other_name = |word: &str| Resolver::default().interface_behind(word).is_some_and(|own| own == name);
+    let mut after_key = text.split("interface").skip(1).take(MOST_WORDS).flat_map(|rest| words(rest).take(MOST_WORDS));
+    text.contains(name) || text.contains('\\') || name.contains('\'') || after_key.any(is_other_name)
 }
 
 /// Sorted, and without the hidden files that editors keep.

@@ -44,12 +44,15 @@ pub enum Code {
     ImpossibleMatch = 35,
     WrongDirection = 36,
     NotMirrored = 37,
+    NeedsTracking = 38,
     QueueParameters = 40,
     KernelLacks = 41,
     Fallback = 42,
     Interface = 43,
+    Neighbour = 44,
     SlowClass = 50,
     Expectation = 51,
+    SlowRules = 52,
 }
 
 impl std::fmt::Display for Code {

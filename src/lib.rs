@@ -18,6 +18,7 @@ pub mod journal;
 pub mod matching;
 pub mod model;
 pub mod monitor;
+pub mod neighbours;
 pub mod netlink;
 pub mod plan;
 pub mod policy;

@@ -109,10 +109,11 @@ impl Input {
         let mut all = Compiled::default();
         // With no valid interface, the rest of the policy is still worth checking.
         for group in if self.groups.is_empty() { vec![vec![String::new()]] } else { self.groups.clone() } {
-            let links = group.iter().map(|name| (name.clone(), links.get(name).copied().unwrap_or_default())).collect();
+            let links = group.iter().map(|name| (name.clone(), links.get(name).cloned().unwrap_or_default())).collect();
             let name = self.whole_group(&group).join(",");
             let earlier: Vec<Tree> = earlier.iter().filter(|tree| tree.interface == name).cloned().collect();
             let compiled = self.compile_group(&group, &Target { features, links: &links }, &earlier, &[]);
+            all.marking = compiled.marking;
             all.trees.extend(compiled.trees);
             all.state.absorb(compiled.state);
         }
@@ -131,7 +132,7 @@ impl Input {
         if !changes.is_empty() {
             policy.to_mut().retune(changes, &mut self.problems);
         }
-        let links = group.iter().filter_map(|name| Some((name.clone(), *target.links.get(name)?))).collect();
+        let links = group.iter().filter_map(|name| Some((name.clone(), target.links.get(name)?.clone()))).collect();
         compile::compile(
             &policy,
             &self.whole_group(group),

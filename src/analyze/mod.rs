@@ -36,7 +36,8 @@ impl<'a> Subject<'a> {
             policy.groups().into_iter().map(|group| (group.join(","), group)).collect();
         let of = |tree: &'a Tree| {
             let group = groups.get(&tree.interface)?;
-            let facts: Vec<_> = group.iter().map(|name| (name, links.get(name).copied().unwrap_or_default())).collect();
+            let usual = LinkFacts::default();
+            let facts: Vec<_> = group.iter().map(|name| (name, links.get(name).unwrap_or(&usual))).collect();
             Some(Self {
                 policy,
                 section: policy.section(tree.direction)?,
@@ -73,7 +74,7 @@ impl<'a> Subject<'a> {
 
     /// The IP length of the largest packet.
     pub fn full_length(&self) -> u16 {
-        self.wire.facts.mtu.try_into().unwrap_or(u16::MAX)
+        self.wire.mtu.try_into().unwrap_or(u16::MAX)
     }
 
     /// The bits of the link's rate that an IP packet takes up.

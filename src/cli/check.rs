@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::{Exit, Globals, load, output};
 use crate::analyze::{Subject, delay, expect};
+use crate::compile;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::error::Result;
 use crate::model::{Features, LinkFacts};
@@ -93,8 +94,9 @@ fn examine(input: &mut Input, links: &BTreeMap<String, LinkFacts>) -> String {
         delay::warn_of_slow_classes(&subject, &mut input.problems);
         expect::run(&subject, &mut input.problems);
     }
-    match policy.expectations.len() {
-        0 => compiled::summary(&result.trees),
-        met => format!("{}; {} met", compiled::summary(&result.trees), count(met, "expectation")),
-    }
+    let walk = Some(compile::most_rules(&result.state.firewall)).filter(|most| *most > 0);
+    let walk = walk.map(|most| format!("a packet meets at most {}", count(most, "rule")));
+    let met =
+        Some(policy.expectations.len()).filter(|met| *met > 0).map(|met| format!("{} met", count(met, "expectation")));
+    Vec::from_iter([compiled::summary(&result.trees)].into_iter().chain(walk).chain(met)).join("; ")
 }

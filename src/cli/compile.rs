@@ -46,7 +46,7 @@ enum CompileFormat {
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let mut input = load::input(&args.policy, globals)?;
-    let mut features = running_kernel(&input).unwrap_or_default();
+    let features = running_kernel(&input).unwrap_or_default();
     let table = match args.format {
         CompileFormat::Iptables => Some(Table::Iptables),
         CompileFormat::Ip6tables => Some(Table::Ip6tables),
@@ -55,7 +55,6 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     };
     if let (Some(policy), Some(table)) = (&mut input.policy, table) {
         policy.firewall = Some(At { value: table.kind(), span: Default::default() });
-        features.self_contained_rules = true;
     }
     let links = load::links();
     let result = input.compile(&features, &links, &[]);
@@ -65,7 +64,11 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
 
     let steps = || plan::plan(&State::default(), &result.state).steps;
     let script = |step: &Step| match step {
-        Step::Firewall { table: own, change } if Some(*own) == table => Some(firewall::script(*own, change)),
+        Step::Firewall { table: own, change }
+            if Some(*own) == table || (*own, table) == (Table::Bridge, Some(Table::Nft)) =>
+        {
+            Some(firewall::script(*own, change))
+        }
         _ => None,
     };
     output::print(&match args.format {

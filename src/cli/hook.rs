@@ -1,13 +1,14 @@
 use super::change::{self, Call};
-use super::{Exit, Globals, output, parse_interface};
+use super::{Exit, Globals, load, output, parse_interface};
 use crate::config;
 use crate::engine::Intent;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::LinkFacts;
 
 /// Apply the policy in the configuration directory that names an interface
 ///
 /// For the network's own scripts to run whenever an interface comes up. It reads *.yaml and *.yml,
-/// and changes no other interface, except those that share a budget with IFACE and those that have
+/// and changes no other interface, except those that share a budget with IFACE, those below it, and those that have
 /// vanished, whose remains it removes. With no policy for IFACE it succeeds in silence. While a
 /// change to IFACE awaits confirmation, that change is applied instead of the file, and its timer
 /// runs on. If the file is bad, or there are two, IFACE gets its last good policy and the hook
@@ -31,6 +32,14 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         return Err(Error::new(ErrorKind::Usage, "`hook` goes by the interface that each policy names")
             .fix("leave --interface out"));
     }
+    // The rules of a device name those above it, such as a VLAN that has only now been made.
+    let is_below = |link: &LinkFacts| !args.down && link.uppers.contains(&args.name);
+    let lowers = load::links().into_iter().filter(|(_, link)| is_below(link)).map(|(name, _)| name);
+    let exits = lowers.map(|name| serve(&Args { name, down: false, force: false }, globals));
+    Ok(exits.max().into_iter().fold(serve(args, globals), Exit::max))
+}
+
+fn serve(args: &Args, globals: &Globals) -> Exit {
     let files = config::look_up(&globals.config_dir, &args.name);
     let intent = Intent::Hook { interface: args.name.clone(), is_going: args.down, files };
     let call = Call { force: args.force, patience: Some(change::PATIENCE), ..Call::default() };
@@ -42,5 +51,5 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         let event = if args.down { "clean up after" } else { "apply the configured policy to" };
         output::error(&Error::new(ErrorKind::Usage, format!("the hook failed to {event} `{}`", args.name)));
     }
-    Ok(exit)
+    exit
 }

@@ -30,7 +30,9 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         system.link(name)?;
         let (state, deployment) = (observe(system, name)?, latest.deployment(name));
         let needs = Needs {
+            classifies: !state.firewall.is_empty(),
             fw: !state.firewall.is_empty(),
+            basic: own_ingress(&state, name).next().is_some(),
             mark_restore: own_ingress(&state, name).flat_map(Filter::actions).any(|action| *action == Action::Connmark),
             ..Needs::default()
         };

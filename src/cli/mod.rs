@@ -108,7 +108,8 @@ enum Exit {
 }
 
 fn parse_interface(name: &str) -> std::result::Result<String, String> {
-    crate::matching::syntax::check_interface_name(name).map_err(|error| format!("{}; {}", error.cause, error.fix))
+    crate::matching::syntax::present_name(name, &crate::bindings::Resolver::default())
+        .map_err(|error| format!("{}; {}", error.cause, error.fix))
 }
 
 pub fn main() -> ExitCode {

@@ -47,7 +47,7 @@ fn furnish(
     untried: &mut BTreeSet<String>,
 ) -> Result<()> {
     for name in policy.interfaces.iter().map(|name| &name.value) {
-        let link = sandbox.stand_in(name, real_links.get(name).copied().unwrap_or_default().mtu)?;
+        let link = sandbox.stand_in(name, real_links.get(name).cloned().unwrap_or_default().mtu)?;
         let unsupported =
             policy.device.extract_if(.., |setting, value| settings::obstacle(&link, *setting, value.value).is_some());
         untried.extend(unsupported.map(|(setting, _)| format!("`{}`, which a stand-in lacks", setting.name())));

@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use super::Carrier;
 use crate::model::Label;
 use crate::model::names::{self, CLASS_MINORS, DEFAULT_MINOR, LINK_MINOR};
 use crate::policy::{ClassSpec, Section};
@@ -16,12 +17,15 @@ pub struct Ids {
     pub mark: Option<u32>,
 }
 
-pub fn ids(section: &Section, mask: u32, named_marks: &BTreeSet<u32>, earlier: &[Label]) -> Vec<Ids> {
+pub fn ids(section: &Section, carrier: Carrier, mask: u32, named_marks: &BTreeSet<u32>, earlier: &[Label]) -> Vec<Ids> {
     let mut ids = vec![Ids::default(); section.classes.len()];
     if section.grammar.has_classes() {
         let by_name: HashMap<&str, &Label> = earlier.iter().map(|label| (label.name.as_str(), label)).collect();
         assign_minors(&mut ids, section, &by_name);
-        assign_marks(&mut ids, section, mask, named_marks, &by_name);
+        match carrier.uses_marks() {
+            true => assign_marks(&mut ids, section, mask, named_marks, &by_name, carrier.is_filtered()),
+            false => section.leaves().for_each(|(index, class)| ids[index].mark = class.mark.map(|mark| mark.value)),
+        }
     }
     ids
 }
@@ -69,7 +73,14 @@ fn assign_minors(ids: &mut [Ids], section: &Section, earlier: &HashMap<&str, &La
     }
 }
 
-fn assign_marks(ids: &mut [Ids], section: &Section, mask: u32, named: &BTreeSet<u32>, earlier: &HashMap<&str, &Label>) {
+fn assign_marks(
+    ids: &mut [Ids],
+    section: &Section,
+    mask: u32,
+    named: &BTreeSet<u32>,
+    earlier: &HashMap<&str, &Label>,
+    marks_default: bool,
+) {
     let bits: Vec<u32> = (0..32).filter(|bit| mask >> bit & 1 == 1).collect();
     let spread =
         |number: u64| bits.iter().enumerate().fold(0, |mark, (place, bit)| mark | (number as u32 >> place & 1) << bit);
@@ -77,15 +88,19 @@ fn assign_marks(ids: &mut [Ids], section: &Section, mask: u32, named: &BTreeSet<
         bits.iter().enumerate().fold(0, |number, (place, bit)| number | u64::from(mark >> bit & 1) << place)
     };
 
+    // Where there is room, the default class has one too, so that no mark means that no rule saw the packet.
+    let needed = section.leaves().filter(|(index, _)| section.needs_automatic_mark(*index)).count() + named.len();
+    let has_spare = marks_default && (needed as u64) < gather(mask) && section.classes[section.default].mark.is_none();
+    let is_automatic = |index| section.needs_automatic_mark(index) || (index == section.default && has_spare);
     let mut new = Vec::new();
     for (index, class) in section.leaves() {
         let before = earlier
             .get(class.name.as_str())
             .and_then(|label| label.mark)
             .filter(|mark| mark & !mask == 0 && !named.contains(mark));
-        ids[index].mark = if section.needs_automatic_mark(index) { before } else { class.mark.map(|mark| mark.value) };
-        if section.needs_automatic_mark(index) && before.is_none() {
-            new.push((&class.name, index));
+        ids[index].mark = if is_automatic(index) { before } else { class.mark.map(|mark| mark.value) };
+        if is_automatic(index) && before.is_none() {
+            new.push((index == section.default, &class.name, index));
         }
     }
     let in_use = ids.iter().filter_map(|ids| ids.mark).chain(named.iter().copied()).map(gather).collect();
@@ -96,7 +111,7 @@ fn assign_marks(ids: &mut [Ids], section: &Section, mask: u32, named: &BTreeSet<
         new.len(),
     );
     new.sort();
-    for (name, index) in new {
+    for (_, name, index) in new {
         ids[index].mark = Some(spread(pool.take(name)));
     }
 }

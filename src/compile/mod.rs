@@ -2,6 +2,7 @@
 
 mod allocate;
 mod burst;
+mod carrier;
 mod queue;
 mod red;
 mod rules;
@@ -14,7 +15,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub use queue::AUTO_KINDS;
 pub use red::derive as derive_red;
-pub use rules::lists;
+pub use rules::{WG_QUICK_MARKS, most_rules};
 pub use wire::Wire;
 
 use crate::diagnostic::{Code, Diagnostics, Span};
@@ -22,6 +23,7 @@ use crate::model::names::{self, DOWNLINK_IFB_PREFIX, UPLINK_IFB_PREFIX};
 use crate::model::{Device, Direction, Features, Ifb, Kind, Label, LinkFacts, State, Tree};
 use crate::policy::{Policy, Section};
 use allocate::Ids;
+use carrier::Carrier;
 
 /// The machine that a policy is compiled for.
 pub struct Target<'a> {
@@ -38,6 +40,17 @@ pub const RULE_DESIGN: u32 = 1;
 pub struct Compiled {
     pub state: State,
     pub trees: Vec<Tree>,
+    pub marking: Marking,
+}
+
+/// Where other software can meet qosctl's bits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Marking {
+    /// In the marks of packets that have passed its rules in POSTROUTING.
+    pub uploads: bool,
+    pub connections: bool,
+    /// In the marks of connections that have no other.
+    pub unmarked_connections: bool,
 }
 
 impl Compiled {
@@ -55,6 +68,7 @@ struct Context<'a> {
     features: &'a Features,
     wire: Wire,
     mask: u32,
+    carrier: Carrier,
     /// The device that holds the tree.
     device: String,
     /// One for each of the section's classes.
@@ -72,8 +86,8 @@ pub fn compile(
     earlier: &[Tree],
     problems: &mut Diagnostics,
 ) -> Compiled {
-    let present: Vec<(&String, LinkFacts)> =
-        group.iter().filter_map(|name| Some((name, *target.links.get(name)?))).collect();
+    let present: Vec<(&String, &LinkFacts)> =
+        group.iter().filter_map(|name| Some((name, target.links.get(name)?))).collect();
     let wire = Wire::new(policy, &present, problems);
     let group_name = group.join(",");
     let named_marks: BTreeSet<u32> = policy
@@ -97,13 +111,23 @@ pub fn compile(
         };
         let earlier =
             earlier.iter().find(|tree| tree.direction == section.direction).map_or(&[][..], |tree| &tree.classes);
+        let vlan = present.iter().find_map(|(_, link)| link.maps_priority.as_deref());
+        let carrier = Carrier::of(policy, section, vlan, target.features, problems);
+        if carrier.uses_marks() {
+            policy.check_room_for_marks(section, named_marks.len(), problems);
+        }
+        let is_uplink = section.direction == Direction::Uplink;
+        compiled.marking.uploads |= is_uplink && carrier.mark;
+        compiled.marking.connections |= !is_uplink && carrier.mark;
+        compiled.marking.unmarked_connections |= carrier.noted;
         let context = Context {
+            carrier,
             section,
             features: target.features,
             wire,
             mask: policy.mark_mask,
             device: ifb.clone().unwrap_or(group_name.clone()),
-            ids: allocate::ids(section, policy.mark_mask, &named_marks, earlier),
+            ids: allocate::ids(section, carrier, policy.mark_mask, &named_marks, earlier),
         };
         let device = compiled.state.devices.entry(context.device.clone()).or_default();
         device.root = Some(context.build_tree(problems));
@@ -121,8 +145,7 @@ pub fn compile(
         compiled.trees.push(context.labels(&group_name));
         contexts.push(context);
     }
-    let interfaces: Vec<&str> = present.iter().map(|(name, _)| name.as_str()).collect();
-    compiled.state.firewall = rules::build(policy, &interfaces, &contexts, target.features, problems);
+    compiled.state.firewall = rules::build(policy, &present, &contexts, target.features, problems);
     compiled
 }
 
@@ -131,11 +154,13 @@ pub fn compile(
 pub struct Needs {
     pub kinds: BTreeSet<Kind>,
     pub auto: bool,
+    pub classifies: bool,
     pub fw: bool,
     pub u32: bool,
     pub flow: bool,
     pub mirred: bool,
     pub mark_restore: bool,
+    pub basic: bool,
 }
 
 impl Needs {
@@ -147,10 +172,12 @@ impl Needs {
                 let is_downlink = section.direction == Direction::Downlink;
                 let design = scheduler::design(section.scheduler);
                 needs.kinds.extend(design.kinds);
-                needs.fw |= section.classifies();
+                needs.classifies |= section.classifies();
+                needs.fw |= section.classifies() && (is_downlink || carrier::has_bands(section));
+                needs.basic |= is_downlink;
                 needs.mirred |= is_downlink || policy.shared;
                 needs.u32 |= needs.mirred || design.needs_catch_all;
-                needs.mark_restore |= is_downlink && section.classifies();
+                needs.mark_restore |= is_downlink && (section.classifies() || steering::tin_mask(section) != 0);
                 for (_, class) in section.leaves() {
                     needs.kinds.extend(class.queue.kind);
                     needs.auto |= class.queue.kind.is_none();
@@ -172,6 +199,12 @@ impl Context<'_> {
         if self.features.missing_qdiscs.contains(&kind) {
             report_missing(&format!("{} qdisc", kind.name()), &format!("sch_{}", kind.name()), span, problems);
         }
+    }
+
+    /// For a packet that matches nothing. Zero where there is none, or it would pass for the user's.
+    fn default_mark(&self) -> u32 {
+        let default = self.section.default;
+        self.ids[default].mark.filter(|_| self.section.classes[default].takes_marked.is_none()).unwrap_or(0)
     }
 
     /// A policy's rate in the kernel's bytes per second.
@@ -199,6 +232,7 @@ impl Context<'_> {
             device: self.device.clone(),
             handle: self.handle(),
             rate: section.rate,
+            counts_unclassified: steering::counts_unclassified(self),
             classes: section.classes.iter().enumerate().map(label).collect(),
         }
     }

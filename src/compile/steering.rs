@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use super::{Context, report_missing};
 use crate::diagnostic::{Code, Diagnostics};
-use crate::model::names::{self, CATCH_ALL_PRIO, DEFAULT_MINOR, REDIRECT_PRIO_OWN_SLOT, RETURN_PRIO, Slot};
-use crate::model::{
-    Action, Classifier, Device, Direction, Discipline, Filter, FilterSlot, Handle, Ingress, Kind, MarkRestore, Qdisc,
-    Verdict,
+use crate::matching::UDP;
+use crate::model::names::{
+    self, CATCH_ALL_PRIO, DECRYPTED_PRIO, DEFAULT_MINOR, ENCRYPTED_PRIO, REDIRECT_PRIO_OWN_SLOT, RETURN_PRIO, Slot,
 };
+use crate::model::{
+    Action, Classifier, Device, Direction, Discipline, Filter, FilterSlot, Handle, Ingress, Kind, Knob, MarkRestore,
+    Qdisc, U32Key, U32Node, Verdict,
+};
+use crate::policy::Section;
 
 /// An fw filter cannot change its mask, so each mask has its own priority, and a new filter
 /// stands beside the old one until the rules have changed.
@@ -16,28 +20,49 @@ fn fw_prio(mask: u32) -> u16 {
     (1 + mask.leading_zeros() * 32 + mask.trailing_zeros()) as u16
 }
 
+/// Whether every packet that the rules see finds its class ahead of the catch-all filter, whose action counts the rest.
+pub fn counts_unclassified(context: &Context) -> bool {
+    let has_default = context.carrier.priority || (context.carrier.mark && context.default_mark() != 0);
+    has_default && context.features.u32 && context.features.skbedit
+}
+
 pub fn class_filters(context: &Context, problems: &mut Diagnostics) -> BTreeMap<FilterSlot, Filter> {
-    let section = context.section;
+    let (section, features) = (context.section, context.features);
     let restores_marks = section.direction == Direction::Downlink && section.classifies();
-    // The mark would outlive the ifb and reach policy routing.
-    let restored_bits =
-        if context.features.mark_restore == Some(MarkRestore::Ctinfo) { context.mask } else { u32::MAX };
-    let verdict = |minor| Verdict {
+    // The mark would outlive the qdisc, and reach policy routing or a tunnel's.
+    let cleared = match section.direction {
+        Direction::Downlink if features.mark_restore != Some(MarkRestore::Ctinfo) => u32::MAX,
+        Direction::Uplink
+            if !context.carrier.is_filtered() || section.classes.iter().any(|class| class.mark.is_some()) =>
+        {
+            0
+        }
+        _ => context.mask,
+    };
+    let verdict = |minor, acts: bool| Verdict {
         class: Some(Handle::new(context.handle(), minor)),
-        actions: Vec::from_iter(restores_marks.then_some(Action::ClearMark { mask: restored_bits })),
+        actions: Vec::from_iter(acts.then_some(Action::ClearMark { mask: cleared })),
     };
 
     let mut filters = BTreeMap::new();
-    if section.classifies() && context.features.fw {
-        let entries = context.ids.iter().filter_map(|ids| Some((ids.mark?, verdict(ids.minor)))).collect();
+    if context.carrier.is_filtered() && features.fw {
+        let clears = cleared != 0 && features.skbedit;
+        let entries = context.ids.iter().filter_map(|ids| Some((ids.mark?, verdict(ids.minor, clears)))).collect();
         filters
             .insert(FilterSlot::at(fw_prio(context.mask)), Filter::new(Classifier::Fw { mask: context.mask, entries }));
     }
-    if restores_marks || context.design().needs_catch_all {
+    let acts = restores_marks || counts_unclassified(context);
+    if acts || context.design().needs_catch_all {
         require_u32(context, problems);
-        filters.insert(FilterSlot::at(CATCH_ALL_PRIO), Filter::catch_all(verdict(DEFAULT_MINOR)));
+        filters.insert(FilterSlot::at(CATCH_ALL_PRIO), Filter::catch_all(verdict(DEFAULT_MINOR, acts)));
     }
     filters
+}
+
+/// The bits of the mark by which the section's cake queues choose a tin.
+pub fn tin_mask(section: &Section) -> u32 {
+    let queues = section.shaper.iter().chain(section.leaves().map(|(_, class)| &*class.queue));
+    queues.filter_map(|queue| queue.given.get(&Knob::Fwmark)).fold(0, |bits, mask| bits | mask.value as u32)
 }
 
 fn require_u32(context: &Context, problems: &mut Diagnostics) {
@@ -53,14 +78,19 @@ pub fn redirect(name: &str, device: &mut Device, context: &Context, problems: &m
     if !context.features.mirred {
         report_missing("mirred action, which sends packets to an ifb", "act_mirred", section.span, problems);
     }
-    let restore =
-        (section.direction == Direction::Downlink && section.classifies()).then(|| restore_action(context, problems));
+    let restored = tin_mask(section) | if section.classifies() { context.mask } else { 0 };
+    let restore = (section.direction == Direction::Downlink && restored != 0)
+        .then(|| restore_action(restored, context, problems));
     let actions = restore.into_iter().chain([Action::Redirect { device: Some(context.device.clone()) }]).collect();
     let filter = Filter::catch_all(Verdict { class: None, actions });
     match section.direction {
         Direction::Downlink => {
+            // A plain ingress qdisc would keep eBPF agents from their clsact.
             device.ingress = Some(Ingress {
-                filters: [(FilterSlot::at(REDIRECT_PRIO_OWN_SLOT), filter)].into(),
+                clsact: true,
+                filters: once_through_ipsec(name, context)
+                    .chain([(FilterSlot::at(REDIRECT_PRIO_OWN_SLOT), filter)])
+                    .collect(),
                 ..Ingress::default()
             });
         }
@@ -77,7 +107,31 @@ pub fn redirect(name: &str, device: &mut Device, context: &Context, problems: &m
     }
 }
 
-fn restore_action(context: &Context, problems: &mut Diagnostics) -> Action {
+/// A packet passes the ingress hook again once it is decrypted. Its priority outlives that, and no
+/// neighbour compares one whose low bits are zero, so it tells which have been queued already.
+fn once_through_ipsec(name: &str, context: &Context) -> impl Iterator<Item = (FilterSlot, Filter)> {
+    const ESP: u32 = 50;
+    const NAT_TRAVERSAL: u32 = 4500;
+    let tag = Handle::new(names::handle(name, Slot::Spare), 0);
+    let key = |offset, value, mask| U32Key { value, mask, offset };
+    let v4 = |protocol: u32| vec![key(8, protocol << 16, 0xff << 16), key(0, 0x45 << 24, 0xff << 24)];
+    let v6 = |protocol: u32| vec![key(4, protocol << 8, 0xff << 8), key(0, 6 << 28, 0xf << 28)];
+    let in_udp = |offset, header: Vec<U32Key>| [vec![key(offset, NAT_TRAVERSAL, 0xffff)], header].concat();
+    let acting = |action| Verdict { class: None, actions: vec![action] };
+    let node = |keys| U32Node { keys, verdict: acting(Action::Tag { priority: tag }), ..U32Node::default() };
+    let nodes = [v4(ESP), v6(ESP), in_udp(20, v4(UDP.into())), in_udp(40, v6(UDP.into()))].map(node).into();
+    let filters = [
+        (DECRYPTED_PRIO, Classifier::Tagged { priority: tag, verdict: acting(Action::Untag) }),
+        (ENCRYPTED_PRIO, Classifier::U32 { nodes }),
+    ];
+    let is_possible = context.features.basic && context.features.skbedit;
+    filters
+        .into_iter()
+        .filter(move |_| is_possible)
+        .map(|(prio, classifier)| (FilterSlot::at(prio), Filter::new(classifier)))
+}
+
+fn restore_action(mask: u32, context: &Context, problems: &mut Diagnostics) -> Action {
     let features = context.features;
     let parts = [
         (features.mark_restore.is_some(), "act_ctinfo or act_connmark"),
@@ -98,7 +152,7 @@ fn restore_action(context: &Context, problems: &mut Diagnostics) -> Action {
         );
     }
     match features.mark_restore {
-        Some(MarkRestore::Ctinfo) => Action::Ctinfo { mask: context.mask },
+        Some(MarkRestore::Ctinfo) => Action::Ctinfo { mask },
         _ => Action::Connmark,
     }
 }

@@ -9,14 +9,15 @@ const TABLE_ENTRIES: u32 = 2048;
 #[derive(Clone, Copy, Debug)]
 pub struct Wire {
     pub link: Option<LinkLayer>,
-    pub facts: LinkFacts,
+    pub mtu: u32,
+    pub header: u32,
 }
 
 impl Wire {
     /// For interfaces that share one tree.
-    pub fn new(policy: &Policy, interfaces: &[(&String, LinkFacts)], problems: &mut Diagnostics) -> Self {
-        let mut facts = interfaces.iter().map(|(_, facts)| *facts).max_by_key(|facts| facts.mtu).unwrap_or_default();
-        facts.mtu = policy.mtu.unwrap_or(facts.mtu);
+    pub fn new(policy: &Policy, interfaces: &[(&String, &LinkFacts)], problems: &mut Diagnostics) -> Self {
+        let facts =
+            interfaces.iter().map(|(_, facts)| *facts).max_by_key(|facts| facts.mtu).cloned().unwrap_or_default();
         if let Some((odd, _)) =
             interfaces.iter().find(|(_, other)| other.header != facts.header).filter(|_| policy.link.is_some())
         {
@@ -25,17 +26,17 @@ impl Wire {
                 format!("`{odd}` has another link header than the rest, so one `link` cannot be right for all");
             problems.error(Code::Interface, span, message, "remove `link` or `shared`");
         }
-        Self { link: policy.link, facts }
+        Self { link: policy.link, mtu: policy.mtu.unwrap_or(facts.mtu), header: facts.header }
     }
 
     /// The bytes that a shaper charges for an IP packet.
     pub fn size(&self, ip_length: u64) -> u64 {
-        self.link.map_or(ip_length + u64::from(self.facts.header), |link| link.wire_size(ip_length))
+        self.link.map_or(ip_length + u64::from(self.header), |link| link.wire_size(ip_length))
     }
 
     /// The cost of the largest packet.
     pub fn frame(&self) -> u64 {
-        self.size(self.facts.mtu.into())
+        self.size(self.mtu.into())
     }
 
     pub fn payload_rate(&self, bits: u64) -> u64 {
@@ -46,7 +47,7 @@ impl Wire {
         let link = self.link?;
         let atm = link.framing == Framing::Atm;
         // A qdisc already counts the device's own header.
-        let overhead = link.overhead - self.facts.header as i32;
+        let overhead = link.overhead - self.header as i32;
         if atm || link.mpu > 0 {
             let mtu = (self.frame() as u32 + 1).next_power_of_two().max(TABLE_ENTRIES) - 1;
             return Some(Stab { atm, overhead, mpu: link.mpu, mtu, tsize: TABLE_ENTRIES });

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::analyze::effects::Effects;
+use crate::compile;
 use crate::model::{Direction, Handle, State, Tree};
 use crate::plan::{Cost, Plan, Step, Tc};
 use crate::units::count;
@@ -23,6 +24,8 @@ pub struct Side<'a> {
 pub struct Diff<'a> {
     pub changes: Vec<Difference>,
     pub steps: &'a [Step],
+    /// That a packet can meet afterwards, in these interfaces' chains.
+    pub most_rules: usize,
     /// Known only between two policies.
     pub effects: Option<Vec<Effects>>,
 }
@@ -106,7 +109,7 @@ impl<'a> Diff<'a> {
                 .filter_map(|name| device(name, old.state, new.state, told.contains(name.as_str()), &plan.steps)),
         );
         changes.extend(plan.steps.iter().filter_map(firewall));
-        Self { changes, steps: &plan.steps, effects: None }
+        Self { changes, steps: &plan.steps, most_rules: compile::most_rules(&new.state.firewall), effects: None }
     }
 
     /// An apply of the new policy would not name the interface, and so leave it as it is.

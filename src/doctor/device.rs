@@ -31,6 +31,7 @@ pub fn check(patient: &Patient, all_links: &[Link], report: &mut Report) {
                 );
             }
         }
+        token_buckets(patient, link, report);
         offloads(patient, link, all_links, report);
         fifo_length(patient, link, report);
         driver_queue(patient, link, report);
@@ -63,6 +64,23 @@ fn link_speed(patient: &Patient, report: &mut Report) {
             patient.links[0].name
         );
         report.find(Check::LinkSpeed, patient.name().as_deref(), message, remedy);
+    }
+}
+
+/// A tbf drops any packet that is larger than one of its buckets.
+fn token_buckets(patient: &Patient, link: &Link, report: &mut Report) {
+    for tree in &patient.compiled.trees {
+        let Some(root) = tree.root(&patient.observed).or(tree.root(&patient.compiled.state)) else { continue };
+        let buckets = root.descendants().into_iter().filter(|qdisc| qdisc.discipline.kind == Kind::Tbf);
+        let sizes = buckets.flat_map(|qdisc| [Knob::Burst, Knob::Mtu].map(|knob| qdisc.discipline.get(knob)));
+        if let Some(size) = sizes.filter(|size| (1..frame(link)).contains(size)).min() {
+            let message = format!(
+                "the MTU is {}, and a tbf on the {} drops every packet over {size} bytes",
+                link.facts.mtu, tree.direction
+            );
+            let remedy = "apply the policy again; where it names an `mtu` or a `burst`, raise that first";
+            report.find(Check::Mtu, Some(&link.name), message, remedy);
+        }
     }
 }
 

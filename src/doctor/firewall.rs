@@ -1,8 +1,8 @@
 //! Rules that keep packets from qosctl's, and rules in both iptables back ends.
 
-use super::visits::{Visit, visits};
 use super::{Check, Patient, Report};
 use crate::model::{Effect, Flavour, Inlet, Survey, Table};
+use crate::neighbours::visits::{Visit, visits};
 use crate::units::count;
 
 pub fn check(patient: &Patient, firewall: &Survey, report: &mut Report) {

@@ -6,7 +6,7 @@ use super::{Check, Patient, Report};
 use crate::error::Result;
 use crate::journal::{Deployment, Tuning};
 use crate::model::Direction;
-use crate::model::names::REDIRECT_PRIO_OWN_SLOT;
+use crate::model::names::DECRYPTED_PRIO;
 use crate::monitor::{self, Reading};
 use crate::netlink::Fate;
 use crate::system::System;
@@ -33,6 +33,13 @@ pub fn check(deployments: &[Deployment], tunings: &[Tuning], system: &mut System
         report.find_in(drift.differences, Check::Drift, Some(&name), message, remedy);
         if let Some(what) = drift.unchecked {
             report.skip(&[Check::Drift, Check::Unclassified], format!("could not compare {what}"));
+        }
+    }
+    for reading in monitor::read(deployments, &[], None)? {
+        if let Some(message) = reading.blindness() {
+            let remedy = "they are bridged, offloaded, untracked or sent from another namespace, or a later rule sets \
+                their priority; if that is mended, the count starts anew after `qosctl clear`";
+            report.find(Check::Unclassified, Some(&reading.tree.interface), message, remedy);
         }
     }
     unshaped_packets(deployments, report)
@@ -77,7 +84,7 @@ pub fn check_ingress(patient: &Patient, system: &mut System, report: &mut Report
         };
         let filters = system.ingress_filters(link)?;
         let mut takers = Vec::new();
-        for filter in filters.iter().filter(|filter| filter.prio < REDIRECT_PRIO_OWN_SLOT) {
+        for filter in filters.iter().filter(|filter| filter.prio < DECRYPTED_PRIO) {
             let place = format!("the {} filter at pref {}", filter.kind, filter.prio);
             let modelled = ingress.foreign.iter().find(|(slot, _)| (slot.chain, slot.prio) == (0, filter.prio));
             let target = modelled.and_then(|(_, filter)| filter.redirects().flatten().next());

@@ -4,14 +4,15 @@ mod device;
 mod features;
 mod firewall;
 mod live;
-mod marks;
 mod patient;
-mod visits;
 
 use serde::Serialize;
 
+use crate::engine::Machine;
 use crate::error::Result;
 use crate::journal::{Deployment, Journal};
+use crate::model::Concerns;
+use crate::neighbours::{Conflict, Dispute, Tenant};
 use crate::netlink;
 use crate::source::Input;
 use crate::system::System;
@@ -27,9 +28,12 @@ pub enum Check {
     AcceptedEarly,
     IngressFilter,
     Flowtable,
+    IngressFirewall,
+    BridgeNetfilter,
     MarkBits,
     WholeMark,
     SplitBackends,
+    Mtu,
     LinkSpeed,
     Offloads,
     NoBql,
@@ -46,6 +50,9 @@ impl Check {
             Self::AcceptedEarly => "accepted-early",
             Self::IngressFilter => "ingress-filter",
             Self::Flowtable => "flowtable",
+            Self::IngressFirewall => "ingress-firewall",
+            Self::BridgeNetfilter => "bridge-netfilter",
+            Self::Mtu => "mtu",
             Self::MarkBits => "mark-bits",
             Self::WholeMark => "whole-mark",
             Self::SplitBackends => "split-backends",
@@ -111,13 +118,29 @@ impl Report {
         }
     }
 
+    fn add(&mut self, Conflict { dispute, message, evidence, fix }: Conflict, interface: Option<String>) {
+        let check = match dispute {
+            Dispute::IngressFirewall => Check::IngressFirewall,
+            Dispute::BridgeNetfilter => Check::BridgeNetfilter,
+            Dispute::MarkBits => Check::MarkBits,
+            Dispute::WholeMark => Check::WholeMark,
+        };
+        self.find_in(evidence.into_iter().map(|line| line.text).collect(), check, interface.as_deref(), message, fix);
+    }
+
     fn skip(&mut self, checks: &[Check], reason: impl Into<String>) {
         self.unchecked.push(Unchecked { checks: checks.into(), reason: reason.into() });
     }
 }
 
-const READ_THE_FIREWALL: [Check; 5] =
-    [Check::AcceptedEarly, Check::Flowtable, Check::MarkBits, Check::WholeMark, Check::SplitBackends];
+const READ_THE_FIREWALL: [Check; 6] = [
+    Check::AcceptedEarly,
+    Check::Flowtable,
+    Check::IngressFirewall,
+    Check::MarkBits,
+    Check::WholeMark,
+    Check::SplitBackends,
+];
 
 /// Examines the machine for `inputs`, and what is live against `deployments`. With no inputs, it
 /// is examined for a typical policy.
@@ -131,22 +154,21 @@ pub fn examine(mut inputs: Vec<Input>, deployments: &[Deployment], journal: &Jou
         inputs.push(patient::typical_policy());
     }
     // First, since looking for features may bring empty tables into being.
-    let firewall = if netlink::is_privileged() {
-        crate::firewall::survey()
-    } else {
+    let surroundings = system.surroundings(Concerns { ingress: true, marks: true })?;
+    if !netlink::is_privileged() {
         report.skip(&READ_THE_FIREWALL, "only root can read the firewall; `ip rule` was checked");
-        Default::default()
-    };
-    firewall.failures.iter().for_each(|failure| report.skip(&READ_THE_FIREWALL, &failure.message));
-    let routing = system.mark_rules()?;
+    }
+    surroundings.firewall.failures.iter().for_each(|failure| report.skip(&READ_THE_FIREWALL, &failure.message));
 
     for input in inputs {
         for patient in Patient::all_of(input, is_typical, &mut system, &mut report)? {
             report.interfaces.extend(patient.links.iter().map(|link| link.name.clone()));
             features::check(&patient, &mut report);
             device::check(&patient, &system.links, &mut report);
-            firewall::check(&patient, &firewall, &mut report);
-            marks::check(&patient, &firewall, &routing, &mut report);
+            firewall::check(&patient, &surroundings.firewall, &mut report);
+            let tenant =
+                Tenant { policy: &patient.policy, interfaces: &patient.interfaces, compiled: &patient.compiled };
+            tenant.conflicts(&surroundings).into_iter().for_each(|conflict| report.add(conflict, patient.name()));
             live::check_ingress(&patient, &mut system, &mut report)?;
         }
     }

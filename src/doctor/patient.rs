@@ -8,10 +8,10 @@ use crate::diagnostic::{Code, Severity};
 use crate::engine::{Kernel, Machine};
 use crate::error::Result;
 use crate::firewall;
-use crate::model::{Direction, Features, State, Table};
+use crate::model::{Features, State, Table};
 use crate::netlink::{self, Link};
 use crate::plan::Scope;
-use crate::policy::{Policy, Section};
+use crate::policy::Policy;
 use crate::source::{Input, Source};
 use crate::system::System;
 
@@ -74,10 +74,6 @@ impl Patient {
 
     pub fn name(&self) -> Option<String> {
         (!self.interfaces.is_empty()).then(|| self.interfaces.join(","))
-    }
-
-    pub fn classifies(&self, direction: Direction) -> bool {
-        self.policy.section(direction).is_some_and(Section::classifies)
     }
 
     pub fn has_rules(&self) -> bool {

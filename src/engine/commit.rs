@@ -74,7 +74,8 @@ impl Session<'_> {
             let successor = self.journal.successor(&self.latest, request.operation, deployments());
             return Some(Generation { displaced: prepared.foreign.keys().cloned().collect(), ..successor });
         }
-        let is_outdated = |(old, new): (&Deployment, &Deployment)| old.rule_design != new.rule_design;
+        let is_outdated =
+            |(old, new): (&Deployment, &Deployment)| (old.rule_design, &old.trees) != (new.rule_design, &new.trees);
         let amends =
             request.confirm.is_none() && self.latest.deployments.iter().zip(&prepared.deployments).any(is_outdated);
         amends.then(|| Generation { deployments: deployments(), ..self.latest.clone() })

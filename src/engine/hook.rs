@@ -3,8 +3,6 @@
 //! A sweep keeps the records, so that a device that returns gets its old class ids and marks, and
 //! a flapping link does not push the operator's changes out of the history.
 
-use std::path::Path;
-
 use super::commit::Ending;
 use super::prepare::Request;
 use super::session::Session;
@@ -30,12 +28,12 @@ pub fn has_work(machine: &mut dyn Machine, journal: &Journal, name: &str, files:
         || (unswept.iter().any(|recorded| *recorded == name) && is_bare(machine, name)?))
 }
 
-/// Why the file that shaped the interface last time, or any file, cannot even tell what it is for.
+/// Why a file that may have been the interface's, or any file, cannot even tell what it is for.
 fn lost_file(files: &Lookup, latest: &Generation, name: &str) -> Option<Error> {
     files.failure.clone().or_else(|| {
-        let source = &latest.deployment(name).filter(|_| files.policies.is_empty())?.source;
-        let path = files.unusable.iter().find(|path| path.file_name() == Path::new(&source.path).file_name())?;
-        Some(Error::new(ErrorKind::Usage, format!("{} was the policy of `{name}`, and cannot be used", path.display())))
+        latest.deployment(name).filter(|_| files.policies.is_empty())?;
+        let path = files.unusable.first()?.display();
+        Some(Error::new(ErrorKind::Usage, format!("{path} may be the policy of `{name}`, and cannot be used")))
     })
 }
 
@@ -134,17 +132,12 @@ impl Session<'_> {
         }
     }
 
-    /// Whether the interface's last change of policy was the revert of a trial of this very text.
+    /// Whether this very text was last on the interface as a trial that was reverted.
     fn was_reverted(&self, name: &str, source: &Source) -> bool {
-        let text = |generation: &Generation| generation.deployment(name).map(|it| it.source.text.clone());
-        let current = text(&self.latest);
-        if current.as_ref() == Some(&source.text) {
-            return false;
-        }
         let mut next_operation = None;
         for generation in self.journal.history().flatten() {
-            if text(&generation) != current {
-                return next_operation == Some(Operation::Revert) && text(&generation).as_ref() == Some(&source.text);
+            if generation.deployment(name).is_some_and(|deployment| deployment.source.text == source.text) {
+                return next_operation == Some(Operation::Revert);
             }
             next_operation = Some(generation.action);
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::compile::Needs;
 use crate::diagnostic::suggest;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Features, LinkFacts, Setting, State, Table, names};
+use crate::model::{Concerns, Features, LinkFacts, Setting, State, Surroundings, Table, names};
 use crate::plan::{Scope, Step};
 
 /// Only the engine can make one, so nothing else can run a step.
@@ -36,6 +36,7 @@ pub trait Machine: Kernel {
     /// With no firewall, and so with no program run and no privilege.
     fn observe_devices(&mut self, scope: &Scope) -> Result<State>;
     fn features(&mut self, needs: &Needs, observed: &State) -> Features;
+    fn surroundings(&mut self, concerns: Concerns) -> Result<Surroundings>;
     /// Why the interface cannot take that value, if that can be known beforehand.
     fn obstacle(&self, interface: &str, setting: Setting, value: u64) -> Option<Error>;
 }

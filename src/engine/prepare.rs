@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Transition;
 use super::session::Session;
-use crate::compile::{Needs, RULE_DESIGN, Target};
+use crate::compile::{Compiled, Needs, RULE_DESIGN, Target};
 use crate::diagnostic::Code;
 use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::journal::{Deployment, Operation, Original};
 use crate::model::names::{self, DOWNLINK_IFB_PREFIX};
 use crate::model::{Device, Qdisc, State, Tree};
+use crate::neighbours::Tenant;
 use crate::plan::{self, Scope};
 use crate::source::Input;
+
+const MOST_EVIDENCE: usize = 3;
 
 #[derive(Default)]
 pub struct Request {
@@ -65,9 +68,12 @@ impl Session<'_> {
     /// `Ok(None)` where the inputs have errors, on this machine or any.
     pub fn prepare(&mut self, request: &mut Request) -> Result<Option<Prepared>> {
         let named = request.named_interfaces()?;
-        let (scope, observed, renamed) = self.survey(&named, request.remove_all)?;
+        let (mut scope, observed, renamed) = self.survey(&named, request.remove_all)?;
         let needs = Needs::of(request.inputs.iter().filter_map(|input| input.policy.as_ref()));
         let (features, links) = (self.machine.features(&needs, &observed), self.machine.links());
+
+        let is_away = |name: &String| !links.contains_key(name) && !named.contains(name) && !request.remove_all;
+        scope.keeps_jumps = request.is_sweep || self.latest.interfaces().any(is_away);
 
         let (mut wanted, mut deployments) = (State::default(), Vec::new());
         for input in &mut request.inputs {
@@ -77,7 +83,7 @@ impl Session<'_> {
                     group,
                     &Target { features: &features, links: &links },
                     &mut wanted,
-                ));
+                )?);
             }
         }
         if !request.inputs.iter().all(Input::is_valid) {
@@ -150,7 +156,13 @@ impl Session<'_> {
         Ok((scope, observed, renamed))
     }
 
-    fn compile(&mut self, input: &mut Input, group: Vec<String>, target: &Target, wanted: &mut State) -> Deployment {
+    fn compile(
+        &mut self,
+        input: &mut Input,
+        group: Vec<String>,
+        target: &Target,
+        wanted: &mut State,
+    ) -> Result<Deployment> {
         let live = group.iter().find_map(|name| self.latest.deployment(name));
         let stored = input.earlier.clone();
         let earlier = stored.as_ref().or(live.map(|live| &live.trees)).map_or(&[][..], Vec::as_slice);
@@ -162,6 +174,9 @@ impl Session<'_> {
             for obstacle in present.iter().filter_map(|name| self.machine.obstacle(name, *setting, value.value)) {
                 input.problems.error(Code::KernelLacks, value.span, obstacle.message, obstacle.fix.unwrap_or_default());
             }
+        }
+        if !present.is_empty() {
+            self.spare_neighbours(input, &group, &compiled)?;
         }
         // An absent member of a shared budget keeps its record, or its flapping would make generations.
         let original = |name: &String| Some((name.clone(), self.latest.deployment(name)?.originals.get(name)?.clone()));
@@ -175,7 +190,8 @@ impl Session<'_> {
             originals: absent.into_iter().filter_map(original).collect(),
         };
 
-        let unchanged = live.filter(|live| live.has_policy_of(&deployment));
+        let mut members = group.iter().filter_map(|name| self.latest.deployment(name));
+        let unchanged = members.find(|live| live.has_policy_of(&deployment));
         if let Some(tuning) =
             unchanged.and_then(|live| self.journal.tunings().into_iter().find(|tuning| tuning.is_for(live)))
         {
@@ -185,7 +201,21 @@ impl Session<'_> {
             wanted.absorb(compiled.state);
         }
         self.warn_all(stored.and_then(|stored| changed_meaning(&stored, &deployment)));
-        deployment
+        Ok(deployment)
+    }
+
+    fn spare_neighbours(&mut self, input: &mut Input, interfaces: &[String], compiled: &Compiled) -> Result<()> {
+        let Some(policy) = &input.policy else { return Ok(()) };
+        let tenant = Tenant { policy, interfaces, compiled };
+        for conflict in tenant.conflicts(&self.machine.surroundings(tenant.concerns())?) {
+            let harmed = conflict.evidence.into_iter().filter(|line| line.is_harmed).map(|line| line.text);
+            let shown = Vec::from_iter(BTreeSet::from_iter(harmed).into_iter().take(MOST_EVIDENCE));
+            if let Some(section) = policy.sections.last().filter(|_| !shown.is_empty()) {
+                let message = format!("{}: {}", conflict.message, shown.join("; "));
+                input.problems.error(Code::Neighbour, section.span, message, conflict.fix);
+            }
+        }
+        Ok(())
     }
 
     /// A table that cannot be read matters if the change needs it, or would leave rules behind in it.

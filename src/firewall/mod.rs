@@ -13,7 +13,7 @@ pub use listing::Listing;
 pub use nft::PRIORITY as NFT_PRIORITY;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::matching::{Family, Field, Test, Values};
+use crate::matching::{Case, Family, Field, Test, Values};
 use crate::model::{AddressSet, Element, FirewallKind, Inlet, Rule, Survey, Table};
 use crate::plan::RulesetChange;
 
@@ -24,7 +24,7 @@ pub trait Backend: Sync {
     /// The parts of a list that one rule each can test.
     fn alternatives(&self, field: Field, values: &Values) -> Vec<Values>;
     /// Whether one rule can test the opposite, and so take the packets that lack the field.
-    fn negates(&self, field: Field) -> bool;
+    fn negates(&self, field: Field, case: &Case) -> bool;
     /// Whether the test has a spelling for each family.
     fn needs_family(&self, field: Field, test: &Test) -> bool;
     /// What sends the packets at a netfilter hook to `chain`.

@@ -17,6 +17,8 @@ use crate::error::{During, Error, ErrorKind, Result};
 /// Hooks and cron jobs often run with no PATH, or one that has only users' programs.
 const SYSTEM_DIRECTORIES: [(&str, &str); 3] =
     [("/usr/local/bin", "/usr/local/sbin"), ("/usr/bin", "/usr/sbin"), ("/bin", "/sbin")];
+/// An idle virtual machine may skip ahead to its next timer while the program is still being read from disk.
+const SLICE: Duration = Duration::from_millis(1);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A large ruleset gets a second more for this much input or output.
 const BYTES_A_SECOND: u64 = 50_000;
@@ -75,7 +77,7 @@ fn wait(mut child: Child, limit: impl Fn() -> Duration) -> io::Result<Option<Exi
     // A process that is stuck in the kernel does not even die, so it is not waited for here.
     std::thread::Builder::new().spawn(move || ended.send(child.wait()))?;
     while let Some(left) = limit().checked_sub(started.elapsed()) {
-        if let Ok(status) = end.recv_timeout(left) {
+        if let Ok(status) = end.recv_timeout(left.min(SLICE)) {
             return status.map(Some);
         }
     }

@@ -102,7 +102,7 @@ fn restored_bits(place: &Place) -> Option<u32> {
 }
 
 /// `None` where the firewall has no say in this tree.
-fn marks(place: &Place, qdisc: &Qdisc, live: &Live, family: Family, notes: &mut Notes) -> Option<mangle::Marking> {
+fn marks(place: &Place, qdisc: &Qdisc, live: &Live, family: Family, notes: &mut Notes) -> Option<mangle::Fates> {
     let reads_marks = !filters::marks(qdisc).is_empty()
         || qdisc.filters.values().any(|filter| matches!(filter.classifier, Classifier::Fw { .. }));
     if place.direction == Direction::Uplink {

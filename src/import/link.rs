@@ -7,7 +7,7 @@ use crate::policy::{Framing, LinkLayer, PRESETS};
 const VLAN_TAG: i32 = 4;
 
 /// A policy has one link layer for both directions.
-pub fn of(places: &[Place], facts: LinkFacts, notes: &mut Notes) -> Option<LinkLayer> {
+pub fn of(places: &[Place], facts: &LinkFacts, notes: &mut Notes) -> Option<LinkLayer> {
     let mut found: Vec<(&Place, Option<LinkLayer>)> = Vec::new();
     for place in places.iter().filter(|place| super::tree::is_shaper(place)) {
         let links = links(place.root, facts.header as i32);

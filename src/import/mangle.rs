@@ -42,14 +42,14 @@ enum Pass {
 
 type Chains<'a> = BTreeMap<&'a str, &'a [Rule]>;
 
-pub struct Marking {
+pub struct Fates {
     pub decisions: Decisions<Marks>,
     /// The comments of the rules that set each mark, and each class.
     pub mark_comments: HashMap<u32, Vec<String>>,
     pub class_comments: HashMap<Handle, Vec<String>>,
 }
 
-pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Marking {
+pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Fates {
     let tables: Vec<Chains> = (live.firewall.iptables("mangle", family))
         .map(|table| {
             let chains = table.chains.iter().filter(|(name, _)| !name.starts_with(CHAIN_PREFIX));
@@ -85,7 +85,7 @@ pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Marking {
     runner.decisions.overflowed |= runner.rules_run > MOST_RULES_RUN;
 
     let mut outcome =
-        Marking { decisions: runner.decisions, mark_comments: HashMap::new(), class_comments: HashMap::new() };
+        Fates { decisions: runner.decisions, mark_comments: HashMap::new(), class_comments: HashMap::new() };
     for (target, comment) in rules().filter_map(|rule| Some((rule.effect()?, rule.comment.clone()?))) {
         match target {
             Effect::SetMark(_, mark) => outcome.mark_comments.entry(mark.value).or_default().push(comment),
@@ -198,7 +198,13 @@ impl ChainRunner<'_> {
             (None, rule.case.required(Field::Tcp) == Some(&Values::one(TcpKind::Syn as u128)));
         let classifies = matches!(rule.effect(), Some(Effect::SetMark(Mark::Packet, _) | Effect::Classify(_)));
         for guard in &rule.guards {
+            let guard = match guard {
+                Guard::Unconfirmed => &Guard::State { first: true, later: false },
+                Guard::Related => &Guard::State { first: false, later: false },
+                guard => guard,
+            };
             match guard {
+                Guard::Unconfirmed | Guard::Related => {}
                 Guard::Mark { of, bits, negated } => question.marks.push((*of, *bits, !negated)),
                 Guard::EitherPort(ports) => {
                     let at_each_end =

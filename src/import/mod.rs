@@ -4,6 +4,7 @@
 //! them out from anyone else's. `fit` then compiles the draft, and writes down only the values that
 //! come out differently from the kernel's.
 
+mod chains;
 mod decisions;
 mod draft;
 mod entries;
@@ -16,7 +17,6 @@ mod mangle;
 mod order;
 mod own;
 mod queue;
-mod stages;
 mod tree;
 mod u32;
 mod yaml;
@@ -81,19 +81,19 @@ pub fn import(live: &Live) -> Imported {
     let no_device = Device::default();
     let device = live.state.devices.get(live.interface).unwrap_or(&no_device);
     let places: Vec<Place> = uplink(live, device).into_iter().chain(downlink(live, device)).collect();
-    let facts = live.links.get(live.interface).copied().unwrap_or_default();
+    let facts = live.links.get(live.interface).cloned().unwrap_or_default();
 
     let interfaces = sharers(live, &places, &mut notes);
     let mut draft = PolicyDraft {
         interfaces,
-        link: link::of(&places, facts, &mut notes),
+        link: link::of(&places, &facts, &mut notes),
         nftables: false,
         mark_mask: None,
         device: device.settings.clone().into_iter().filter(|(setting, _)| live.settings.contains(setting)).collect(),
         sections: Vec::new(),
     };
     for place in &places {
-        let wire = crate::compile::Wire { link: draft.link, facts };
+        let wire = crate::compile::Wire { link: draft.link, mtu: facts.mtu, header: facts.header };
         let Some(mut section) = tree::read(place, live, wire, &mut notes) else { continue };
         let unread = live.firewall.failures.iter().chain(&live.firewall.unlisted).filter(|_| section.has_classes());
         unread.for_each(|failure| notes.add(format!("rules may be missing: {failure}")));
@@ -138,7 +138,8 @@ fn uplink<'a>(live: &Live<'a>, device: &'a Device) -> Option<Place<'a>> {
 /// In the order that packets meet them.
 fn ingress_filters(device: &Device) -> impl Iterator<Item = (u16, &Filter)> {
     let slots = device.ingress.iter().flat_map(|ingress| ingress.foreign.iter().chain(&ingress.filters));
-    slots.map(|(slot, filter)| (slot.prio, filter))
+    let ours_for_ipsec = names::DECRYPTED_PRIO..=names::ENCRYPTED_PRIO;
+    slots.map(|(slot, filter)| (slot.prio, filter)).filter(move |(prio, _)| !ours_for_ipsec.contains(prio))
 }
 
 fn downlink<'a>(live: &Live<'a>, device: &'a Device) -> Option<Place<'a>> {

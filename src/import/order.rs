@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::draft::{ClassDraft, SectionDraft};
 use super::{Notes, entries};
-use crate::matching::{Case, Field};
+use crate::matching::Case;
 
 /// A case is not cut into more, since each piece is a rule.
 const MOST_PIECES: usize = 500;
@@ -15,7 +15,8 @@ const MOST_PIECES: usize = 500;
 /// A class that should come before another, and what it costs if it does not.
 type Precedence = (u16, u16, usize);
 
-pub fn distribute(section: &mut SectionDraft, list: Vec<(Case, u16)>, notes: &mut Notes) {
+/// Returns the places of the cases that contest some packets.
+pub fn sort_classes(section: &mut SectionDraft, list: &[(Case, u16)]) -> Vec<(usize, usize)> {
     // What a yet earlier case takes is that one's concern.
     let is_contested = |earlier: usize, later: usize| {
         let shared = list[earlier].0.intersect(&list[later].0).filter(|_| list[earlier].1 != list[later].1);
@@ -31,7 +32,11 @@ pub fn distribute(section: &mut SectionDraft, list: Vec<(Case, u16)>, notes: &mu
     let precedence: Vec<Precedence> = overlaps.iter().map(|(a, b)| (list[*a].1, list[*b].1, cost(*a, *b))).collect();
     sort(&mut section.classes, &precedence);
     section.for_each(|class| sort(&mut class.children, &precedence));
+    overlaps
+}
 
+pub fn distribute(section: &mut SectionDraft, list: Vec<(Case, u16)>, notes: &mut Notes) {
+    let overlaps = sort_classes(section, &list);
     let leaves = section.leaves();
     let ranks: HashMap<u16, usize> = leaves.iter().zip(0..).map(|(class, rank)| (class.minor, rank)).collect();
     let mut pieces: Vec<Vec<Case>> = list.iter().map(|(case, _)| vec![case.clone()]).collect();
@@ -54,7 +59,7 @@ pub fn distribute(section: &mut SectionDraft, list: Vec<(Case, u16)>, notes: &mu
     list.iter().zip(pieces).for_each(|((_, minor), pieces)| by_class.entry(*minor).or_default().extend(pieces));
     section.for_each(|class| {
         let own = by_class.remove(&class.minor).unwrap_or_default();
-        class.cases = Field::all().rev().filter(|field| *field != Field::Family).fold(widest(own), join_lists);
+        class.cases = Case::joined(widest(own));
     });
 }
 
@@ -92,17 +97,4 @@ fn widest(all: Vec<Case>) -> Vec<Case> {
         }
     }
     kept
-}
-
-/// Joins the cases that differ only in their lists for `field`.
-fn join_lists(all: Vec<Case>, field: Field) -> Vec<Case> {
-    let (mut joined, mut places): (Vec<Case>, HashMap<Case, usize>) = Default::default();
-    for case in all {
-        let rest = case.test(field).map(|_| case.clone().ignoring(field));
-        match rest.map(|rest| *places.entry(rest).or_insert(joined.len())).and_then(|place| joined.get_mut(place)) {
-            Some(earlier) => *earlier = earlier.hull(&case),
-            None => joined.push(case),
-        }
-    }
-    joined
 }

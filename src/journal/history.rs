@@ -1,6 +1,9 @@
 //! The generations.
 
-use super::{Deployment, Generation, Journal, Note, Operation, STAGED, TRIAL, Trial, namespace, read, write};
+use super::{
+    Deployment, Generation, Journal, Note, Operation, STAGED, TRIAL, Trial, VERSION, namespace, read, version_of,
+    write_as,
+};
 use crate::error::{During, Error, ErrorKind, Result};
 
 const KEPT_GENERATIONS: usize = 20;
@@ -85,7 +88,9 @@ impl Journal {
 
     /// Writes a generation aside, so that a full disk shows before the kernel is touched.
     pub fn stage(&self, generation: &Generation) -> Result<()> {
-        write(&self.records, STAGED, generation, true)
+        // An earlier release's watcher would pass over a newer format, and its revert forget this change.
+        let trial = self.records.read(TRIAL).ok().flatten().and_then(|bytes| version_of(&bytes));
+        write_as(trial.unwrap_or(VERSION).clamp(1, VERSION), &self.records, STAGED, generation, true)
     }
 
     pub fn commit_staged(&self, generation: &Generation) -> Result<()> {

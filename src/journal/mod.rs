@@ -195,8 +195,8 @@ fn read<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<Option<T>> {
         Ok(_) => "its version is 0".into(),
         Err(error) => error.to_string(),
     };
-    Err(match serde_json::from_slice::<Versioned<IgnoredAny>>(&bytes) {
-        Ok(Versioned { version, .. }) if version > VERSION => {
+    Err(match version_of(&bytes) {
+        Some(version) if version > VERSION => {
             let message = format!("{} has format {version}, and this qosctl reads up to {VERSION}", file.display());
             Error::new(ErrorKind::Damaged, message).fix("upgrade qosctl")
         }
@@ -205,8 +205,16 @@ fn read<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<Option<T>> {
     })
 }
 
+fn version_of(bytes: &[u8]) -> Option<u32> {
+    serde_json::from_slice::<Versioned<IgnoredAny>>(bytes).ok().map(|file| file.version)
+}
+
 fn write(folder: &Folder, name: &str, record: &impl Serialize, sync: bool) -> Result<()> {
-    let bytes = serde_json::to_vec(&Versioned { version: VERSION, record }).map_err(std::io::Error::from);
+    write_as(VERSION, folder, name, record, sync)
+}
+
+fn write_as(version: u32, folder: &Folder, name: &str, record: &impl Serialize, sync: bool) -> Result<()> {
+    let bytes = serde_json::to_vec(&Versioned { version, record }).map_err(std::io::Error::from);
     let written = bytes.and_then(|bytes| folder.write(name, &bytes, sync));
     written.during(ErrorKind::Io, || format!("write {}", folder.path.join(name).display()))
 }

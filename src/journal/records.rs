@@ -8,7 +8,7 @@ use super::Journal;
 use crate::compile::{Compiled, Target};
 use crate::diagnostic::Diagnostics;
 use crate::firewall::Listing;
-use crate::model::{Device, Features, LinkFacts, Qdisc, Setting, State, Table, Tree, names};
+use crate::model::{Device, Features, Label, LinkFacts, Qdisc, Setting, State, Table, Tree, names};
 use crate::plan::Scope;
 use crate::policy::RateChange;
 use crate::source::{Input, Source};
@@ -197,7 +197,14 @@ impl Deployment {
     }
 
     pub fn has_policy_of(&self, other: &Self) -> bool {
-        (self.digest == other.digest || self.source.text == other.source.text) && self.trees == other.trees
+        // Whether the classes have marks depends on the machine, and on the release.
+        let unmarked = |tree: &Tree| Tree {
+            classes: tree.classes.iter().map(|label| Label { mark: None, ..label.clone() }).collect(),
+            counts_unclassified: false,
+            ..tree.clone()
+        };
+        (self.digest == other.digest || self.source.text == other.source.text)
+            && (self.trees == other.trees || self.trees.iter().map(unmarked).eq(other.trees.iter().map(unmarked)))
     }
 
     pub fn same_as(&self, other: &Self) -> bool {

@@ -1,6 +1,6 @@
 //! Tests that must all hold, and the algebra of the packets that pass them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
@@ -184,6 +184,38 @@ impl Case {
         let mut tests: Vec<_> = self.tests().map(|(field, test)| (field.reversed(), test.clone())).collect();
         tests.sort_by_key(|(field, _)| *field);
         Self(tests)
+    }
+
+    /// Tidied, with one case for those that differ only in one list.
+    pub fn joined(cases: Vec<Self>) -> Vec<Self> {
+        if cases.len() < 2 {
+            return cases;
+        }
+        let join = |cases: Vec<Self>, field: Field| {
+            let mut alike: BTreeMap<(Self, Option<bool>), Vec<Self>> = BTreeMap::new();
+            for case in cases {
+                let is_negated = case.test(field).map(|test| test.negated);
+                alike.entry((case.clone().ignoring(field), is_negated)).or_default().push(case);
+            }
+            alike.into_values().filter_map(|cases| Self::hull_of(&Vec::from_iter(&cases))).collect()
+        };
+        // Taken apart first, so that the result does not depend on how the cases were grouped.
+        let by_family = cases.iter().flat_map(|case| Family::BOTH.map(|family| case.within(family))).flatten();
+        let pieces = by_family.flat_map(|case| match case.required(Field::Proto) {
+            Some(all) => all.points().filter_map(|one| case.clone().and(Field::Proto, Values::one(one))).collect(),
+            None => vec![case],
+        });
+        let fields = Field::all().rev().filter(|field| cases.iter().any(|case| case.test(*field).is_some()));
+        Self::tidied(fields.filter(|field| *field != Field::Family).fold(pieces.collect(), join))
+    }
+
+    /// By halves, so that long lists are not copied for each case.
+    pub fn hull_of(cases: &[&Self]) -> Option<Self> {
+        match cases {
+            [] => None,
+            [only] => Some((*only).clone()),
+            _ => Some(Self::hull_of(&cases[..cases.len() / 2])?.hull(&Self::hull_of(&cases[cases.len() / 2..])?)),
+        }
     }
 
     /// Sorted and once each, with one case for two that differ only in their family.

@@ -46,6 +46,7 @@ pub enum Reach {
     Mirrored,
     /// On an uplink. Downloads are queued by their connection's mark, which this says nothing of.
     UplinkOnly,
+    DownlinkOnly,
     /// Nowhere; it only describes a packet.
     Described,
 }
@@ -60,7 +61,7 @@ impl Field {
     }
 
     pub fn facts(self) -> FieldFacts {
-        use Reach::{BothWays, Described, Mirrored, UplinkOnly};
+        use Reach::{BothWays, Described, DownlinkOnly, Mirrored, UplinkOnly};
         let plain = |syntax, reach, description| FieldFacts {
             syntax,
             reach,
@@ -96,7 +97,7 @@ impl Field {
                 ..port(Self::Sport, "The destination port: a number, a range or a service.")
             },
             Self::From => interface(Self::To, Mirrored, "The interface that the packet came in by."),
-            Self::To => interface(Self::From, Described, "The interface that a download leaves by."),
+            Self::To => interface(Self::From, DownlinkOnly, "The interface that a download leaves by."),
             Self::User => plain(Syntax::User, UplinkOnly, "The owner of locally sent traffic."),
             Self::Dscp => plain(Syntax::Dscp, UplinkOnly, "The DSCP, by name or number."),
             Self::Length => plain(Syntax::Length, UplinkOnly, "The IP length, such as 64 or 0-128."),

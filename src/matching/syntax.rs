@@ -79,7 +79,7 @@ impl Syntax {
                 word(text, "service", SERVICES).or_else(|error| names.service_port(text).ok_or(error)).map(Item::one)
             }
             Self::Port | Self::Length => parse_range(text),
-            Self::Interface => check_interface_name(text).map(|name| Item::one(interface(&name))),
+            Self::Interface => present_name(text, names).map(|name| Item::one(interface(&name))),
             Self::User => parse_user(text, names).map(Item::one),
             Self::Dscp if is_numeric => integer(0..=63)(text).map(Item::one),
             Self::Dscp => named("DSCP name"),
@@ -224,6 +224,11 @@ pub fn check_interface_name(name: &str) -> Result<String, UnitError> {
         ));
     }
     Ok(name.into())
+}
+
+/// The name that the firewall knows the device by, where `text` is an alternative one.
+pub fn present_name(text: &str, names: &dyn Names) -> Result<String, UnitError> {
+    check_interface_name(text).map(|name| names.interface_behind(&name).unwrap_or(name))
 }
 
 /// A name's bytes as one number, so that the names with one beginning are an interval.

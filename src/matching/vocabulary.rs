@@ -44,12 +44,18 @@ pub const SERVICES: &[(&str, u16)] = &[
 pub trait Names {
     fn service_port(&self, name: &str) -> Option<u16>;
     fn user_id(&self, name: &str) -> Option<u32>;
+    /// The device that has this as an alternative name.
+    fn interface_behind(&self, name: &str) -> Option<String>;
 }
 
 /// For text that does not depend on the machine.
 pub struct NoNames;
 
 impl Names for NoNames {
+    fn interface_behind(&self, _: &str) -> Option<String> {
+        None
+    }
+
     fn service_port(&self, _: &str) -> Option<u16> {
         None
     }

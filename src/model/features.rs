@@ -13,6 +13,9 @@ pub struct Features {
     pub fw: bool,
     pub u32: bool,
     pub flow: bool,
+    /// With the meta match.
+    #[serde(default)]
+    pub basic: bool,
     pub mirred: bool,
     pub skbedit: bool,
     pub mark_restore: Option<MarkRestore>,
@@ -21,9 +24,6 @@ pub struct Features {
     pub ip6tables: bool,
     pub ipset: bool,
     pub nft: bool,
-    /// iptables rules must load by themselves, with no ipset made first.
-    #[serde(skip)]
-    pub self_contained_rules: bool,
     /// The kernel keeps some times in whole jiffies.
     pub jiffy_nanos: u64,
 }
@@ -34,7 +34,7 @@ impl Features {
             Table::Ipset => self.ipset,
             Table::Iptables => self.iptables,
             Table::Ip6tables => self.ip6tables,
-            Table::Nft => self.nft,
+            Table::Nft | Table::Bridge => self.nft,
         }
     }
 }
@@ -55,6 +55,7 @@ impl Default for Features {
             fw: true,
             u32: true,
             flow: true,
+            basic: true,
             mirred: true,
             skbedit: true,
             mark_restore: Some(MarkRestore::Ctinfo),
@@ -63,21 +64,40 @@ impl Default for Features {
             ip6tables: true,
             ipset: true,
             nft: true,
-            self_contained_rules: false,
             jiffy_nanos: 4_000_000,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LinkFacts {
     pub mtu: u32,
     /// The bytes before the IP header that a qdisc counts: 14 on Ethernet, none on PPP or tun.
     pub header: u32,
+    /// A VLAN that its packets may pass, and that turns their priority into 802.1p bits.
+    pub maps_priority: Option<String>,
+    /// The devices that send through it, such as its VLANs, bond or bridge. The firewall knows a
+    /// routed packet's interface by one of these names.
+    pub uppers: Vec<String>,
+    /// It, or those of its uppers, that share a bridge with other ports.
+    pub bridge_ports: Vec<String>,
+    /// Those of its uppers that are such a bridge under br_netfilter, or above one. The firewall sees every
+    /// frame leave by that name, whichever its port.
+    pub blurred: Vec<String>,
+    /// The devices that may be its PPPoE sessions, if it has any.
+    pub pppoe: Vec<String>,
 }
 
 impl Default for LinkFacts {
     fn default() -> Self {
-        Self { mtu: 1500, header: 14 }
+        Self {
+            mtu: 1500,
+            header: 14,
+            maps_priority: None,
+            uppers: Vec::new(),
+            bridge_ports: Vec::new(),
+            blurred: Vec::new(),
+            pppoe: Vec::new(),
+        }
     }
 }

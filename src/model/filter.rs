@@ -102,6 +102,11 @@ pub enum Classifier {
         #[serde(default, skip_serializing_if = "is_default")]
         mapping: FlowMapping,
     },
+    /// The basic classifier, for packets with that priority.
+    Tagged {
+        priority: Handle,
+        verdict: Verdict,
+    },
     /// A kind, or a use of one, that qosctl does not model.
     Opaque {
         kind: String,
@@ -178,6 +183,12 @@ pub enum Action {
     ClearMark {
         mask: u32,
     },
+    /// Sets the packet's priority, and goes on to the next filter.
+    Tag {
+        priority: Handle,
+    },
+    /// Clears the packet's priority.
+    Untag,
     /// `None` once the device has been deleted.
     Redirect {
         device: Option<String>,
@@ -196,7 +207,7 @@ impl Action {
         match self {
             Self::Ctinfo { .. } => "ctinfo",
             Self::Connmark => "connmark",
-            Self::ClearMark { .. } => "skbedit",
+            Self::ClearMark { .. } | Self::Tag { .. } | Self::Untag => "skbedit",
             Self::Redirect { .. } => "mirred",
             Self::Police { .. } => "police",
             Self::Opaque { kind } => kind,
@@ -210,6 +221,7 @@ impl Classifier {
             Self::Fw { .. } => "fw",
             Self::U32 { .. } => "u32",
             Self::Flow { .. } => "flow",
+            Self::Tagged { .. } => "basic",
             Self::Opaque { kind } => kind,
         }
     }
@@ -237,6 +249,7 @@ impl Filter {
         match &self.classifier {
             Classifier::Fw { entries, .. } => entries.values().collect(),
             Classifier::U32 { nodes } => nodes.iter().map(|node| &node.verdict).collect(),
+            Classifier::Tagged { verdict, .. } => vec![verdict],
             Classifier::Flow { .. } | Classifier::Opaque { .. } => Vec::new(),
         }
     }

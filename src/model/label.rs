@@ -32,6 +32,9 @@ pub struct Tree {
     pub handle: u16,
     /// Bit/s, as the policy gives it; zero with no shaper.
     pub rate: u64,
+    /// Every packet that the classifier sees passes the catch-all filter by.
+    #[serde(default)]
+    pub counts_unclassified: bool,
     /// In file order, parents before their children.
     pub classes: Vec<Label>,
 }

@@ -13,6 +13,7 @@ mod params;
 mod qdisc;
 mod rule;
 mod ruleset;
+mod surroundings;
 
 use std::collections::BTreeMap;
 
@@ -29,6 +30,7 @@ pub use rule::{Effect, Guard, Mark, Masked, Probe, Rule};
 pub use ruleset::{
     AddressSet, Base, Element, FirewallKind, Flavour, Inlet, Ruleset, Survey, SurveyedChain, SurveyedTable, Table,
 };
+pub use surroundings::{Concerns, IngressChain, MarkRule, Surroundings};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -64,6 +66,9 @@ pub struct Ingress {
     /// Other software's filters: read, never written.
     #[serde(skip)]
     pub foreign: BTreeMap<FilterSlot, Filter>,
+    /// Other software has filters on a clsact's other side.
+    #[serde(skip)]
+    pub filters_egress: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

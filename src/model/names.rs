@@ -9,6 +9,9 @@ pub const CLASS_MINORS: std::ops::RangeInclusive<u16> = 3..=0xefff;
 /// Carries unmatched traffic while the default class is made anew.
 pub const DETOUR_MINOR: u16 = 0xfffe;
 
+/// At ingress, the first of qosctl's filters: for packets that IPsec has decrypted, and will decrypt.
+pub const DECRYPTED_PRIO: u16 = 0xffdd;
+pub const ENCRYPTED_PRIO: u16 = 0xffde;
 /// Ahead of a shared uplink's redirect, for the packets that have been through it.
 pub const RETURN_PRIO: u16 = 0xffdf;
 pub const CATCH_ALL_PRIO: u16 = 0xffe0;
@@ -79,13 +82,19 @@ pub fn chain(interface: &str, role: &str) -> String {
     format!("{CHAIN_PREFIX}{}-{role}", tag(interface))
 }
 
-/// The chain that takes a borrowed mark off the default class's packets.
-pub const UNMARK_ROLE: &str = "UNMARK";
+/// Begins the role of a chain that holds one list.
+pub const LIST_ROLE: char = 'L';
+/// Begins the role of a chain that is one branch of a tree.
+pub const TREE_ROLE: char = 'T';
 
-/// A chain that holds one list. iptables leaves nine characters for the role.
-pub fn list_chain(interface: &str, digest: u64) -> String {
+/// iptables leaves nine characters for the role.
+pub fn hashed_chain(interface: &str, role: char, digest: u64) -> String {
     let digits = (0..8).filter_map(|place| char::from_digit((digest >> (5 * place)) as u32 % 32, 32));
-    chain(interface, &String::from_iter(['L'].into_iter().chain(digits)))
+    chain(interface, &String::from_iter([role].into_iter().chain(digits)))
+}
+
+pub fn has_role(chain: &str, role: char) -> bool {
+    chain.rsplit('-').next().is_some_and(|own| own.len() == 9 && own.starts_with(role))
 }
 
 /// The tag in a chain's or set's name; `None` for a chain that all interfaces share.

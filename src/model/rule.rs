@@ -32,6 +32,10 @@ pub enum Guard {
         first: bool,
         later: bool,
     },
+    /// The connection's very first packet.
+    Unconfirmed,
+    /// An error about a connection, or the start of one that it announced.
+    Related,
     /// The word that was not understood.
     Unknown(String),
 }

@@ -24,17 +24,19 @@ pub enum Table {
     Iptables,
     Ip6tables,
     Nft,
+    /// nftables' bridge family.
+    Bridge,
 }
 
 impl Table {
-    pub const ALL: [Self; 4] = [Self::Ipset, Self::Iptables, Self::Ip6tables, Self::Nft];
+    pub const ALL: [Self; 5] = [Self::Ipset, Self::Iptables, Self::Ip6tables, Self::Nft, Self::Bridge];
 
     pub fn name(self) -> &'static str {
         self.into()
     }
 
     pub fn kind(self) -> FirewallKind {
-        if self == Self::Nft { FirewallKind::Nftables } else { FirewallKind::Iptables }
+        if matches!(self, Self::Nft | Self::Bridge) { FirewallKind::Nftables } else { FirewallKind::Iptables }
     }
 
     /// The only one that its rules see.
@@ -42,7 +44,7 @@ impl Table {
         match self {
             Self::Iptables => Some(Family::V4),
             Self::Ip6tables => Some(Family::V6),
-            Self::Ipset | Self::Nft => None,
+            Self::Ipset | Self::Nft | Self::Bridge => None,
         }
     }
 }
@@ -63,7 +65,7 @@ impl Ruleset {
 /// What brings packets from a netfilter hook to one of our chains.
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Inlet {
-    /// A rule in someone else's chain. Its place there, from 1, lets a rollback return it there.
+    /// A rule in someone else's chain. Its place there, from 1, is known unless it is the last.
     Jump {
         from: String,
         rule: Rule,

@@ -7,8 +7,8 @@ use crate::diff::{Diff, Difference, Object, Side};
 use crate::engine::{Machine, Transition};
 use crate::error::Result;
 use crate::journal::{Deployment, Tuning};
-use crate::model::{State, Table, names};
-use crate::plan::{Scope, Step};
+use crate::model::{Handle, State, Table, names};
+use crate::plan::{Scope, Step, Tc};
 
 /// Of one deployment.
 pub struct Drift {
@@ -74,12 +74,13 @@ fn compare(
         }
     }
 
-    let Transition { before, wanted, mut plan, .. } = Transition::new(Scope::of(interfaces), observed, wanted);
+    let Transition { before, wanted, mut plan, .. } =
+        Transition::new(Scope { keeps_jumps: true, ..Scope::of(interfaces) }, observed, wanted);
     // The plan also tidies away ifbs that other interfaces have left.
     plan.steps.retain(|step| step.device().is_none_or(|device| wanted.devices.contains_key(device)));
     if deployment.rule_design != RULE_DESIGN
         && !plan.steps.iter().any(hooks_rules_in)
-        && plan.steps.extract_if(.., |step| step.table().is_some()).count() > 0
+        && plan.steps.extract_if(.., |step| is_of_classifier(step)).count() > 0
     {
         drift.unchecked = Some("the rules, which an earlier release wrote; the next apply renews them".into());
     }
@@ -95,6 +96,15 @@ fn compare(
         drift.differences.push("qdiscs".into());
     }
     drift
+}
+
+fn is_of_classifier(step: &Step) -> bool {
+    match step {
+        Step::Tc { change: Tc::PutFilter { parent, .. } | Tc::DeleteFilter { parent, .. }, .. } => {
+            *parent != Handle::INGRESS_FILTERS
+        }
+        step => step.table().is_some(),
+    }
 }
 
 /// Whether the step brings packets to rules that they do not get to now.

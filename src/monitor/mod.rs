@@ -27,6 +27,8 @@ pub struct Reading {
     pub classes: Vec<Option<Usage>>,
     /// Packets that went past every class, and so past the shaper.
     pub unshaped_packets: u64,
+    /// Packets that the classifier gave no class, not even the default; `None` where that is not counted.
+    pub unclassified_packets: Option<u64>,
     taken: Instant,
 }
 
@@ -63,6 +65,10 @@ pub fn read(deployments: &[Deployment], tunings: &[Tuning], only: Option<&str>) 
             link: None,
             classes: usage::of_classes(tree, &classes, &queues),
             unshaped_packets: queues.direct_packets,
+            unclassified_packets: match is_recorded && tree.counts_unclassified && !classes.is_empty() {
+                true => system.unclassified_packets(&tree.device, tree.handle)?,
+                false => None,
+            },
             taken: Instant::now(),
         };
         // With no shaper, a class's rate only stands in for tuning its queue.
@@ -95,6 +101,19 @@ pub fn measure_rates(readings: &mut [Reading], earlier: &[Reading]) {
 }
 
 impl Reading {
+    /// Says so if the classifier has missed most of what the shaper sent. It always misses some, such as ARP.
+    pub fn blindness(&self) -> Option<String> {
+        const LEAST: u64 = 10;
+        let (missed, sent) = (self.unclassified_packets?, self.link?.counters.packets);
+        (missed >= LEAST && missed > sent / 2).then(|| {
+            format!(
+                "the classifier has not seen {} of the {sent} packets on the {}, so they went to the default class",
+                missed.min(sent),
+                self.tree.direction
+            )
+        })
+    }
+
     pub fn missing_classes(&self) -> usize {
         self.classes.iter().filter(|usage| usage.is_none()).count()
     }

@@ -40,6 +40,7 @@ fn tree(name: &str, state: &State) -> Option<Tree> {
         None => 8 * root.discipline.get(Knob::Rate).max(root.discipline.get(Knob::Bandwidth)),
     };
     Some(Tree {
+        counts_unclassified: false,
         interface: if feeders.is_empty() { name.into() } else { feeders.join(",") },
         direction: if is_downlink { Direction::Downlink } else { Direction::Uplink },
         device: name.into(),

@@ -9,6 +9,7 @@ pub const TCA_ACT_KIND: u16 = 1;
 pub const TCA_ACT_OPTIONS: u16 = 2;
 /// The index, counters, padding and what hardware made of the action.
 const ACTION_REPORTS: [u16; 5] = [3, 4, 5, 9, 10];
+pub const TC_ACT_UNSPEC: u32 = u32::MAX;
 pub const TC_ACT_SHOT: u32 = 2;
 const TC_ACT_PIPE: u32 = 3;
 const TC_ACT_STOLEN: u32 = 4;
@@ -53,6 +54,10 @@ fn encode_options(action: &Action, links: &[Link]) -> Result<Bytes, Failure> {
             .attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_PIPE).0)
             .attr_u32(TCA_SKBEDIT_MARK, 0)
             .attr_u32(TCA_SKBEDIT_MASK, *mask),
+        Action::Tag { priority } => options
+            .attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_UNSPEC).0)
+            .attr_u32(TCA_SKBEDIT_PRIORITY, (*priority).into()),
+        Action::Untag => options.attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_PIPE).0).attr_u32(TCA_SKBEDIT_PRIORITY, 0),
         Action::Redirect { device } => {
             let target = links.iter().find(|link| Some(&link.name) == device.as_ref());
             let target = target
@@ -75,6 +80,13 @@ pub fn decode(list: View, links: &[Link]) -> Vec<Action> {
             "connmark" => Action::Connmark,
             "skbedit" if number(TCA_SKBEDIT_MARK) == Some(0) && number(TCA_SKBEDIT_PRIORITY).is_none() => {
                 Action::ClearMark { mask: number(TCA_SKBEDIT_MASK).unwrap_or(u32::MAX) }
+            }
+            "skbedit" if number(TCA_SKBEDIT_MARK).is_none() => {
+                match (number(TCA_SKBEDIT_PRIORITY), options.at(TCA_SKBEDIT_PARMS).u32(CONTROL)) {
+                    (Some(0), TC_ACT_PIPE) => Action::Untag,
+                    (Some(priority), TC_ACT_UNSPEC) => Action::Tag { priority: priority.into() },
+                    _ => Action::Opaque { kind },
+                }
             }
             "mirred" if mirred.u32(0) == TCA_EGRESS_REDIR => Action::Redirect {
                 device: links.iter().find(|link| link.index == mirred.u32(4)).map(|link| link.name.clone()),
@@ -110,7 +122,7 @@ fn flaw(dumped: View, action: &Action, links: &[Link]) -> Option<&'static str> {
     let (parameters, reports): (_, &[u16]) = match action {
         Action::Ctinfo { .. } => (TCA_CTINFO_ACT, &[1, 2, 8, 9, 10]),
         Action::Connmark => (TCA_CONNMARK_PARMS, &[2, 3]),
-        Action::ClearMark { .. } => (TCA_SKBEDIT_PARMS, &[1, 6]),
+        Action::ClearMark { .. } | Action::Tag { .. } | Action::Untag => (TCA_SKBEDIT_PARMS, &[1, 6]),
         Action::Redirect { .. } => (TCA_MIRRED_PARMS, &[1, 3]),
         Action::Police { .. } | Action::Opaque { .. } => return Some(""),
     };

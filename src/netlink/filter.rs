@@ -1,11 +1,11 @@
-//! The fw, u32 and flow classifiers.
+//! The fw, u32, flow and basic classifiers.
 
 use std::collections::BTreeSet;
 
 use super::attributes::{Bytes, View};
 use super::dump::Record;
 use super::socket::Failure;
-use super::{Link, action};
+use super::{Link, action, ematch};
 use crate::model::{Classifier, FlowMapping, Handle, U32Key, U32Node, Verdict, names};
 use crate::plan::FilterEntry;
 
@@ -43,8 +43,15 @@ const TCA_FLOW_POLICE: u16 = 10;
 const TCA_FLOW_EMATCHES: u16 = 11;
 const TCA_FLOW_PERTURB: u16 = 12;
 const FLOW_MODE_HASH: u32 = 1;
+const TCA_BASIC_EMATCHES: u16 = 2;
+const TCA_BASIC_ACT: u16 = 3;
+const TCA_BASIC_POLICE: u16 = 4;
+const TCA_BASIC_PCNT: u16 = 5;
+const TCA_BASIC_PAD: u16 = 6;
 
 /// What this file accounts for in a dump. Any other attribute keeps a foreign filter from coming back.
+const BASIC_ATTRIBUTES: [u16; 6] =
+    [CLASSID, TCA_BASIC_EMATCHES, TCA_BASIC_ACT, TCA_BASIC_POLICE, TCA_BASIC_PCNT, TCA_BASIC_PAD];
 const FW_ATTRIBUTES: [u16; 5] = [CLASSID, TCA_FW_POLICE, TCA_FW_INDEV, TCA_FW_ACT, TCA_FW_MASK];
 #[rustfmt::skip]
 const U32_ATTRIBUTES: [u16; 11] = [
@@ -83,6 +90,9 @@ pub fn encode(entry: &FilterEntry, links: &[Link]) -> Result<(&'static str, u32,
                 options.attr(TCA_U32_MARK, &Bytes::default().words(&[value, mask, 0]).0)
             };
             ("u32", node.handle, node.mark.into_iter().fold(options, with_mark))
+        }
+        FilterEntry::Tagged { priority, verdict } => {
+            ("basic", 0, with_verdict(verdict, TCA_BASIC_ACT)?.nest(TCA_BASIC_EMATCHES, ematch::priority_is(*priority)))
         }
         FilterEntry::Flow { keys, divisor, perturb, mapping } => {
             let options = Bytes::default()
@@ -135,6 +145,10 @@ pub fn decode(kind: &str, major: u16, entries: &[Record], links: &[Link]) -> Cla
             Classifier::U32 { nodes: entries.iter().map(node).collect() }
         }
         ("flow", [entry]) => decode_flow(major, entry),
+        ("basic", [entry]) => match ematch::tested_priority(entry.options().at(TCA_BASIC_EMATCHES)) {
+            Some(priority) => Classifier::Tagged { priority, verdict: verdict(entry, TCA_BASIC_ACT, TCA_BASIC_POLICE) },
+            None => Classifier::Opaque { kind: kind.into() },
+        },
         _ => Classifier::Opaque { kind: kind.into() },
     }
 }
@@ -203,6 +217,7 @@ pub fn unkept(kind: &str, entries: &[Record], links: &[Link]) -> BTreeSet<String
             "fw" => (&FW_ATTRIBUTES, Some((TCA_FW_ACT, TCA_FW_POLICE))),
             "u32" => (&U32_ATTRIBUTES, Some((TCA_U32_ACT, TCA_U32_POLICE))),
             "flow" => (&FLOW_ATTRIBUTES, None),
+            "basic" => (&BASIC_ATTRIBUTES, Some((TCA_BASIC_ACT, TCA_BASIC_POLICE))),
             _ => break,
         };
         parts.extend(

@@ -1,8 +1,8 @@
 //! What other software's ingress filters do with the packets that they match.
 
 use super::action::{
-    CONTROL, TC_ACT_SHOT, TCA_ACT_KIND, TCA_ACT_OPTIONS, TCA_CONNMARK_PARMS, TCA_CTINFO_ACT, TCA_MIRRED_PARMS,
-    TCA_SKBEDIT_PARMS,
+    CONTROL, TC_ACT_SHOT, TC_ACT_UNSPEC, TCA_ACT_KIND, TCA_ACT_OPTIONS, TCA_CONNMARK_PARMS, TCA_CTINFO_ACT,
+    TCA_MIRRED_PARMS, TCA_SKBEDIT_PARMS,
 };
 use super::attributes::View;
 use super::dump::Record;
@@ -10,7 +10,6 @@ use super::filter::{TCA_FW_ACT, TCA_U32_ACT, TCA_U32_LINK, TCA_U32_SEL};
 use super::socket::{Failure, Socket};
 use crate::model::Handle;
 
-const TC_ACT_UNSPEC: u32 = u32::MAX;
 const TCA_POLICE_RESULT: u16 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

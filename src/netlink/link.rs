@@ -12,8 +12,13 @@ use crate::model::{LinkFacts, names};
 
 const IFINFOMSG: usize = 16;
 const ETHERNET_HEADER: u32 = 14;
+const IFLA_VLAN_EGRESS_QOS: u16 = 3;
+/// For IPv4 and IPv6.
+const IFLA_BR_NF_CALLS: [u16; 2] = [36, 37];
+/// They pass packets to their parent with the priority and the mark as they are. A veth's parent is its peer.
+const STACKED_KINDS: [&str; 7] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec", "dsa"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Link {
     pub name: String,
     pub index: u32,
@@ -23,6 +28,13 @@ pub struct Link {
     pub facts: LinkFacts,
     pub txqueuelen: u32,
     pub address: Vec<u8>,
+    /// The index of the device in this namespace that a VLAN or the like sends through.
+    pub parent: Option<u32>,
+    pub master: Option<u32>,
+    /// A VLAN with an egress map.
+    pub maps_priority: bool,
+    /// A bridge with its own switch for br_netfilter on.
+    pub calls_netfilter: bool,
 }
 
 impl Link {
@@ -36,14 +48,22 @@ impl Link {
 pub(super) fn decode(message: View) -> Option<Link> {
     let attributes = message.skip(IFINFOMSG);
     let has_header = [libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&message.u16(2));
+    let info = attributes.at(libc::IFLA_LINKINFO);
+    let (kind, data) = (info.at(libc::IFLA_INFO_KIND).text(), info.at(libc::IFLA_INFO_DATA));
+    let is_stacked = STACKED_KINDS.contains(&kind.as_str()) && attributes.get(libc::IFLA_LINK_NETNSID).is_none();
     Some(Link {
+        parent: attributes.get(libc::IFLA_LINK).filter(|_| is_stacked).map(|parent| parent.u32(0)),
+        master: attributes.get(libc::IFLA_MASTER).map(|master| master.u32(0)),
+        maps_priority: kind == "vlan" && data.at(IFLA_VLAN_EGRESS_QOS).attributes().next().is_some(),
+        calls_netfilter: kind == "bridge" && IFLA_BR_NF_CALLS.iter().any(|id| data.at(*id).u8(0) != 0),
         name: attributes.get(libc::IFLA_IFNAME)?.text(),
         index: message.u32(4),
-        kind: attributes.at(libc::IFLA_LINKINFO).at(libc::IFLA_INFO_KIND).text(),
+        kind,
         up: message.u32(8) & libc::IFF_UP as u32 != 0,
         facts: LinkFacts {
             mtu: attributes.at(libc::IFLA_MTU).u32(0).clamp(68, 65_536),
             header: if has_header { ETHERNET_HEADER } else { 0 },
+            ..LinkFacts::default()
         },
         txqueuelen: attributes.at(libc::IFLA_TXQLEN).u32(0),
         address: attributes.at(libc::IFLA_ADDRESS).0.into(),

@@ -6,6 +6,7 @@ mod class;
 #[cfg(test)]
 mod damage;
 mod dump;
+mod ematch;
 mod filter;
 mod ingress;
 mod link;
@@ -21,7 +22,7 @@ mod unkept;
 
 pub use ingress::{Fate, IngressFilter};
 pub use link::Link;
-pub use probe::{has_nft_table, in_scratch_namespace, ipset_names, is_privileged, nft_chain_names};
-pub use routing::MarkRule;
+pub use probe::{has_nft_table, in_scratch_namespace, ipset_names, is_privileged, nft_chain_names, nft_ingress_chains};
+pub use routing::ipsec_mark_rules;
 pub use socket::{Failure, Socket};
 pub use stats::{Counters, Queues};

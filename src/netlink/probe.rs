@@ -6,11 +6,13 @@ use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
 use super::action::TCA_ACT_KIND;
 use super::attributes::{Bytes, View};
+use super::filter;
+use super::options::TCA_OPTIONS;
 use super::request::{filter_message, qdisc_message};
 use super::socket::{Failure, Socket};
 use super::stab::TCA_STAB;
-use crate::model::{Discipline, FilterSlot, Handle, Kind};
-use crate::plan::Tc;
+use crate::model::{Action, Discipline, FilterSlot, Handle, IngressChain, Kind, U32Node, Verdict};
+use crate::plan::{FilterEntry, Tc};
 
 const LOOPBACK: u32 = 1;
 const TCA_ACT_TAB: u16 = 1;
@@ -19,6 +21,15 @@ const NFTA_TABLE_NAME: u16 = 1;
 const NFT_GET_CHAIN: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETCHAIN) as u16;
 const NFTA_CHAIN_TABLE: u16 = 1;
 const NFTA_CHAIN_NAME: u16 = 3;
+const NFTA_CHAIN_HOOK: u16 = 4;
+const NFTA_CHAIN_POLICY: u16 = 5;
+const NFTA_CHAIN_USE: u16 = 6;
+const NFTA_HOOK_HOOKNUM: u16 = 1;
+const NFTA_HOOK_DEV: u16 = 3;
+const NFTA_HOOK_DEVS: u16 = 4;
+const NFTA_DEVICE_PREFIX: u16 = 2;
+const NF_NETDEV_INGRESS: u32 = 0;
+const NF_INET_INGRESS: u32 = 5;
 const NFGENMSG: usize = 4;
 const IPSET_LIST: u16 = (libc::NFNL_SUBSYS_IPSET << 8 | 7) as u16;
 const IPSET_PROTOCOL: u8 = 6;
@@ -39,17 +50,16 @@ impl Socket {
         is_known(self.request(libc::RTM_NEWQDISC, NLM_F_CREATE | NLM_F_REPLACE, &doomed.0))
     }
 
-    /// An action with no options cannot be made.
-    pub fn has_action(&mut self, kind: &str) -> bool {
+    /// An action with no options cannot be made. `None` in a user namespace, which may not ask so.
+    pub fn has_action(&mut self, kind: &str) -> Option<bool> {
         let list = Bytes::default().nest(1, Bytes::default().attr_text(TCA_ACT_KIND, kind));
-        is_known(self.request(
-            libc::RTM_NEWACTION,
-            NLM_F_CREATE,
-            &Bytes::default().words(&[0]).nest(TCA_ACT_TAB, list).0,
-        ))
+        let reply =
+            self.request(libc::RTM_NEWACTION, NLM_F_CREATE, &Bytes::default().words(&[0]).nest(TCA_ACT_TAB, list).0);
+        let is_forbidden = reply.as_ref().is_err_and(|failure| failure.errno == libc::EPERM);
+        (!is_forbidden).then(|| is_known(reply))
     }
 
-    /// Classifiers need a qdisc to be tried on. `None` where no scratch namespace can be made.
+    /// Classifiers, and skbedit, by trying them on a qdisc. `None` where no scratch namespace can be made.
     pub fn have_classifiers(kinds: &[&str]) -> Option<Vec<bool>> {
         in_scratch_namespace(|| {
             let mut socket = Self::open().ok()?;
@@ -62,15 +72,18 @@ impl Socket {
             };
             socket.change(LOOPBACK, &root, &[]).ok()?;
             let try_kind = |(prio, kind): (u16, &&str)| {
-                let filter = filter_message(
-                    LOOPBACK,
-                    Handle::new(1, 0),
-                    FilterSlot::at(prio),
-                    libc::ETH_P_ALL as u16,
-                    0,
-                    Some(kind),
-                );
-                is_known(socket.request(libc::RTM_NEWTFILTER, NLM_F_CREATE, &filter.0))
+                let untag = Verdict { class: None, actions: vec![Action::Untag] };
+                // Matches and actions are modules of their own, so these go in whole.
+                let entry = match *kind {
+                    "basic" => Some(FilterEntry::Tagged { priority: Handle::ROOT, verdict: Verdict::default() }),
+                    "skbedit" => Some(FilterEntry::U32(U32Node { verdict: untag, ..U32Node::default() })),
+                    _ => None,
+                };
+                let (kind, _, options) =
+                    entry.and_then(|entry| filter::encode(&entry, &[]).ok()).unwrap_or((*kind, 0, Bytes::default()));
+                let every = libc::ETH_P_ALL as u16;
+                let request = filter_message(LOOPBACK, Handle::new(1, 0), FilterSlot::at(prio), every, 0, Some(kind));
+                is_known(socket.request(libc::RTM_NEWTFILTER, NLM_F_CREATE, &request.nest(TCA_OPTIONS, options).0))
             };
             Some((1..).zip(kinds).map(try_kind).collect())
         })?
@@ -101,6 +114,29 @@ pub fn nft_chain_names(family: libc::c_int, table: &str) -> Option<Vec<String>> 
     let lacks_nftables = |errno| [libc::EINVAL, libc::EOPNOTSUPP, libc::EPROTONOSUPPORT].contains(&errno);
     let names = Socket::with_protocol(NETLINK_NETFILTER).and_then(dump);
     names.map_or_else(|failure| lacks_nftables(failure.errno).then(Vec::new), Some)
+}
+
+/// Needs no `nft`, which a machine may lack though an agent of its own loads rules.
+pub fn nft_ingress_chains() -> Vec<IngressChain> {
+    let in_family = |(family, name, ingress): (libc::c_int, &str, u32)| {
+        let decode = |chain: View| {
+            let attributes = chain.skip(NFGENMSG);
+            let number = |view: View| u32::from_be(view.u32(0));
+            let hook = attributes.get(NFTA_CHAIN_HOOK).filter(|hook| number(hook.at(NFTA_HOOK_HOOKNUM)) == ingress)?;
+            let is_idle = number(attributes.at(NFTA_CHAIN_USE)) == 0 && number(attributes.at(NFTA_CHAIN_POLICY)) != 0;
+            let listed = hook.at(NFTA_HOOK_DEVS).attributes();
+            let patterns = listed.map(|(id, name)| name.text() + if id == NFTA_DEVICE_PREFIX { "*" } else { "" });
+            let [table, chain] = [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME].map(|id| attributes.at(id).text());
+            (!is_idle).then(|| IngressChain {
+                description: format!("nft {name} {table}, chain {chain}"),
+                devices: patterns.chain(hook.get(NFTA_HOOK_DEV).map(View::text)).collect(),
+            })
+        };
+        let dump = |mut socket: Socket| socket.dump(NFT_GET_CHAIN, &[family as u8, 0, 0, 0], decode);
+        Socket::with_protocol(NETLINK_NETFILTER).and_then(dump).unwrap_or_default()
+    };
+    let families = [(libc::NFPROTO_NETDEV, "netdev", NF_NETDEV_INGRESS), (libc::NFPROTO_INET, "inet", NF_INET_INGRESS)];
+    families.into_iter().flat_map(in_family).collect()
 }
 
 /// Far quicker than starting `ipset` to find none.

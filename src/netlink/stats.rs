@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 
 use super::Link;
+use super::attributes::View;
 use super::dump::Record;
+use super::filter::TCA_U32_ACT;
 use super::options::TCA_HTB_INIT;
 use super::socket::{Failure, Socket};
+use crate::model::names::CATCH_ALL_PRIO;
 use crate::model::{Handle, Kind};
 
 pub const TCA_STATS2: u16 = 7;
+const TCA_ACT_STATS: u16 = 4;
 const TCA_STATS_BASIC: u16 = 1;
 const TCA_STATS_QUEUE: u16 = 3;
 const TCA_STATS_APP: u16 = 4;
@@ -40,12 +44,16 @@ pub struct Queues {
     pub by_parent: HashMap<Handle, Counters>,
 }
 
+fn packets(stats: View) -> u64 {
+    stats.get(TCA_STATS_PKT64).map_or(stats.at(TCA_STATS_BASIC).u32(8).into(), |packets| packets.u64(0))
+}
+
 fn decode(record: &Record) -> Counters {
     let stats = record.attributes().at(TCA_STATS2);
     let (basic, queue) = (stats.at(TCA_STATS_BASIC), stats.at(TCA_STATS_QUEUE));
     Counters {
         bytes: basic.u64(0),
-        packets: stats.get(TCA_STATS_PKT64).map_or(basic.u32(8).into(), |packets| packets.u64(0)),
+        packets: packets(stats),
         backlog_packets: queue.u32(0).into(),
         backlog_bytes: queue.u32(4).into(),
         drops: queue.u32(8).into(),
@@ -92,6 +100,14 @@ impl Socket {
     /// By device index.
     pub fn queue_counters(&mut self, links: &[Link]) -> Result<HashMap<u32, Queues>, Failure> {
         Ok(self.qdiscs(links)?.into_iter().map(|(index, qdiscs)| (index, queues(&qdiscs))).collect())
+    }
+
+    /// The packets that the action of a qdisc's catch-all filter has seen.
+    pub fn catch_all_packets(&mut self, index: u32, qdisc: u16) -> Result<Option<u64>, Failure> {
+        let filters = self.dump_tc(libc::RTM_GETTFILTER, index, Handle::new(qdisc, 0))?;
+        let entries = filters.iter().filter(|filter| filter.kind == "u32" && filter.slot(0).prio == CATCH_ALL_PRIO);
+        let mut actions = entries.flat_map(|entry| entry.options().at(TCA_U32_ACT).attributes());
+        Ok(actions.next().map(|(_, action)| packets(action.at(TCA_ACT_STATS))))
     }
 
     pub fn class_counters(&mut self, index: u32) -> Result<HashMap<Handle, Counters>, Failure> {

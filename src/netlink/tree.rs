@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::dump::{Listings, Record};
 use super::socket::{Failure, Socket};
 use super::{Link, class, filter, options, stab, unkept};
-use crate::model::names::{self, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT};
+use crate::model::names::{self, DECRYPTED_PRIO, ENCRYPTED_PRIO, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT};
 use crate::model::{Class, Classifier, Device, Filter, FilterSlot, Handle, Ifb, Ingress, Kind, Qdisc, U32Node};
 
 type FiltersBySlot = BTreeMap<FilterSlot, Filter>;
@@ -139,10 +139,15 @@ impl TreeReader<'_> {
     }
 
     fn ingress(&mut self, slot: &Record) -> Result<Ingress, Failure> {
-        let ours = [REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT].map(FilterSlot::at);
+        let ours =
+            [DECRYPTED_PRIO, ENCRYPTED_PRIO, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT].map(FilterSlot::at);
         let all = self.filters(Handle::INGRESS_FILTERS, 0, &mut U32Tables::default())?;
         let (filters, foreign) = all.into_iter().partition(|(slot, _)| ours.contains(slot));
-        Ok(Ingress { clsact: slot.kind == "clsact", filters, foreign })
+        let (clsact, mut egress) = (slot.kind == "clsact", Vec::new());
+        let filters_egress = clsact
+            && (self.kernel.filters(self.link.index, Handle::EGRESS_FILTERS, &mut egress).is_err()
+                || !egress.is_empty());
+        Ok(Ingress { clsact, filters, foreign, filters_egress })
     }
 
     fn filters(&mut self, parent: Handle, class: u16, tables: &mut U32Tables) -> Result<FiltersBySlot, Failure> {

@@ -68,6 +68,9 @@ pub fn add(qdisc: Handle, slot: FilterSlot, filter: &Filter, phase: Phase, steps
             let placed = |node: &U32Node| U32Node { handle: node.handle & U32Node::PLACE, ..node.clone() };
             nodes.iter().map(placed).map(FilterEntry::U32).collect()
         }
+        Classifier::Tagged { priority, verdict } if !filter.is_opaque() => {
+            vec![FilterEntry::Tagged { priority: *priority, verdict: verdict.clone() }]
+        }
         &Classifier::Flow { keys, divisor, perturb, mapping } if !filter.is_opaque() => {
             vec![FilterEntry::Flow { keys, divisor, perturb, mapping }]
         }

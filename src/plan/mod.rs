@@ -110,7 +110,9 @@ fn ingress(current: Option<&Ingress>, wanted: Option<&Ingress>, steps: &mut Step
         steps,
     );
     // Deleting the qdisc would take other software's filters with it.
-    if let (Some(current), None) = (current.filter(|current| !current.clsact && current.foreign.is_empty()), wanted) {
+    if let (Some(current), None) =
+        (current.filter(|current| !current.filters_egress && current.foreign.is_empty()), wanted)
+    {
         steps.at(Phase::Prune, Tc::DeleteIngress { clsact: current.clsact });
     }
 }

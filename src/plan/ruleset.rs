@@ -34,7 +34,8 @@ pub fn steps(current: &BTreeMap<Table, Ruleset>, target: &BTreeMap<Table, Rulese
     let empty = Ruleset::default();
     let change =
         |table| RulesetChange::new(table, current.get(&table).unwrap_or(&empty), target.get(&table).unwrap_or(&empty));
-    let mut batches = [Table::Iptables, Table::Ip6tables, Table::Nft].map(|table| (table, change(table))).to_vec();
+    let mut batches =
+        [Table::Iptables, Table::Ip6tables, Table::Nft, Table::Bridge].map(|table| (table, change(table))).to_vec();
     batches.sort_by_key(|(_, change)| change.added == 0);
 
     let ipset = change(Table::Ipset);

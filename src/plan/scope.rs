@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::matching::{Field, syntax};
 use crate::model::names::{self, DOWNLINK_IFB_PREFIX, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT};
 use crate::model::{Device, FilterSlot, Ingress, Inlet, Rule, Ruleset, State, Table};
 
@@ -16,6 +17,9 @@ pub struct Scope {
     pub all_rules: bool,
     /// What renamed devices were called when they were set up.
     pub former_names: BTreeSet<String>,
+    /// A jump of ours keeps its place ahead of other rules while it leads nowhere, for an interface that will be back.
+    #[serde(default)]
+    pub keeps_jumps: bool,
 }
 
 impl Scope {
@@ -87,10 +91,13 @@ impl Scope {
                 wanted.root = device.root.clone().filter(|root| !self.owns(root.handle));
             }
             if let Some(slot) = device.ingress.as_ref().filter(|slot| !made_slot(name, slot, observed)) {
-                let filters = wanted.ingress.take().into_iter().flat_map(|ingress| ingress.filters.into_values());
-                let filters = filters.map(|filter| (FilterSlot::at(REDIRECT_PRIO_SHARED_SLOT), filter)).collect();
+                let mut filters = wanted.ingress.take().map(|ingress| ingress.filters).unwrap_or_default();
+                let redirect = filters.remove(&FilterSlot::at(REDIRECT_PRIO_OWN_SLOT));
+                filters.extend(redirect.map(|filter| (FilterSlot::at(REDIRECT_PRIO_SHARED_SLOT), filter)));
                 wanted.ingress = Some(Ingress { clsact: slot.clsact, filters, ..Ingress::default() });
             }
+            // A slot that exists stays of the kind that it is.
+            wanted.ingress.iter_mut().zip(&device.ingress).for_each(|(wanted, slot)| wanted.clsact = slot.clsact);
         }
     }
 
@@ -140,8 +147,12 @@ impl Scope {
                 (observed.chains.get(name).into_iter().flatten(), part.chains.get(name).into_iter().flatten());
             let mut rules: Vec<Rule> =
                 old.filter(jumps_to_theirs).chain(new.filter(|rule| !jumps_to_theirs(rule))).cloned().collect();
-            rules.sort_by(|a, b| a.case.cmp(&b.case));
-            if rules.is_empty() {
+            rules.sort_by_cached_key(|rule| (is_for_named(rule), rule.case.clone(), rule.leads_to().map(String::from)));
+            let has_jump = observed
+                .inlets
+                .iter()
+                .any(|inlet| matches!(inlet, Inlet::Jump { position: Some(_), .. }) && inlet.chain() == name);
+            if rules.is_empty() && !(self.keeps_jumps && has_jump) {
                 merged.chains.remove(name);
             } else {
                 merged.chains.insert(name.clone(), rules);
@@ -156,11 +167,22 @@ impl Scope {
     }
 }
 
+/// Whether a jump is to the rules of the very interface that it names. Those have the last word over
+/// the rules of a device below it.
+fn is_for_named(rule: &Rule) -> bool {
+    let named = [Field::From, Field::To].into_iter().find_map(|field| rule.case.required(field)?.only());
+    let tag = named.map(|name| names::tag(&syntax::show_interface((name, name), '*')));
+    tag.as_deref() == rule.leads_to().and_then(names::chain_tag)
+}
+
 /// The redirect's priority tells; if that was deleted by hand, the ifb that it fed is the witness.
 fn made_slot(interface: &str, slot: &Ingress, observed: &State) -> bool {
     let has_ifb = observed.devices.contains_key(&format!("{DOWNLINK_IFB_PREFIX}{}", names::tag(interface)));
     slot.filters.contains_key(&FilterSlot::at(REDIRECT_PRIO_OWN_SLOT))
-        || (has_ifb && !slot.clsact && slot.filters.is_empty() && slot.foreign.is_empty())
+        || (has_ifb
+            && !slot.filters_egress
+            && !slot.filters.contains_key(&FilterSlot::at(REDIRECT_PRIO_SHARED_SLOT))
+            && slot.foreign.is_empty())
 }
 
 fn copy_if<T: Clone>(map: &BTreeMap<String, T>, keep: impl Fn(&str) -> bool) -> BTreeMap<String, T> {

@@ -73,6 +73,7 @@ pub enum Tc {
 pub enum FilterEntry {
     Fw { mask: u32, mark: u32, verdict: Verdict },
     U32(U32Node),
+    Tagged { priority: Handle, verdict: Verdict },
     Flow { keys: u32, divisor: u32, perturb: u32, mapping: FlowMapping },
 }
 

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::reader::{Fields, Reader};
 use super::yaml::Node;
-use super::{At, Policy, expect, link, marks, section};
+use super::{At, Policy, Section, expect, link, marks, section};
 use crate::diagnostic::Code;
-use crate::matching::syntax::check_interface_name;
+use crate::matching::Field;
+use crate::matching::syntax::present_name;
 use crate::model::{Direction, FirewallKind, Setting, names};
 use crate::units::{self, UnitError, integer, size_within, word};
 
@@ -18,6 +19,7 @@ pub const KEYS: &[&str] = &[
     "mtu",
     "mark_mask",
     "firewall",
+    "conntrack",
     "device",
     "uplink",
     "downlink",
@@ -49,12 +51,17 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
 
     let interfaces = interfaces(fields, reader);
     let firewall = reader.optional(fields, "firewall", |text| word(text, "firewall", BACKENDS));
+    let (mark_mask, mask_span) = marks::mask(fields, &sections, reader);
+    let conntrack = !fields.has("conntrack") || reader.switch(fields, "conntrack");
+    sections.iter().filter(|_| !conntrack).for_each(|section| forbid_tracking(section, reader));
     Some(Policy {
+        conntrack,
         shared: reader.switch(fields, "shared"),
         interfaces,
         link: fields.get("link").and_then(|node| link::read(node, reader)),
         mtu: reader.optional(fields, "mtu", size_within(68..=65_536)).map(|mtu| mtu.value as u32),
-        mark_mask: marks::mask(fields, &sections, reader),
+        mark_mask,
+        mask_span,
         firewall: firewall.and_then(|choice| Some(At { value: choice.value?, span: choice.span })),
         device: fields.get("device").and_then(|node| device(node, reader)).unwrap_or_default(),
         expectations: expect::read(fields, &sections, reader),
@@ -62,10 +69,30 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
     })
 }
 
+fn forbid_tracking(section: &Section, reader: &mut Reader) {
+    let mut refuse = |span, what: &str, fix: &str| {
+        let message = format!("{what} needs connection tracking, and the policy has `conntrack: false`");
+        reader.problems.error(Code::NeedsTracking, span, message, format!("{fix}, or remove `conntrack`"));
+    };
+    if section.direction == Direction::Downlink && section.classifies() {
+        return refuse(
+            section.span,
+            "a downlink with classes",
+            "shape downloads as the `uplink` of the LAN's interface",
+        );
+    }
+    for entry in section.classes.iter().flat_map(|class| &class.matches) {
+        if entry.cases.iter().any(|case| case.test(Field::ConnBytes).is_some()) {
+            refuse(entry.span, "`conn_bytes`", "match by other keys");
+        }
+    }
+}
+
 fn interfaces(fields: Fields, reader: &mut Reader) -> Vec<At<String>> {
     let Some(node) = reader.required(fields, "interface", "a policy", "wan0") else { return Vec::new() };
     let mut found: BTreeMap<String, At<String>> = BTreeMap::new();
-    for name in reader.values(node, check_interface_name) {
+    let machine = reader.names;
+    for name in reader.values(node, |text| present_name(text, machine)) {
         if names::is_ifb(&name.value) {
             reader.problems.error(
                 Code::Interface,

@@ -3,11 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::reader::{Fields, Reader};
-use super::{DEFAULT_MARK_MASK, Section};
-use crate::diagnostic::Code;
+use super::{DEFAULT_MARK_MASK, Policy, Section};
+use crate::diagnostic::{Code, Diagnostics, Span};
 use crate::units::integer;
 
-pub fn mask(fields: Fields, sections: &[Section], reader: &mut Reader) -> u32 {
+/// With the place where it is given.
+pub fn mask(fields: Fields, sections: &[Section], reader: &mut Reader) -> (u32, Option<Span>) {
     let named: BTreeSet<u32> =
         sections.iter().flat_map(|section| &section.classes).filter_map(|class| Some(class.mark?.value)).collect();
     let named_bits = named.iter().fold(0, |bits, mark| bits | mark);
@@ -36,24 +37,22 @@ pub fn mask(fields: Fields, sections: &[Section], reader: &mut Reader) -> u32 {
             }
         }
     }
+    (mask, given.map(|given| given.span))
+}
 
-    let automatic =
-        |section: &Section| (0..section.classes.len()).filter(|index| section.needs_automatic_mark(*index)).count();
-    if let Some((count, section)) =
-        sections.iter().map(|section| (automatic(section), section)).max_by_key(|(count, _)| *count)
-    {
-        let needed = (count + named.len()) as u64;
+impl Policy {
+    /// For a section whose classes travel as marks, beside the `named` ones of all sections.
+    pub fn check_room_for_marks(&self, section: &Section, named: usize, problems: &mut Diagnostics) {
+        let count = (0..section.classes.len()).filter(|index| section.needs_automatic_mark(*index)).count();
+        let (needed, mask) = ((count + named) as u64, self.mark_mask);
         if count > 0 && needed > capacity(mask) {
-            let message = format!(
-                "the {} needs {needed} marks, and `mark_mask` {mask:#x} holds {}",
-                section.direction,
-                capacity(mask)
-            );
+            let direction = section.direction;
+            let message =
+                format!("the {direction} needs {needed} marks, and `mark_mask` {mask:#x} holds {}", capacity(mask));
             let fix = format!("write `mark_mask: {:#x}`, if no other software uses those bits", widened(mask, needed));
-            reader.problems.error(Code::MaskTooSmall, given.map_or(section.span, |mask| mask.span), message, fix);
+            problems.error(Code::MaskTooSmall, self.mask_span.unwrap_or(section.span), message, fix);
         }
     }
-    mask
 }
 
 /// Zero is no mark.

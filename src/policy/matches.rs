@@ -47,7 +47,13 @@ fn read_entry(node: &Node, direction: Direction, reader: &mut Reader) -> Option<
         if syntax == Syntax::Address {
             warn_of_host_bits(&written.node, reader);
         }
-        if direction == Direction::Downlink && key.field.facts().reach != Reach::BothWays {
+        let reach = key.field.facts().reach;
+        if direction == Direction::Uplink && reach == Reach::DownlinkOnly {
+            let message =
+                format!("`{}` cannot classify uploads, which all leave by the policy's interface", key.name());
+            reader.problems.error(Code::WrongDirection, written.span, message, "write `from` for the LAN's interface");
+        }
+        if direction == Direction::Downlink && matches!(reach, Reach::Mirrored | Reach::UplinkOnly) {
             let message =
                 format!("`{}` cannot classify downloads, which are queued by their connection's mark", key.name());
             let fix = "match on addresses, ports or the protocol here";

@@ -65,9 +65,12 @@ pub struct At<T> {
 pub struct Policy {
     pub interfaces: Vec<At<String>>,
     pub shared: bool,
+    /// Whether its rules may switch connection tracking on.
+    pub conntrack: bool,
     pub link: Option<LinkLayer>,
     pub mtu: Option<u32>,
     pub mark_mask: u32,
+    pub mask_span: Option<Span>,
     /// `None` is `auto`.
     pub firewall: Option<At<FirewallKind>>,
     pub device: BTreeMap<Setting, At<u64>>,

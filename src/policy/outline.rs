@@ -82,6 +82,13 @@ pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
             }
         };
         let span = offsets.span(place.start.index(), place.end.index());
+        if let Event::Scalar(.., Some(tag)) | Event::SequenceStart(_, Some(tag)) | Event::MappingStart(_, Some(tag)) =
+            &event
+            && !tag.is_yaml_core_schema()
+        {
+            let fix = "to negate a key, put it inside `not`, as in `not: {dst: 10.0.0.0/8}`; else quote the text";
+            return refuse(Code::Syntax, span, "YAML reads the `!` before this as a tag, and drops it".into(), fix);
+        }
         let new = |shape, nodes| Outline { span, shape, children: Vec::new(), nodes, height: 1 };
         let finished = match event {
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {

@@ -39,6 +39,7 @@ fn policy_key(key: &str) -> Described {
     Some(match key {
         "version" => ("The version of the policy format.", json!({"enum": [1, "1"]})),
         "interface" => ("The interface to shape, or a list of them.", one_or_more(defined("scalar"))),
+        "conntrack" => ("With false, qosctl does not switch connection tracking on.", defined("switch")),
         "shared" => ("Give the listed interfaces one budget instead of a copy each.", defined("switch")),
         "link" => (
             "What the line adds to each packet: a preset, or its parts.",

@@ -178,6 +178,9 @@ fn filter(entry: &FilterEntry) -> String {
             let from = node.from_ifb.as_ref().map(|ifb| format!(" indev {ifb}")).unwrap_or_default();
             format!("u32{tests}{from}{}", verdict(&node.verdict))
         }
+        FilterEntry::Tagged { priority, verdict: result } => {
+            format!("basic match 'meta(priority eq {:#x})'{}", u32::from(*priority), verdict(result))
+        }
         FilterEntry::Flow { keys, divisor, mapping, .. } => {
             let FlowMapping { handle, base, hashes, mask, xor, rshift, addend } = *mapping;
             let choice = match hashes {
@@ -196,6 +199,8 @@ fn filter(entry: &FilterEntry) -> String {
 fn verdict(verdict: &Verdict) -> String {
     let action = |action: &Action| match action {
         Action::Ctinfo { mask } => format!(" action ctinfo cpmark {mask:#x}"),
+        Action::Tag { priority } => format!(" action skbedit priority {priority} continue"),
+        Action::Untag => " action skbedit priority none".into(),
         Action::Connmark => " action connmark".into(),
         Action::ClearMark { mask } => format!(" action skbedit mark 0/{mask:#x}"),
         Action::Redirect { device } => {

@@ -26,21 +26,32 @@ impl System {
         let mut missing_qdiscs: BTreeSet<Kind> = needs.kinds.iter().copied().filter(&mut lacks).collect();
         missing_qdiscs.extend(AUTO_KINDS.into_iter().filter(|_| needs.auto).take_while(lacks));
 
-        let restores_already =
-            filters.iter().flat_map(|filter| filter.actions()).any(|action| matches!(action, Action::Ctinfo { .. }));
-        let mark_restore = match needs.mark_restore && !restores_already {
+        let uses = |is_it: fn(&Action) -> bool| filters.iter().flat_map(|filter| filter.actions()).any(is_it);
+        let mark_restore = match needs.mark_restore && !uses(|action| matches!(action, Action::Ctinfo { .. })) {
             false => Some(MarkRestore::Ctinfo),
             true => self.mark_restore(),
         };
+        let skbedit = !(needs.classifies || needs.mark_restore || needs.basic)
+            || uses(|action| matches!(action, Action::ClearMark { .. } | Action::Untag))
+            || (self.socket.has_action("skbedit"))
+                .or_else(|| Socket::have_classifiers(&["skbedit"])?.pop())
+                .unwrap_or(needs.mark_restore);
 
-        let wanted = [("fw", needs.fw), ("u32", needs.u32), ("flow", needs.flow)];
+        let needs_fw = needs.fw || (needs.classifies && self.links.iter().any(|link| link.maps_priority));
+        let wanted = [
+            ("fw", needs_fw),
+            ("u32", needs.u32 || (needs.classifies && skbedit)),
+            ("flow", needs.flow),
+            ("basic", needs.basic && skbedit),
+        ];
         let in_use = |name: &str| filters.iter().any(|filter| filter.classifier.name() == name);
         let unknown: Vec<&str> =
             wanted.into_iter().filter(|(name, needed)| *needed && !in_use(name)).map(|(name, _)| name).collect();
         let answers = if unknown.is_empty() { Some(Vec::new()) } else { Socket::have_classifiers(&unknown) };
         // With no way to ask: kernels that have the connection-mark actions have fw too.
-        let answers = answers
-            .unwrap_or_else(|| unknown.iter().map(|name| *name != "fw" || self.mark_restore().is_some()).collect());
+        let answers = answers.unwrap_or_else(|| {
+            unknown.iter().map(|name| *name != "basic" && (*name != "fw" || self.mark_restore().is_some())).collect()
+        });
         let has = |name| unknown.iter().zip(&answers).all(|(asked, answer)| *asked != name || *answer);
 
         let ip6tables = firewall::is_installed(Table::Ip6tables);
@@ -49,17 +60,17 @@ impl System {
             fw: has("fw"),
             u32: has("u32"),
             flow: has("flow"),
+            basic: has("basic"),
             mirred: !needs.mirred
                 || filters.iter().any(|filter| filter.redirects().next().is_some())
-                || self.socket.has_action("mirred"),
-            skbedit: !needs.mark_restore || restores_already || self.socket.has_action("skbedit"),
+                || self.socket.has_action("mirred") != Some(false),
+            skbedit,
             mark_restore,
             ipv6: uses_ipv6(ip6tables && self.can_read(Table::Ip6tables)),
             iptables: firewall::is_installed(Table::Iptables),
             ip6tables,
             ipset: firewall::is_installed(Table::Ipset) && self.can_read(Table::Ipset),
             nft: firewall::is_installed(Table::Nft),
-            self_contained_rules: false,
             jiffy_nanos: clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)
                 .map_or(Features::default().jiffy_nanos, |jiffy| jiffy.tv_nsec().max(1) as u64),
         }
@@ -71,7 +82,7 @@ impl System {
 
     fn mark_restore(&mut self) -> Option<MarkRestore> {
         let actions = [("ctinfo", MarkRestore::Ctinfo), ("connmark", MarkRestore::Connmark)];
-        actions.into_iter().find(|(name, _)| self.socket.has_action(name)).map(|(_, restore)| restore)
+        actions.into_iter().find(|(name, _)| self.socket.has_action(name) != Some(false)).map(|(_, restore)| restore)
     }
 }
 

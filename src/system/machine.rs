@@ -11,7 +11,7 @@ use super::{System, settings, signals, tables};
 use crate::compile::Needs;
 use crate::engine::{BlindSpot, Kernel, Machine, Permit};
 use crate::error::{During, Error, ErrorKind, Result};
-use crate::model::{Features, LinkFacts, Setting, State};
+use crate::model::{Concerns, Features, LinkFacts, Setting, State, Surroundings};
 use crate::netlink;
 use crate::plan::{Scope, Step};
 
@@ -93,7 +93,7 @@ impl Machine for System {
     }
 
     fn links(&self) -> BTreeMap<String, LinkFacts> {
-        self.links.iter().map(|link| (link.name.clone(), link.facts)).collect()
+        self.links.iter().map(|link| (link.name.clone(), link.facts.clone())).collect()
     }
 
     fn observe_devices(&mut self, scope: &Scope) -> Result<State> {
@@ -109,6 +109,10 @@ impl Machine for System {
 
     fn features(&mut self, needs: &Needs, observed: &State) -> Features {
         self.probe(needs, observed)
+    }
+
+    fn surroundings(&mut self, concerns: Concerns) -> Result<Surroundings> {
+        self.look_around(concerns)
     }
 
     fn obstacle(&self, interface: &str, setting: Setting, value: u64) -> Option<Error> {

@@ -9,6 +9,8 @@ pub mod rehearsal;
 pub mod sandbox;
 pub mod settings;
 pub mod signals;
+mod stacks;
+mod surroundings;
 pub mod syslog;
 mod tables;
 
@@ -20,7 +22,7 @@ use crate::engine::no_such_interface;
 use crate::error::{During, ErrorKind, Result};
 use crate::journal::Journal;
 use crate::model::Handle;
-use crate::netlink::{Counters, IngressFilter, Link, MarkRule, Queues, Socket};
+use crate::netlink::{Counters, IngressFilter, Link, Queues, Socket};
 
 pub struct System {
     socket: Socket,
@@ -47,6 +49,7 @@ impl System {
 
     fn list_links(&mut self) -> Result<()> {
         self.links = self.socket.links().during(ErrorKind::Kernel, || "list the interfaces".into())?;
+        stacks::relate(&mut self.links);
         Ok(())
     }
 
@@ -71,7 +74,11 @@ impl System {
             .during(ErrorKind::Kernel, || format!("read the filters of `{}`", link.name))
     }
 
-    pub fn mark_rules(&mut self) -> Result<Vec<MarkRule>> {
-        self.socket.mark_rules().during(ErrorKind::Kernel, || "read the routing rules".into())
+    /// Packets that got as far as the last filter of the qdisc with that handle; `None` if it counts none.
+    pub fn unclassified_packets(&mut self, device: &str, handle: u16) -> Result<Option<u64>> {
+        let index = self.link(device)?.index;
+        self.socket
+            .catch_all_packets(index, handle)
+            .during(ErrorKind::Kernel, || format!("read the filters of `{device}`"))
     }
 }

@@ -40,7 +40,7 @@ impl Gateway {
     }
 
     /// An interface that `wanted` does not name is cleared.
-    pub fn plan(&mut self, Compiled { mut state, trees }: Compiled) -> Planned {
+    pub fn plan(&mut self, Compiled { mut state, trees, .. }: Compiled) -> Planned {
         for name in INTERFACES {
             state.devices.entry(name.to_string()).or_default().settings.entry(Setting::Txqueuelen).or_insert(1000);
         }

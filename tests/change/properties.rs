@@ -192,7 +192,11 @@ fn assert_spares_bystanders(gateway: &Gateway, planned: &Planned, old: &Tree, ne
         }
         // A new class may name the mark that was chosen for this one.
         let is_claimed = planned.trees.iter().flat_map(|tree| &tree.classes).any(|other| other.mark == label.mark);
-        assert!(now.mark == label.mark || is_claimed || !same_mask || label.matches.is_empty(), "the mark of {name}");
+        let has_one = now.mark.and(label.mark).is_some();
+        assert!(
+            !has_one || now.mark == label.mark || is_claimed || !same_mask || label.matches.is_empty(),
+            "the mark of {name}"
+        );
     }
 }
 

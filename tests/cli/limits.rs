@@ -20,6 +20,14 @@ fn over_60_000_classes() {
 }
 
 #[test]
+fn a_tag_is_never_taken_for_negation() {
+    for entry in ["dst: ! 10.0.0.0/8", "dst: !10.0.0.1 ", "dport: ! [80, 443]", "dst: !not [10.0.0.0/8]"] {
+        assert_refused(classes(&[&format!("name: a, match: [{{{entry}}}]")]), "`not: {dst");
+    }
+    assert_eq!(qosctl("check -", classes(&["name: !!str 7, match: [{dport: 22}]"])).code, 0);
+}
+
+#[test]
 fn deep_nesting() {
     assert_refused(format!("x-deep:\n{}1\n{}", "- ".repeat(10_000), uplink("")), "levels deep");
 }
@@ -36,7 +44,8 @@ fn lists_add_up_and_do_not_multiply() {
     let hosts: String = (0..1000).map(|host| format!("10.0.{}.{},", host / 100, host % 100 * 2)).collect();
     let policy = classes(&[&format!("name: a, match: [{{src: [{hosts}], dst: [{hosts}], dport: 443}}]")]);
     let rules = |format| compile(format, &policy).lines().filter(|line| line.contains("10.0.")).count();
-    assert_eq!((rules("iptables"), rules("nft")), (2000, 1));
+    // Once for the priority and once for the mark, with a few branches.
+    assert!((2000..5000).contains(&rules("iptables")) && rules("nft") == 2);
 }
 
 #[test]

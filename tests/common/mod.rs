@@ -3,6 +3,7 @@
 // Each test crate uses only some of it.
 #![allow(dead_code, unused_imports)]
 
+pub mod firewall;
 pub mod random;
 
 /// Prints the case that was being tried, if it is dropped by a failing check.

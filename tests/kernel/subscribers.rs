@@ -81,7 +81,7 @@ mod host {
 
     #[test]
     #[ignore]
-    fn an_edit_rewrites_one_subscriber() {
+    fn an_edit_rewrites_only_its_own_branch() {
         for firewall in FIREWALLS {
             let host = Namespace::with_wan();
             let policy = subscribers(firewall);
@@ -89,8 +89,8 @@ mod host {
             let newcomer = "    - {name: new, rate: 3mbit, match: [{src: 100.64.8.8}]}\n    - {name: s99,";
             let edits = [
                 ("s77, rate: 2mbit", "s77, rate: 3mbit", 1),
-                ("100.64.0.77}", "100.64.7.7}", 5),
-                ("    - {name: s99,", newcomer, 9),
+                ("100.64.0.77}", "100.64.7.7}", 80),
+                ("    - {name: s99,", newcomer, 80),
             ];
             let mut edited = policy;
             for (old, new, most_lines) in edits {

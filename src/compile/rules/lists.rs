@@ -7,9 +7,7 @@ use crate::firewall::Backend;
 use crate::matching::{Case, Family, Field, Test};
 
 /// A jump costs a packet about as much as a few rules do.
-pub const MOST_MULTIPLIED: usize = 8;
-/// Where no chain can serve.
-pub const MOST_RULES: usize = 100_000;
+const MOST_MULTIPLIED: usize = 8;
 
 /// A packet is in the case if it is in one of `head`, in none of `exceptions`, and in one of each list.
 #[derive(Default)]
@@ -34,8 +32,7 @@ pub fn by_family(case: &Case, backend: &dyn Backend) -> Vec<Case> {
     }
 }
 
-/// The head has at most `most` cases.
-pub fn stages(case: &Case, backend: &dyn Backend, most: usize) -> Stages {
+pub fn stages(case: &Case, backend: &dyn Backend) -> Stages {
     let parts = |field, test: &Test| -> Vec<Test> {
         backend.alternatives(field, &test.values).into_iter().map(Test::from).collect()
     };
@@ -56,7 +53,7 @@ pub fn stages(case: &Case, backend: &dyn Backend, most: usize) -> Stages {
     for (field, test) in case.tests() {
         match parts(field, test) {
             parts if !test.negated => choices.push((field, parts)),
-            parts if parts.len() == 1 && backend.negates(field) => choices.push((field, vec![test.clone()])),
+            parts if parts.len() == 1 && backend.negates(field, case) => choices.push((field, vec![test.clone()])),
             parts => stages.exceptions.extend(alone(field, &parts)),
         }
     }
@@ -66,7 +63,7 @@ pub fn stages(case: &Case, backend: &dyn Backend, most: usize) -> Stages {
     choices.sort_by_key(|(field, tests)| (*field > Field::Proto, tests.len()));
     stages.head.push(Case::ANY);
     for (field, tests) in choices {
-        match stages.head.len().saturating_mul(tests.len()) <= most {
+        match stages.head.len() == 1 || tests.len() == 1 || stages.head.len() * tests.len() <= MOST_MULTIPLIED {
             true => stages.head = times(&stages.head, field, &tests),
             false => stages.lists.push(alone(field, &tests)),
         }

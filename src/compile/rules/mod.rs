@@ -1,30 +1,37 @@
-//! The firewall rules that mark packets and connections.
+//! The firewall rules that give packets their class.
 //!
-//! Every packet is classified anew, so a changed policy holds for open connections at once. The
-//! connection mark carries a download's class to the ingress hook, which comes before NAT.
+//! Every packet is classified anew, so a changed policy holds for open connections at once. An
+//! upload carries its class as its priority, and a download in its connection's mark, since the
+//! ingress hook comes before NAT.
 
 mod classify;
-pub mod lists;
-mod lookup;
+mod downloads;
+mod lists;
+mod reach;
+mod tree;
+mod uploads;
+mod walk;
 mod writer;
 
 use std::collections::BTreeMap;
+
+pub use uploads::WG_QUICK_MARKS;
+pub use walk::most_rules;
 
 use super::Context;
 use crate::diagnostic::{Code, Diagnostics};
 use crate::firewall::{self, Backend};
 use crate::matching::{Case, Field, UDP, Values, syntax};
-use crate::model::names::DEFAULT_MINOR;
-use crate::model::{Direction, Effect, Features, FirewallKind, Guard, Handle, Kind, Mark, Masked, Ruleset, Table};
+use crate::model::{Direction, Effect, Features, FirewallKind, LinkFacts, Mark, Ruleset, Table};
 use crate::policy::Policy;
 use writer::Writer;
 
-const CONNECTION_IS_UNMARKED: Guard =
-    Guard::Mark { of: Mark::Connection, bits: Masked { value: 0, mask: u32::MAX }, negated: false };
+/// At about 130 instructions each, more cost a router as much as all else that it does for a packet.
+const MANY_RULES: usize = 100;
 
 pub fn build(
     policy: &Policy,
-    interfaces: &[&str],
+    interfaces: &[(&String, &LinkFacts)],
     contexts: &[Context],
     features: &Features,
     problems: &mut Diagnostics,
@@ -37,13 +44,28 @@ pub fn build(
 
     let backend = choose_backend(policy, first, features, problems);
     check_names(policy, backend, problems);
-    let mut writer = Writer::new(backend, features.ipv6, policy.mark_mask);
-    for interface in interfaces {
-        writer.interface = interface.to_string();
-        let replies = downlink.map(|downlink| incoming(&mut writer, downlink, problems));
-        outgoing(&mut writer, uplink, downlink.zip(replies), problems);
+    let mut writer = Writer::new(backend, backend.abilities().tables_for(features.ipv6).collect(), policy.mark_mask);
+    let mut frames = Writer::new(firewall::backend(Table::Bridge.kind()), vec![Table::Bridge], policy.mark_mask);
+    for (interface, link) in interfaces {
+        (writer.interface, frames.interface) = (interface.to_string(), interface.to_string());
+        let names = by_names([*interface].into_iter().chain(&link.uppers), backend);
+        downlink.into_iter().for_each(|downlink| downloads::write(&mut writer, downlink, &names));
+        let sees_frames = reach::can_see_frames(policy, features);
+        let blurred = by_names(link.blurred.iter().filter(|_| sees_frames), backend);
+        uploads::write(&mut writer, uplink, downlink, &names.without(&blurred), policy.conntrack);
+        if let Some(uplink) = uplink.filter(|_| sees_frames) {
+            let ports = by_names(&link.bridge_ports, frames.backend);
+            uploads::write_for_frames(&mut frames, uplink, &ports, !blurred.is_empty());
+        }
+        reach::check(policy, interface, link, features, problems);
     }
-    writer.finish()
+    let firewall = writer.finish().into_iter().chain(frames.finish()).collect();
+    if let Some(most) = Some(most_rules(&firewall)).filter(|most| *most > MANY_RULES) {
+        let message = format!("a packet may have to walk {most} firewall rules");
+        let fix = "put classes that match by the same key next to each other, and write `src` or `dport` for `host` or `port`";
+        problems.warn(Code::SlowRules, first.section.span, message, fix);
+    }
+    firewall
 }
 
 fn choose_backend(
@@ -63,17 +85,25 @@ fn choose_backend(
     backend
 }
 
-/// Neither firewall can quote these characters in an interface's name.
+/// Neither firewall can quote these characters.
+fn can_name(interface: &str, backend: &dyn Backend) -> bool {
+    !interface.contains(['"', '\\']) && !interface.ends_with(backend.abilities().wildcard)
+}
+
 fn check_names(policy: &Policy, backend: &dyn Backend, problems: &mut Diagnostics) {
     let mut names = Vec::from_iter(policy.interfaces.iter().map(|name| (name.value.clone(), name.span)));
     for entry in policy.sections.iter().flat_map(|section| &section.classes).flat_map(|class| &class.matches) {
-        let listed =
-            entry.cases.iter().filter_map(|case| case.test(Field::From)).flat_map(|test| test.values.intervals());
+        let listed = entry
+            .cases
+            .iter()
+            .flat_map(|case| [Field::From, Field::To].map(|field| case.test(field)))
+            .flatten()
+            .flat_map(|test| test.values.intervals());
         names.extend(listed.map(|name| (syntax::show_interface(*name, '*'), entry.span)));
     }
     let wildcard = backend.abilities().wildcard;
     for (name, span) in names {
-        if name.contains(['"', '\\']) || name.ends_with(wildcard) {
+        if !can_name(&name, backend) {
             let message = format!("the firewall would misread the interface name `{name}`");
             problems.error(
                 Code::Interface,
@@ -85,21 +115,22 @@ fn check_names(policy: &Policy, backend: &dyn Backend, problems: &mut Diagnostic
     }
 }
 
-/// Clears our bits of the packet's mark, unless the user's firewall chose a class with them.
-fn clear_marks(writer: &mut Writer, chain: &str, context: Option<&Context>) {
-    let Some(context) = context.filter(|context| has_user_marks(context)) else {
-        return writer.always(chain, writer.set_mark(Mark::Packet, 0));
-    };
+/// Gives our bits of the packet's mark that value, unless the user's firewall chose a class with them.
+fn reset_marks(writer: &mut Writer, chain: &str, context: &Context, value: u32) {
+    if !has_user_marks(context) {
+        return writer.always(chain, writer.set_mark(Mark::Packet, value));
+    }
     let keep = writer.name(if context.section.direction == Direction::Uplink { "UPKEEP" } else { "DNKEEP" });
     if !writer.has_chain(&keep) {
-        for mark in
-            context.section.classes.iter().filter(|class| class.takes_marked.is_some()).filter_map(|class| class.mark)
-        {
-            writer.when(&keep, &[writer.mark_is(mark.value)], Effect::Return);
+        for mark in context.section.classes.iter().filter_map(classify::users_mark) {
+            writer.when(&keep, &[writer.mark_is(mark)], Effect::Return);
         }
         writer.always(&keep, writer.set_mark(Mark::Packet, 0));
     }
-    writer.always(chain, Effect::Jump(keep.clone()));
+    writer.always(chain, Effect::Jump(keep));
+    if value != 0 {
+        writer.when(chain, &[writer.mark_is(0)], writer.set_mark(Mark::Packet, value));
+    }
 }
 
 fn has_user_marks(context: &Context) -> bool {
@@ -111,120 +142,6 @@ fn udp() -> Case {
     Case::of(Field::Proto, Values::one(UDP))
 }
 
-fn by_interface(field: Field, writer: &Writer) -> Case {
-    Case::of(field, Values::one(syntax::interface(&writer.interface)))
-}
-
-/// Keeps each download's class in its connection mark. Returns the chain that does so for
-/// packets on their way out.
-fn incoming(writer: &mut Writer, downlink: &Context, problems: &mut Diagnostics) -> String {
-    let [before_routing, inbound, reply, down, back] =
-        ["PRE", "IN", "REPLY", "DOWN", "BACK"].map(|role| writer.name(role));
-    let arriving = by_interface(Field::From, writer);
-    for (hook, chain) in [("PREROUTING", &before_routing), ("INPUT", &inbound), ("FORWARD", &inbound)] {
-        writer.hook(hook, &arriving, chain);
-    }
-
-    // Other software may restore a whole connection mark, with our bits in it, ahead of routing.
-    clear_marks(writer, &before_routing, Some(downlink));
-    if writer.shares_priority_with_others() && !has_user_marks(downlink) {
-        writer.rule(
-            &before_routing,
-            &udp(),
-            &[writer.has_foreign_bits(Mark::Connection)],
-            writer.set_mark(Mark::Connection, 0),
-            None,
-        );
-    }
-
-    if has_user_marks(downlink) {
-        writer.copy_mark(&inbound, &[writer.mark_is(0)], Mark::Packet);
-    }
-    clear_marks(writer, &inbound, Some(downlink));
-    classify::write(writer, downlink, &[(&down, false), (&back, true)], problems);
-    for (chain, classifier) in [(&inbound, &down), (&reply, &back)] {
-        writer.always(chain, Effect::Jump(classifier.clone()));
-        writer.copy_mark(chain, &[], Mark::Connection);
-        writer.always(chain, writer.set_mark(Mark::Packet, 0));
-    }
-    reply
-}
-
-/// wg-quick saves a tunnel's mark over the whole connection mark, and so over the download's class,
-/// whenever a packet has exactly that mark. Once the connection holds both, the packet leaves with
-/// our bits set, and its priority gives its own class. If replies stop passing the route check,
-/// the connection loses its class on their arrival, and wg-quick gets to save its mark again.
-fn hold_download_class(writer: &mut Writer, out: &str, uplink: Option<&Context>) {
-    let [hold, up, steer] = ["HOLD", "UP", "STEER"].map(|role| writer.name(role));
-    let holds_both = [
-        writer.has_foreign_bits(Mark::Packet),
-        writer.has_foreign_bits(Mark::Connection),
-        writer.is_classified(Mark::Connection, true),
-    ];
-    writer.rule(out, &udp(), &holds_both, Effect::Goto(hold.clone()), None);
-    if let Some(uplink) = uplink {
-        clear_marks(writer, &hold, Some(uplink));
-        writer.always(&hold, Effect::Classify(Handle::new(uplink.handle(), DEFAULT_MINOR)));
-        writer.always(&hold, Effect::Jump(up.clone()));
-        writer.always(&hold, Effect::Jump(steer.clone()));
-    }
-    writer.copy_mark(&hold, &[], Mark::Packet);
-}
-
-fn outgoing(
-    writer: &mut Writer,
-    uplink: Option<&Context>,
-    downlink: Option<(&Context, String)>,
-    problems: &mut Diagnostics,
-) {
-    let [out, up, steer] = ["OUT", "UP", "STEER"].map(|role| writer.name(role));
-    writer.hook("POSTROUTING", &by_interface(Field::To, writer), &out);
-    if writer.shares_priority_with_others() && downlink.as_ref().is_some_and(|(context, _)| !has_user_marks(context)) {
-        hold_download_class(writer, &out, uplink);
-    }
-    let user_marks = uplink.is_some_and(has_user_marks);
-    if user_marks && downlink.is_none() {
-        writer.copy_mark(&out, &[writer.mark_is(0)], Mark::Packet);
-    }
-    clear_marks(writer, &out, uplink);
-    // So that the first reply is in its class; later ones are classified as they arrive.
-    if let Some((downlink, reply)) = &downlink {
-        writer.when(
-            &out,
-            &[writer.is_classified(Mark::Connection, false), writer.mark_is(0)],
-            Effect::Jump(reply.clone()),
-        );
-        if user_marks && downlink.section.mirrored {
-            writer.copy_mark(&out, &[writer.is_classified(Mark::Connection, false)], Mark::Connection);
-        }
-    }
-    let Some(uplink) = uplink else { return };
-
-    // A scheduler obeys a packet's priority before any filter; pfifo_fast needs it for its bands.
-    if uplink.section.leaves().all(|(_, class)| class.queue.kind != Some(Kind::PfifoFast)) {
-        writer.always(&out, Effect::Classify(Handle::NONE));
-    }
-    writer.always(&out, Effect::Jump(up.clone()));
-    let marked_by_rule = classify::write(writer, uplink, &[(&up, false)], problems);
-    // Shows the class in conntrack, and has the kernel reassemble fragments before the rules see
-    // them. A connection with any other mark is left alone: its owner may restore it whole.
-    if downlink.is_none() && !user_marks {
-        writer.copy_mark(&out, &[CONNECTION_IS_UNMARKED], Mark::Connection);
-    }
-
-    if uplink.features.fw && !writer.shares_priority_with_others() {
-        return;
-    }
-    writer.declare(&steer);
-    for (ids, mark) in marked_by_rule.iter().filter_map(|index| Some((uplink.ids[*index], uplink.ids[*index].mark?))) {
-        writer.when(&steer, &[writer.mark_is(mark)], Effect::Classify(Handle::new(uplink.handle(), ids.minor)));
-    }
-    if uplink.features.fw {
-        writer.rule(&out, &udp(), &[writer.has_foreign_bits(Mark::Packet)], Effect::Jump(steer.clone()), None);
-    } else {
-        writer.always(&out, Effect::Jump(steer.clone()));
-    }
-    if writer.shares_priority_with_others() {
-        writer.rule(&out, &udp(), &[writer.has_foreign_bits(Mark::Packet)], writer.set_mark(Mark::Packet, 0), None);
-    }
+fn by_names<'a>(interfaces: impl IntoIterator<Item = &'a String>, backend: &dyn Backend) -> Values {
+    Values::each(interfaces.into_iter().filter(|name| can_name(name, backend)).map(|name| syntax::interface(name)))
 }

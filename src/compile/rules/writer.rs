@@ -2,20 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use ipnet::IpNet;
-
-use super::lists::{self, MOST_MULTIPLIED, MOST_RULES, Stages};
+use super::lists::{self, Stages};
+use super::tree::Arranger;
 use crate::firewall::{Abilities, Backend};
-use crate::matching::{Case, Family};
-use crate::model::names::{self, CHAIN_PREFIX};
-use crate::model::{AddressSet, Effect, Element, Guard, Handle, Mark, Masked, Probe, Rule, Ruleset, Table};
+use crate::matching::{Case, Field, Values};
+use crate::model::names::{self, CHAIN_PREFIX, LIST_ROLE, TREE_ROLE};
+use crate::model::{Effect, Guard, Mark, Masked, Rule, Ruleset, Table};
 
-/// What a set's element does to a packet.
-pub struct Treatment {
-    pub mark: u32,
-    pub class: Option<Handle>,
-    /// Where an element cannot set some bits of a mark, it goes to a chain for the class.
-    pub chain: String,
+/// nftables nests 15 chains, and a classifier is at most the fifth.
+const MOST_LEVELS: usize = 9;
+/// For the tree of each of a case's two longest lists.
+const LIST_LEVELS: usize = 2;
+
+/// One step of the first-match order.
+pub struct Turn<'a> {
+    pub class: &'a str,
+    pub case: Case,
+    pub guards: Vec<Guard>,
+    pub effect: Effect,
 }
 
 pub struct Writer {
@@ -28,8 +32,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(backend: &'static dyn Backend, has_ipv6: bool, mask: u32) -> Self {
-        let tables = backend.abilities().tables_for(has_ipv6).collect();
+    pub fn new(backend: &'static dyn Backend, tables: Vec<Table>, mask: u32) -> Self {
         Self { backend, interface: String::new(), mask, tables, rulesets: BTreeMap::new() }
     }
 
@@ -51,7 +54,11 @@ impl Writer {
     }
 
     pub fn mark_is(&self, value: u32) -> Guard {
-        Guard::Mark { of: Mark::Packet, bits: Masked { value, mask: self.mask }, negated: false }
+        self.bits_are(Mark::Packet, value)
+    }
+
+    pub fn bits_are(&self, of: Mark, value: u32) -> Guard {
+        Guard::Mark { of, bits: Masked { value, mask: self.mask }, negated: false }
     }
 
     /// Whether that mark has any of our bits.
@@ -92,12 +99,6 @@ impl Writer {
         self.rulesets.values().any(|ruleset| ruleset.chains.contains_key(name))
     }
 
-    pub fn declare(&mut self, name: &str) {
-        for table in self.tables.clone() {
-            self.chain(table, name);
-        }
-    }
-
     pub fn always(&mut self, chain: &str, effect: Effect) {
         self.when(chain, &[], effect);
     }
@@ -106,55 +107,71 @@ impl Writer {
         self.rule(chain, &Case::ANY, guards, effect, None);
     }
 
-    /// Whether the rules for `case` can end their chain: what needs further chains only returns from those.
-    pub fn can_leave_by(&self, case: &Case, most: usize) -> bool {
-        !lists::by_family(case, self.backend).iter().any(|case| lists::stages(case, self.backend, most).needs_chains())
+    /// For a case with no lists.
+    pub fn rule(&mut self, chain: &str, case: &Case, guards: &[Guard], effect: Effect, class: Option<&str>) {
+        let rule =
+            Rule { guards: guards.into(), effects: vec![effect], comment: class.map(comment), ..Rule::default() };
+        for table in self.tables.clone() {
+            let cases = self.in_table(case, table);
+            self.chain(table, chain).extend(cases.into_iter().map(|case| Rule { case, ..rule.clone() }));
+        }
     }
 
-    /// `class` goes into a comment, with all but plain characters replaced.
-    pub fn rule(&mut self, chain: &str, case: &Case, guards: &[Guard], effect: Effect, class: Option<&str>) {
-        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        let comment: Option<String> = class.map(|name| name.chars().map(plain).collect());
-        let most = if effect == Effect::Return { MOST_RULES } else { MOST_MULTIPLIED };
+    fn in_table(&self, case: &Case, table: Table) -> Vec<Case> {
+        table.family().map_or_else(|| lists::by_family(case, self.backend), |only| Vec::from_iter(case.within(only)))
+    }
+
+    /// Ends the chain with rules that leave a packet with the effect of the first turn that it matches.
+    pub fn first_of(&mut self, chain: &str, turns: Vec<Turn>) {
         for table in self.tables.clone() {
-            self.chain(table, chain);
-            let cases = table
-                .family()
-                .map_or_else(|| lists::by_family(case, self.backend), |only| Vec::from_iter(case.within(only)));
-            for case in cases {
-                let stages = lists::stages(&case, self.backend, most);
-                let effect = self.through_chains(table, &stages, effect.clone());
-                let rule =
-                    Rule { guards: guards.into(), effects: vec![effect], comment: comment.clone(), ..Rule::default() };
-                self.chain(table, chain).extend(stages.head.into_iter().map(|case| Rule { case, ..rule.clone() }));
+            let (mut rules, mut list_levels) = (Vec::new(), 0);
+            for Turn { class, case, guards, effect } in &turns {
+                // On a bridge this would switch connection tracking on.
+                let is_possible = |_: &Case| table != Table::Bridge || case.test(Field::ConnBytes).is_none();
+                for case in self.in_table(case, table).into_iter().filter(is_possible) {
+                    let stages = lists::stages(&case, self.backend);
+                    let lists = stages.lists.len();
+                    list_levels =
+                        list_levels.max(lists + usize::from(stages.needs_chains()) + LIST_LEVELS * lists.min(2));
+                    let effects = vec![self.through_chains(table, &stages, effect.clone())];
+                    let rule =
+                        Rule { guards: guards.clone(), effects, comment: Some(comment(class)), ..Rule::default() };
+                    rules.extend(stages.head.into_iter().map(|case| Rule { case, ..rule.clone() }));
+                }
             }
+            let arranged = self.arranged(table, rules, MOST_LEVELS.saturating_sub(list_levels));
+            self.chain(table, chain).extend(arranged);
         }
+    }
+
+    fn arranged(&mut self, table: Table, rules: Vec<Rule>, levels: usize) -> Vec<Rule> {
+        let backend = self.backend;
+        Arranger { backend, chain: &mut |rules| self.chain_of(table, TREE_ROLE, rules) }.arrange(rules, levels)
     }
 
     /// What the head's rules do, so that `effect` meets the packets that pass the other stages.
-    fn through_chains(&mut self, table: Table, stages: &Stages, effect: Effect) -> Effect {
-        if !stages.needs_chains() {
-            return effect;
-        }
+    fn through_chains(&mut self, table: Table, stages: &Stages, mut effect: Effect) -> Effect {
         let rules = |cases: &[Case], effect: &Effect| {
-            Vec::from_iter(cases.iter().map(|case| Rule {
-                case: case.clone(),
-                effects: vec![effect.clone()],
-                ..Rule::default()
-            }))
+            let rule = |case: &Case| Rule { case: case.clone(), effects: vec![effect.clone()], ..Rule::default() };
+            Vec::from_iter(cases.iter().map(rule))
         };
-        let everything = vec![table.family().map(Case::of_family).unwrap_or_default()];
-        let (first, others) = stages.lists.split_first().unwrap_or((&everything, &[]));
-        let next =
-            others.iter().rev().fold(effect, |next, list| Effect::Goto(self.list_chain(table, rules(list, &next))));
-        Effect::Jump(self.list_chain(table, [rules(&stages.exceptions, &Effect::Return), rules(first, &next)].concat()))
+        let everything = [self.in_table(&Case::ANY, table)];
+        let lists = if stages.lists.is_empty() && stages.needs_chains() { &everything } else { &stages.lists[..] };
+        for (place, list) in lists.iter().enumerate().rev() {
+            let exceptions = if place == 0 { rules(&stages.exceptions, &Effect::Return) } else { Vec::new() };
+            let list =
+                self.arranged(table, rules(list, &effect), if place + 2 < lists.len() { 0 } else { LIST_LEVELS });
+            let name = self.chain_of(table, LIST_ROLE, [exceptions, list].concat());
+            effect = if place == 0 { Effect::Jump(name) } else { Effect::Goto(name) };
+        }
+        effect
     }
 
     /// Named after its rules, so that an edit elsewhere leaves it alone.
-    fn list_chain(&mut self, table: Table, rules: Vec<Rule>) -> String {
+    fn chain_of(&mut self, table: Table, role: char, rules: Vec<Rule>) -> String {
         let mut digest = names::hash(&String::from_iter(rules.iter().map(|rule| self.backend.spell_rule(rule))));
         loop {
-            let name = names::list_chain(&self.interface, digest);
+            let name = names::hashed_chain(&self.interface, role, digest);
             let chain = self.chain(table, &name);
             if chain.is_empty() || *chain == rules {
                 *chain = rules;
@@ -164,46 +181,22 @@ impl Writer {
         }
     }
 
-    /// Sends the packets of `case` at a netfilter hook to `chain`, by way of the one chain that
+    /// Sends the packets that have one of those interfaces at a netfilter hook to `chain`, by way of the one chain that
     /// all interfaces share there.
-    pub fn hook(&mut self, hook: &str, case: &Case, chain: &str) {
+    pub fn hook(&mut self, hook: &str, side: Field, interfaces: &Values, chain: &str) {
         let shared = format!("{CHAIN_PREFIX}{hook}");
         if !self.has_chain(&shared) {
             for table in &self.tables {
                 self.rulesets.entry(*table).or_default().inlets.push(self.backend.inlet(*table, hook, &shared));
             }
         }
-        self.rule(&shared, case, &[], Effect::Jump(chain.into()), None);
-    }
-
-    /// Marks the packet as its element says and leaves the chain, if the set has one for it.
-    pub fn look_up(&mut self, chain: &str, family: Family, probe: Probe, with_priority: bool) {
-        let (case, elements_mark) = (Case::of_family(family), self.abilities().elements_mark);
-        self.rule(chain, &case, &[], Effect::LookUp(probe.clone(), with_priority && elements_mark), None);
-        if elements_mark {
-            self.rule(chain, &case, &[Guard::InSet(probe)], Effect::Return, None);
+        for interface in interfaces.points() {
+            self.rule(&shared, &Case::of(side, Values::one(interface)), &[], Effect::Jump(chain.into()), None);
         }
     }
+}
 
-    /// Adds `network` to `set`; with no `outcome`, the set only tells membership.
-    pub fn element(&mut self, set: &str, network: IpNet, outcome: Option<Treatment>) {
-        let Abilities { elements_mark, set_table, .. } = *self.abilities();
-        let element = match outcome {
-            None => Element::Member,
-            Some(Treatment { mark, class, .. }) if elements_mark => {
-                Element::Mark(Masked { value: mark, mask: self.mask }, class)
-            }
-            Some(Treatment { mark, class, chain }) => {
-                if !self.has_chain(&chain) {
-                    self.always(&chain, self.set_mark(Mark::Packet, mark));
-                    class.into_iter().for_each(|class| self.always(&chain, Effect::Classify(class)));
-                }
-                Element::Goto(chain)
-            }
-        };
-        let (family, is_map) = (Family::of(network), elements_mark || element != Element::Member);
-        let sets = &mut self.rulesets.entry(set_table).or_default().sets;
-        let set = sets.entry(set.into()).or_insert(AddressSet { family, is_map, elements: BTreeMap::new() });
-        set.elements.insert(if elements_mark { network } else { network.addr().into() }, element);
-    }
+/// With all but plain characters replaced.
+fn comment(class: &str) -> String {
+    class.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
 }

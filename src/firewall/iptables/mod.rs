@@ -36,7 +36,7 @@ impl Backend for Iptables {
         fields::alternatives(field, values)
     }
 
-    fn negates(&self, field: Field) -> bool {
+    fn negates(&self, field: Field, _: &Case) -> bool {
         fields::negates(field)
     }
 

@@ -39,6 +39,8 @@ fn spell_guard(guard: &Guard) -> Option<String> {
             Some(format!("-m {module} {not}--mark {}", show_masked(*bits)))
         }
         Guard::InSet(Probe { set, field, .. }) => Some(format!("-m set --match-set {set} {}", field.name())),
+        Guard::Unconfirmed => Some("-m conntrack ! --ctstatus CONFIRMED".into()),
+        Guard::Related => Some("-m conntrack --ctstate RELATED".into()),
         Guard::EitherPort(_) | Guard::State { .. } | Guard::Unknown(_) => None,
     }
 }
@@ -138,6 +140,8 @@ impl<'a> Parser<'a> {
                 self.rule.guards.push(Guard::Mark { of, bits: masked(bits)?, negated });
             }
             ("--match-set", [set, side]) if !negated => self.rule.guards.push(Guard::InSet(probe(set, side)?)),
+            ("--ctstatus", ["CONFIRMED"]) if negated => self.rule.guards.push(Guard::Unconfirmed),
+            ("--ctstate", ["RELATED"]) if !negated => self.rule.guards.push(Guard::Related),
             ("--state" | "--ctstate", [states]) if !states.contains("NAT") => {
                 let has = |name| states.split(',').any(|state| state == name) != negated;
                 self.rule.guards.push(Guard::State { first: has("NEW"), later: has("ESTABLISHED") });

@@ -86,6 +86,9 @@ fn our_part(text: &str) -> Listing {
             listing.inlets.push(ListedInlet { chain: chain.into(), rule: rule.into(), position: Some(*position) });
         }
     }
+    for inlet in &mut listing.inlets {
+        inlet.position.take_if(|position| positions.get(inlet.chain.as_str()) == Some(position));
+    }
     listing
 }
 

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use super::listing::{ListedInlet, text_of};
 use super::{Abilities, Backend, Listing};
 use crate::error::Result;
-use crate::matching::{Field, Test, Values};
+use crate::matching::{Case, Field, Test, Values};
 use crate::model::{AddressSet, Base, Element, Inlet, Rule, Survey, Table};
 use crate::netlink;
 use crate::plan::RulesetChange;
@@ -22,6 +22,11 @@ const TABLE: &str = "qosctl";
 const ELEMENTS_IN_A_COMMAND: usize = 500;
 
 pub struct Nftables;
+
+/// By name and number.
+fn family(table: Table) -> (&'static str, libc::c_int) {
+    if table == Table::Bridge { ("bridge", libc::NFPROTO_BRIDGE) } else { ("inet", libc::NFPROTO_INET) }
+}
 
 impl Backend for Nftables {
     fn abilities(&self) -> &'static Abilities {
@@ -40,8 +45,10 @@ impl Backend for Nftables {
         fields::alternatives(field, values)
     }
 
-    fn negates(&self, field: Field) -> bool {
-        fields::negates(field)
+    /// nft 1.0.6 joins `!=` on two neighbours in a header into one test, which either may pass.
+    fn negates(&self, field: Field, case: &Case) -> bool {
+        let follows_negated = field.reversed() < field && case.test(field.reversed()).is_some_and(|test| test.negated);
+        fields::negates(field) && !follows_negated
     }
 
     fn needs_family(&self, field: Field, test: &Test) -> bool {
@@ -96,12 +103,13 @@ impl Backend for Nftables {
         ("nft", &["-f", "-"])
     }
 
-    fn commands(&self, _: Table, change: &RulesetChange) -> Vec<String> {
+    fn commands(&self, table: Table, change: &RulesetChange) -> Vec<String> {
+        let (family, _) = family(table);
         if change.empties {
-            return vec![format!("delete table inet {TABLE}")];
+            return vec![format!("delete table {family} {TABLE}")];
         }
-        let mut lines = vec![format!("add table inet {TABLE}")];
-        let mut command = |verb: &str, rest: &str| lines.push(format!("{verb} inet {TABLE} {rest}"));
+        let mut lines = vec![format!("add table {family} {TABLE}")];
+        let mut command = |verb: &str, rest: &str| lines.push(format!("{verb} {family} {TABLE} {rest}"));
         // A chain changes its hook only by being made anew.
         for name in change.removed_inlets.iter().map(Inlet::chain).filter(|name| change.chains.contains_key(*name)) {
             command("flush chain", name);
@@ -145,12 +153,12 @@ impl Backend for Nftables {
         commands.join("\n") + "\n"
     }
 
-    fn list(&self, _: Table) -> Result<Listing> {
-        tables::list()
+    fn list(&self, table: Table) -> Result<Listing> {
+        tables::list(table)
     }
 
-    fn traces(&self, _: Table) -> Option<BTreeSet<String>> {
-        netlink::nft_chain_names(libc::NFPROTO_INET, TABLE).map(BTreeSet::from_iter)
+    fn traces(&self, table: Table) -> Option<BTreeSet<String>> {
+        netlink::nft_chain_names(family(table).1, TABLE).map(BTreeSet::from_iter)
     }
 
     fn survey(&self, survey: &mut Survey) {

@@ -32,6 +32,8 @@ fn spell_guard(guard: &Guard, family: Option<Family>) -> Option<String> {
     match guard {
         Guard::Mark { of, bits, negated } => Some(marks::spell_test(*of, *bits, *negated)),
         Guard::InSet(probe) => Some(format!("{} == @{}", key(probe, family), probe.set)),
+        Guard::Unconfirmed => Some("ct status & 0x8 == 0x0".into()),
+        Guard::Related => Some("ct state 0x4".into()),
         Guard::EitherPort(_) | Guard::State { .. } | Guard::Unknown(_) => None,
     }
 }
@@ -42,7 +44,7 @@ fn spell_effect(effect: &Effect, family: Option<Family>) -> Option<String> {
         Effect::CopyMark { to: Mark::Connection, .. } => "ct mark set meta mark".into(),
         Effect::CopyMark { to: Mark::Packet, .. } => "meta mark set ct mark".into(),
         Effect::Classify(Handle::NONE) => "meta priority set none".into(),
-        Effect::Classify(class) => format!("meta priority set {class}"),
+        Effect::Classify(class) => format!("meta priority set \"{class}\""),
         Effect::LookUp(probe, _) => format!("{} vmap @{}", key(probe, family), probe.set),
         Effect::Jump(chain) => format!("jump {chain}"),
         Effect::Goto(chain) => format!("goto {chain}"),
@@ -55,7 +57,7 @@ pub fn parse(text: &str) -> Rule {
     let mut words = words::split(text, &['{', '}', ',', '(', ')']);
     words.retain(|word| !matches!(*word, "(" | ")"));
     let (mut rule, mut rest) = (Rule { listed: Some(text.into()), ..Rule::default() }, &words[..]);
-    let parsers = [statement, marks::parse, probe, test];
+    let parsers = [statement, connection, marks::parse, probe, test];
     while let [first, after @ ..] = rest {
         let mut attempts = parsers.iter().map(|parser| {
             let mut left = rest;
@@ -85,6 +87,18 @@ fn statement(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
         _ => return None,
     };
     rule.effects.extend(effect);
+    *rest = &rest[length..];
+    Some(())
+}
+
+fn connection(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
+    let (guard, length) = match **rest {
+        ["ct", "status", "!", "0x8" | "confirmed", ..] => (Guard::Unconfirmed, 4),
+        ["ct", "status", "&", "0x8" | "confirmed", "==", "0x0" | "0", ..] => (Guard::Unconfirmed, 6),
+        ["ct", "state", "0x4" | "related", ref after @ ..] if after.first() != Some(&",") => (Guard::Related, 3),
+        _ => return None,
+    };
+    rule.guards.push(guard);
     *rest = &rest[length..];
     Some(())
 }

@@ -4,7 +4,7 @@ use super::{TABLE, rule};
 use crate::error::Result;
 use crate::firewall::listing::{ListedInlet, ListedSet};
 use crate::firewall::{Listing, program, words};
-use crate::model::{Base, Flavour, Survey, SurveyedChain, SurveyedTable};
+use crate::model::{Base, Flavour, Survey, SurveyedChain, SurveyedTable, Table};
 use crate::netlink;
 
 const PRIORITIES: [(&str, i32); 6] =
@@ -29,11 +29,12 @@ pub fn parse_base(text: &str) -> Base {
     Base { kind: kind.into(), hook: hook.into(), priority, drops: policy == "drop" }
 }
 
-pub fn list() -> Result<Listing> {
-    if netlink::has_nft_table(libc::NFPROTO_INET, TABLE) != Some(true) {
+pub fn list(table: Table) -> Result<Listing> {
+    let (family, number) = super::family(table);
+    if netlink::has_nft_table(number, TABLE) != Some(true) {
         return Ok(Listing::default());
     }
-    let text = program::run("nft", &["--numeric", "--stateless", "list", "table", "inet", TABLE], "")?;
+    let text = program::run("nft", &["--numeric", "--stateless", "list", "table", family, TABLE], "")?;
     Ok(split(&text).pop().map(|(_, listing)| listing).unwrap_or_default())
 }
 
@@ -43,7 +44,7 @@ pub fn survey(survey: &mut Survey) {
     }
     let text = program::run("nft", &["--numeric", "--stateless", "--terse", "list", "ruleset"], "");
     let text = text.map_err(|failure| survey.failures.push(failure)).unwrap_or_default();
-    for ([family, name], listing) in split(&text).into_iter().filter(|(title, _)| *title != ["inet", TABLE]) {
+    for ([family, name], listing) in split(&text).into_iter().filter(|(title, _)| title[1] != TABLE) {
         // nft also lists the tables of iptables-nft, but not all that their rules do.
         let is_twin = |known: &&SurveyedTable| {
             known.flavour == Some(Flavour::Nft) && [&known.family, &known.name] == [family, name]

@@ -61,7 +61,11 @@ fn summary(diff: &Diff) -> String {
     } else {
         price(diff.cost()).into()
     };
-    format!("{} in {}, costing {cost}.", count(diff.changes.len(), "change"), count(diff.steps.len(), "step"))
+    let has_new_rules = diff.steps.iter().any(|step| step.table().is_some()) && diff.most_rules > 0;
+    let walk = has_new_rules
+        .then(|| format!(" A packet meets at most {}.", count(diff.most_rules, "rule")))
+        .unwrap_or_default();
+    format!("{} in {}, costing {cost}.{walk}", count(diff.changes.len(), "change"), count(diff.steps.len(), "step"))
 }
 
 pub fn text(diff: &Diff, verbose: bool) -> String {
@@ -141,6 +145,7 @@ pub fn json(diff: &Diff) -> serde_json::Value {
     let steps: Vec<_> =
         diff.steps.iter().map(|step| json!({ "command": tc::command(step), "cost": step.cost() })).collect();
     let mut json = json!({ "changed": !diff.is_empty(), "cost": diff.cost(), "changes": diff.changes, "steps": steps });
+    json["most_rules"] = diff.most_rules.into();
     if let Some(effects) = &diff.effects {
         json["effects"] = json!(effects);
     }

@@ -30,6 +30,8 @@ struct LinkJson<'a> {
     rate_bits_per_second: u64,
     bits_per_second: Option<u64>,
     unshaped_packets: u64,
+    unclassified_packets: Option<u64>,
+    mostly_unclassified: bool,
     missing_classes: usize,
 }
 
@@ -71,6 +73,8 @@ pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
         rate_bits_per_second: reading.tree.rate,
         bits_per_second: reading.link.and_then(|usage| usage.bits_per_second),
         unshaped_packets: reading.unshaped_packets,
+        unclassified_packets: reading.unclassified_packets,
+        mostly_unclassified: reading.blindness().is_some(),
         missing_classes: reading.missing_classes(),
     });
     let classes = status.classes().map(|(tree, label, usage)| ClassJson {

@@ -7,7 +7,7 @@ use crate::monitor::{Reading, Usage};
 /// A name, its help, and how to read it.
 type Metric<Read> = (&'static str, &'static str, Read);
 type OfClass = fn(&Label, &Usage) -> Option<f64>;
-type OfLink = fn(&Reading) -> f64;
+type OfLink = fn(&Reading) -> Option<f64>;
 
 const CLASS_METRICS: [Metric<OfClass>; 9] = [
     ("sent_bytes_total", "Bytes sent, as the shaper counts them.", |_, usage| Some(usage.counters.bytes as f64)),
@@ -21,11 +21,19 @@ const CLASS_METRICS: [Metric<OfClass>; 9] = [
     ("ceil_bytes_per_second", "The ceiling.", |label, _| Some(label.ceil as f64 / 8.0)),
 ];
 
-const LINK_METRICS: [Metric<OfLink>; 4] = [
-    ("rate_bytes_per_second", "The shaped rate; 0 with no shaper.", |reading| reading.tree.rate as f64 / 8.0),
-    ("unshaped_packets_total", "Packets that went past every class.", |reading| reading.unshaped_packets as f64),
-    ("missing_classes", "Classes of the policy that the kernel lacks.", |reading| reading.missing_classes() as f64),
-    ("recorded", "1 if the state directory has the link's policy.", |reading| flag(reading.is_recorded)),
+const LINK_METRICS: [Metric<OfLink>; 6] = [
+    ("rate_bytes_per_second", "The shaped rate; 0 with no shaper.", |reading| Some(reading.tree.rate as f64 / 8.0)),
+    ("unshaped_packets_total", "Packets that went past every class.", |reading| Some(reading.unshaped_packets as f64)),
+    ("unclassified_packets_total", "Packets that the classifier did not see.", |reading| {
+        Some(reading.unclassified_packets? as f64)
+    }),
+    ("mostly_unclassified", "1 if the classifier has missed most packets.", |reading| {
+        Some(flag(reading.blindness().is_some()))
+    }),
+    ("missing_classes", "Classes of the policy that the kernel lacks.", |reading| {
+        Some(reading.missing_classes() as f64)
+    }),
+    ("recorded", "1 if the state directory has the link's policy.", |reading| Some(flag(reading.is_recorded))),
 ];
 
 pub fn prometheus(status: &Status) -> String {
@@ -54,7 +62,7 @@ pub fn prometheus(status: &Status) -> String {
 
     let links: Vec<_> = status.readings.iter().map(|reading| (tree_labels(&reading.tree, &[]), reading)).collect();
     for (name, help, read) in LINK_METRICS {
-        let samples = links.iter().map(|(labels, reading)| (labels.as_str(), read(reading)));
+        let samples = links.iter().filter_map(|(labels, reading)| Some((labels.as_str(), read(reading)?)));
         family(&format!("link_{name}"), help, samples.collect());
     }
 

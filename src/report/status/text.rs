@@ -83,6 +83,10 @@ fn remarks(status: &Status) -> Vec<(Style, String)> {
         let (interfaces, path) = (drift.interfaces.join(","), &drift.path);
         remarks.push((RED, format!("{interfaces} has drifted from {path}: {}.", drift.summary())));
     }
+    for reading in status.readings {
+        let remark = |text| (RED, format!("{}: {text}. `qosctl doctor` may know why.", reading.tree.interface));
+        remarks.extend(reading.blindness().map(remark));
+    }
     let unchecked: std::collections::BTreeSet<&String> =
         status.drift.iter().flat_map(|drift| &drift.unchecked).collect();
     remarks.extend(unchecked.into_iter().map(|what| (DIM, format!("Not checked for drift: {what}."))));

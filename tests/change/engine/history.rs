@@ -32,7 +32,11 @@ fn a_rollback_after_a_revert_passes_over_the_trial() {
 #[test]
 fn a_generation_keeps_what_its_names_meant() {
     let text = policy("wan0", 20).replace("dport: 20", "dport: ledger, user: clerk");
-    let bindings = Bindings { services: [("ledger".into(), 7001)].into(), users: [("clerk".into(), 4242)].into() };
+    let bindings = Bindings {
+        services: [("ledger".into(), 7001)].into(),
+        users: [("clerk".into(), 4242)].into(),
+        ..Bindings::default()
+    };
     let mut site = Site::bare();
     let inputs = vec![Input::new(Source { bindings, ..Source::new("policy.yaml", &text) })];
     site.call(Intent::Apply { inputs, confirm: None }).done();

@@ -22,8 +22,8 @@ fn a_bad_or_a_second_file_leaves_the_last_good_policy_in_charge() {
         ("wan0.yaml", good.clone() + "uplnk: {}", "uplnk"),
         ("wan0.yaml", good.replace("10%", "200%"), "problem:"),
         ("wan0.yaml", good.replace("classes: [", "classes: [["), "problem:"),
-        ("wan0.yaml", String::new(), "was the policy of `wan0`, and cannot be used"),
-        ("wan0.yaml", "\0\0\0\0".into(), "was the policy of `wan0`, and cannot be used"),
+        ("wan0.yaml", String::new(), "may be the policy of `wan0`, and cannot be used"),
+        ("wan0.yaml", "\0\0\0\0".into(), "may be the policy of `wan0`, and cannot be used"),
         ("wan0.yaml", good.clone() + "expect: [{packet: {dport: 10}, class: other}]", "problem:"),
         ("copy of wan0.yaml", good.clone(), "are for `wan0`"),
     ] {
@@ -32,6 +32,15 @@ fn a_bad_or_a_second_file_leaves_the_last_good_policy_in_charge() {
         site.hook("wan0").says(complaint).says("gets its last good policy").done();
         assert_eq!((site.mbit("wan0"), site.history().len()), (Some(20), 1), "{text}");
     }
+}
+
+#[test]
+fn so_does_an_empty_file_where_the_policy_came_from_another_path() {
+    let mut site = Site::at(20);
+    site.reboot();
+    site.configure("wan0.yaml", "");
+    site.hook("wan0").says("cannot be used").done();
+    assert_eq!(site.mbit("wan0"), Some(20));
 }
 
 #[test]

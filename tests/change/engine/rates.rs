@@ -69,6 +69,18 @@ fn they_last_until_their_policy_is_replaced_or_the_machine_restarts() {
 }
 
 #[test]
+fn an_interface_that_returns_to_a_shared_budget_gets_its_rates() {
+    let mut site = Site::bare();
+    site.apply(&(policy("[wan0, wan1]", 20) + "shared: true")).done();
+    site.apply(&policy("wan0", 5)).done();
+    let Intent::Retune { change, .. } = set(None, "9mbit") else { unreachable!() };
+    site.call(Intent::Retune { interface: "wan1".into(), change }).done();
+    site.roll_back().done();
+    let ifb = site.model().state.devices.keys().find(|name| name.starts_with("qsu-")).unwrap().clone();
+    assert_eq!(site.mbit(&ifb), Some(9));
+}
+
+#[test]
 fn rates_that_cannot_be_change_nothing() {
     let mut site = Site::at(20);
     let before = site.model().snapshot();

@@ -89,6 +89,36 @@ fn a_trial_that_was_reverted_on_a_full_disk_does_not_come_back() {
 }
 
 #[test]
+fn nor_does_one_after_which_other_things_happened() {
+    let clear = Intent::Clear { interface: None };
+    let others = [apply_of(&policy("wan0", 5), Some(1_000_000)), apply_of(&policy("wan0", 5), None), clear];
+    for (intent, mbit) in others.into_iter().zip([Some(20), Some(5), None]) {
+        let mut site = on_trial();
+        site.wait(60);
+        site.call(intent).done();
+        site.wait(60);
+        site.configure("wan0.yaml", &policy("wan0", 10));
+        site.hook("wan0").says("was tried on `wan0` and not confirmed");
+        assert_eq!(site.mbit("wan0"), mbit);
+    }
+}
+
+#[test]
+fn the_first_releases_watcher_can_read_what_is_recorded_during_its_trial() {
+    let mut site = on_trial();
+    let version = |site: &Site, name| fs::read_to_string(site.record(name)).unwrap()[..12].to_owned();
+    let trial = fs::read_to_string(site.record("trial.json")).unwrap();
+    fs::write(site.record("trial.json"), trial.replacen("\"version\":2", "\"version\":1", 1)).unwrap();
+    site.apply(&policy("wan1", 5)).done();
+    site.call(Intent::Confirm).done();
+    site.apply(&policy("wan1", 6)).done();
+    assert_eq!(
+        ["generation-3.json", "generation-4.json"].map(|name| version(&site, name)),
+        ["{\"version\":1", "{\"version\":2"]
+    );
+}
+
+#[test]
 fn no_trial_starts_that_could_not_be_recorded() {
     let mut site = Site::at(20);
     site.with_full_disk(|site| site.try_out(&policy("wan0", 10))).refused(ErrorKind::Io).says("no way back");

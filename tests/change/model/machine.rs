@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use qosctl::compile::Needs;
 use qosctl::engine::{BlindSpot, Kernel, Machine, Permit};
 use qosctl::error::{Error, ErrorKind, Result};
-use qosctl::model::{Features, LinkFacts, Setting, State};
+use qosctl::model::{Concerns, Features, LinkFacts, Setting, State, Surroundings};
 use qosctl::plan::{Scope, Step};
 
 use super::{Fault, Model};
@@ -75,6 +75,10 @@ impl Machine for Model {
 
     fn features(&mut self, _: &Needs, _: &State) -> Features {
         Features::default()
+    }
+
+    fn surroundings(&mut self, _: Concerns) -> Result<Surroundings> {
+        Ok(Surroundings::default())
     }
 
     fn obstacle(&self, _: &str, _: Setting, _: u64) -> Option<Error> {

@@ -194,6 +194,7 @@ fn put_filter(filters: &mut Filters, slot: FilterSlot, protocol: u16, entry: &Fi
         let classifier = match entry.clone() {
             FilterEntry::Fw { mask, mark, verdict } => Classifier::Fw { mask, entries: [(mark, verdict)].into() },
             FilterEntry::U32(node) => Classifier::U32 { nodes: vec![U32Node { handle: 1, ..node }] },
+            FilterEntry::Tagged { priority, verdict } => Classifier::Tagged { priority, verdict },
             FilterEntry::Flow { keys, divisor, perturb, mapping } => {
                 Classifier::Flow { keys, divisor, perturb, mapping }
             }

@@ -9,7 +9,8 @@ use qosctl::model::{Direction, Features};
 use socket2::{Domain, Socket, Type};
 
 use super::flows::{self, Flows, LAN_DEVICES, Probe, Sender, USERS};
-use super::silent_host;
+use super::{QUIET_LINK, silent_host};
+use crate::common::Witness;
 use crate::common::random::{self, Downlink, Downlinks, Generator, SectionSketch, Variety};
 use crate::support::*;
 
@@ -24,17 +25,35 @@ struct Bench {
 }
 
 impl Bench {
-    fn new() -> Self {
+    /// `layers` are the kinds of the devices above `wan0`, from the lowest.
+    fn new(layers: &[&str]) -> Self {
         let gateway = Namespace::new("gw");
         let hosts = [LAN_DEVICES[0], LAN_DEVICES[1], "wan0"].map(|device| silent_host(&gateway, device));
-        gateway.ip("addr add 198.18.0.2/24 dev wan0
-                    addr add fd00:b::2/64 dev wan0 nodad
-                    route add 10.0.0.0/16 dev lan0
-                    route add fd00:a::/32 dev lan0
-                    route add default dev wan0
-                    route add ::/0 dev wan0");
-        let rules =
-            "*nat\n-A POSTROUTING -o wan0 -j MASQUERADE\nCOMMIT\n*mangle\n:USER -\n-A PREROUTING -j USER\nCOMMIT\n";
+        let top = layers.iter().zip(0..).fold("wan0".to_owned(), |lower, (kind, level)| {
+            let upper = format!("top{level}");
+            gateway.ip(&match kind.split(' ').next() {
+                Some("bond" | "bridge") => format!(
+                    "link add {upper} {QUIET_LINK} type {kind}\nlink set {lower} down\nlink set {lower} master {upper}\nlink set {lower} up"
+                ),
+                _ => format!("link add link {lower} name {upper} arp off multicast off type {kind}"),
+            });
+            gateway.ip(&format!("link set {upper} up"));
+            upper
+        });
+        let next_hop = "02:00:00:00:00:09";
+        gateway.ip(&format!(
+            "addr add 198.18.0.2/24 dev {top}
+             addr add fd00:b::2/64 dev {top} nodad
+             route add 10.0.0.0/16 dev lan0
+             route add fd00:a::/32 dev lan0
+             neigh add 198.18.0.1 lladdr {next_hop} dev {top}
+             neigh add fd00:b::1 lladdr {next_hop} dev {top}
+             route add default via 198.18.0.1
+             route add ::/0 via fd00:b::1"
+        ));
+        let rules = format!(
+            "*nat\n-A POSTROUTING -o {top} -j MASQUERADE\nCOMMIT\n*mangle\n:USER -\n-A PREROUTING -j USER\nCOMMIT\n"
+        );
         let no_answers = "*filter\n-A INPUT -j DROP\nCOMMIT\n";
         gateway.feed("iptables-restore", &format!("{rules}{no_answers}"));
         gateway.feed("ip6tables-restore", no_answers);
@@ -120,7 +139,7 @@ fn predict(subject: &Subject, words: &str) -> usize {
     explain(subject, &packet).chosen_by.class
 }
 
-/// Gives every class overlapping addresses and nothing else, enough of them to become sets.
+/// Gives every class overlapping addresses and nothing else, enough of them for a tree of chains.
 fn match_by_address(section: &mut SectionSketch, direction: Direction, keys: &[&str], rng: &mut Rng) {
     let count = 48usize.div_ceil(section.plain_leaves().count()).max(if section.classes.len() > 5 { 33 } else { 0 });
     section.is_plain = false;
@@ -138,7 +157,7 @@ fn match_by_address(section: &mut SectionSketch, direction: Direction, keys: &[&
 
 /// Policies take turns at the firewalls, and every other pair of them matches by address.
 fn agree(policies: u64, variety: Variety) {
-    let (bench, mut tally, mut with_sets) = (Bench::new(), BTreeMap::<&str, [usize; 3]>::new(), 0);
+    let (bench, mut tally, mut with_trees) = (Bench::new(&[]), BTreeMap::<&str, [usize; 3]>::new(), 0);
     let first = lab_setting("SEED", 0);
     for seed in first..first + policies {
         let mut generator =
@@ -155,17 +174,16 @@ fn agree(policies: u64, variety: Variety) {
                 match_by_address(section, Direction::Downlink, keys, &mut generator.rng);
             }
         }
-        let applied = bench.gateway.apply(&sketch.yaml());
-        assert!(!applied.stderr.contains("`ipset` is not installed"), "{}", applied.stderr);
+        bench.gateway.apply(&sketch.yaml());
         if by_address {
-            let listing = if sketch.firewall == "nftables" { "nft --terse list maps" } else { "ipset list -name" };
-            with_sets += usize::from(bench.gateway.run(listing).contains("QOSCTL"));
+            let listing = if sketch.firewall == "nftables" { "nft list ruleset" } else { "iptables-save" };
+            with_trees += usize::from(bench.gateway.run(listing).contains("QOSCTL-wan0-T"));
         }
         let counts = bench.compare(&sketch.yaml(), &mut generator.rng);
         tally.entry(sketch.firewall).or_default().iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
     }
-    println!("  {policies} policies, {with_sets} with sets; packets up, down and not to the default: {tally:?}");
-    assert!(with_sets > 0 && tally.values().map(|[up, down, _]| up + down).sum::<usize>() >= 1000);
+    println!("  {policies} policies, {with_trees} with trees; packets up, down and not to the default: {tally:?}");
+    assert!(with_trees > 0 && tally.values().map(|[up, down, _]| up + down).sum::<usize>() >= 1000);
 }
 
 fn in_the_lab() -> Variety {
@@ -177,6 +195,27 @@ fn in_the_lab() -> Variety {
 #[ignore]
 fn explain_agrees_with_the_kernel() {
     agree(4, in_the_lab());
+}
+
+#[test]
+#[ignore]
+fn so_it_does_on_the_lowest_of_a_random_stack_of_devices() {
+    const KINDS: [&str; 5] =
+        ["vlan id 7", "vlan proto 802.1ad id 200 egress-qos-map 6:6", "macvlan", "bond", "bridge mcast_snooping 0"];
+    let variety =
+        Variety { rates: &[10_000_000_000], kinds: &[], tuning: false, downlinks: Downlinks::None, ..in_the_lab() };
+    for seed in 0..lab_setting("SAMPLES", 4) {
+        let mut generator = Generator::new(seed, variety);
+        let mut layers = generator.rng.choose_multiple(KINDS, 2);
+        generator.rng.shuffle(&mut layers);
+        let (bench, _witness) = (Bench::new(&layers), Witness(format!("{layers:?}")));
+        let mut sketches = std::iter::repeat_with(|| generator.policy());
+        let policy =
+            sketches.find(|sketch| !sketch.uplink.is_plain && sketch.uplink.plain_leaves().count() > 2).unwrap().yaml();
+        bench.gateway.apply(&policy);
+        sleep(1.0);
+        println!("  {layers:?}: {:?}", bench.compare(&policy, &mut generator.rng));
+    }
 }
 
 mod long {

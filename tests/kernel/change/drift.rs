@@ -49,7 +49,7 @@ mod host {
             ("tc qdisc delete dev wan0 root", "+ link"),
             ("ip link set wan0 txqueuelen 5", "txqueuelen 5 → 200"),
             ("tc filter delete dev wan0 ingress", "redirect of downloads"),
-            ("tc qdisc delete dev wan0 ingress", "ingress qdisc added"),
+            ("tc qdisc delete dev wan0 clsact", "ingress qdisc added"),
             ("ip link set qos-wan0 down", "ifb brought up"),
             ("ip link delete qos-wan0", "redirect of downloads"),
         ];

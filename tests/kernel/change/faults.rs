@@ -56,20 +56,21 @@ mod host {
 
     #[test]
     #[ignore]
-    fn so_it_is_with_address_sets_and_a_change_of_firewall() {
+    fn so_it_is_with_trees_of_chains_and_a_change_of_firewall() {
         let policy = |firewall, first| {
-            let hosts: Vec<_> = (first..).step_by(2).take(40).map(|host| format!("10.0.0.{host}")).collect();
+            let hosts: Vec<_> = (first..)
+                .step_by(2)
+                .take(40)
+                .flat_map(|host| [format!("10.0.0.{host}"), format!("fd00::{host}")])
+                .collect();
             let classes = format!("[{{name: guests, match: [{{src: {hosts:?}}}]}}, {{name: other}}]");
             format!(
                 "{{interface: wan0, firewall: {firewall}, uplink: {{rate: 5mbit, qdisc: pfifo, classes: {classes}}}}}"
             )
         };
         let host = host_with(&policy("iptables", 1));
-        let sets = || host.program_snapshot("ipset");
         for next in [policy("iptables", 5), policy("nftables", 5), policy("iptables", 9)] {
-            let (command, before) = (format!("apply {}", host.write("next.yaml", &next)), sets());
-            host.qosctl_under("half:2", &command).expect_code(3);
-            assert_eq!(sets(), before);
+            let command = format!("apply {}", host.write("next.yaml", &next));
             sweep(&host, &command, &["half", "kill"], 1);
         }
     }

@@ -51,7 +51,8 @@ mod host {
         let host = Namespace::with_wan();
         host.sh("iptables -t mangle -A OUTPUT -p tcp -j MARK --set-mark 80
              iptables -t mangle -A OUTPUT -j CONNMARK --save-mark");
-        let policy = PLAIN.replace("match: [{proto: udp, dport: 5060}]", "mark: 80");
+        let policy =
+            PLAIN.replace("match: [{proto: udp, dport: 5060}]", "mark: 80") + "downlink: {rate: 1gbit, mirror: true}";
         // A small kernel may lack the fw classifier, which is another finding.
         let marks_found =
             || doctor_for(&host, &policy).findings().iter().any(|finding| finding["check"] != "missing-feature");
@@ -65,7 +66,7 @@ mod host {
     fn a_whole_mark_is_harmful_only_behind_our_rules() {
         let host = Namespace::with_wan();
         host.run("iptables -t mangle -A POSTROUTING -j MARK --set-mark 1");
-        host.apply(PLAIN);
+        host.apply(&PLAIN.replace("name: voice,", "name: voice, mark: 0x1000000,"));
         host.run("iptables -t mangle -A POSTROUTING -o lan0 -j MARK --set-mark 2");
         doctor(&host).is_healthy();
         host.run("iptables -t mangle -A POSTROUTING -j MARK --set-mark 3");

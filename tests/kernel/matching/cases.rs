@@ -81,6 +81,18 @@ pub fn cases(family: Family) -> Vec<Case> {
             &[to(at("198.18.9.9", "fd00:9::9"))],
         ),
         case(
+            "not-port",
+            "length: 600, not: {port: 443}",
+            &[udp(1, 2).ip_length(600)],
+            &[udp(1, 443).ip_length(600), udp(443, 1).ip_length(600)],
+        ),
+        case(
+            "not-host",
+            "dport: 7008, not: {host: [10.0.0.77, 'fd00:a::77']}",
+            &[udp(1, 7008)],
+            &[Packet::udp((at("10.0.0.77", "fd00:a::77"), 1), (far, 7008))],
+        ),
+        case(
             "not-not",
             "dport: 7006, not: {sport: 1-100, not: {sport: 50}}",
             &[udp(50, 7006), udp(101, 7006)],

@@ -170,7 +170,7 @@ mod host {
     fn one_interfaces_drift_is_not_anothers() {
         let host = Namespace::with_wan();
         host.apply(&(NESTED.replace("wan0", "[wan0, peer0]") + "downlink: {rate: 5mbit, qdisc: pfifo}"));
-        host.tc("qdisc del dev peer0 ingress");
+        host.tc("qdisc del dev peer0 clsact");
         host.run("iptables -t mangle -F QOSCTL-peer0-UP");
         let drifted = |name| host.qosctl(&format!("status {name} --format json")).json()["drift"][0]["drifted"].take();
         assert_eq!([drifted("wan0"), drifted("peer0")], [false, true]);

@@ -1,10 +1,10 @@
 //! Other users of the packet's and the connection's mark.
 
 use super::visits::{Visit, visits};
-use super::{Check, Patient, Report};
+use super::{Conflict, Dispute, Evidence, Tenant};
+use crate::compile::WG_QUICK_MARKS;
 use crate::firewall::{MANGLE_PRIORITY, NFT_PRIORITY};
-use crate::model::{Direction, Effect, Guard, Mark, Masked, Rule, Survey, Table};
-use crate::netlink::MarkRule;
+use crate::model::{Effect, Guard, Mark, MarkRule, Masked, Rule, Surroundings, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Access {
@@ -41,66 +41,77 @@ fn uses(rule: &Rule) -> impl Iterator<Item = MarkUse> {
     }))
 }
 
-/// One use, by a firewall rule or, with no visit, by a routing rule.
+/// One use, by a firewall rule or, with no visit, by routing or IPsec.
 struct User<'a> {
     used: MarkUse,
     visit: Option<&'a Visit<'a>>,
+    is_ipsec: bool,
     text: String,
 }
 
-pub fn check(patient: &Patient, firewall: &Survey, routing: &[MarkRule], report: &mut Report) {
-    if !patient.has_rules() {
-        return;
+pub fn conflicts(tenant: &Tenant, surroundings: &Surroundings) -> Vec<Conflict> {
+    let (ours, marking) = (tenant.policy.mark_mask, tenant.compiled.marking);
+    if !(marking.uploads || marking.connections || marking.unmarked_connections) {
+        return Vec::new();
     }
-    let visits = visits(firewall, &patient.interfaces);
-    let in_firewall = visits
-        .iter()
-        .flat_map(|visit| uses(visit.rule).map(move |used| User { used, visit: Some(visit), text: visit.describe() }));
-    let users: Vec<User> = in_firewall.chain(routing.iter().map(routing_user)).collect();
+    let visits = visits(&surroundings.firewall, tenant.interfaces);
+    let in_firewall = visits.iter().flat_map(|visit| {
+        uses(visit.rule).map(move |used| User { used, visit: Some(visit), is_ipsec: false, text: visit.describe() })
+    });
+    let users: Vec<User> = in_firewall.chain(surroundings.mark_rules.iter().map(routing_user)).collect();
     let has_whole_test = users
         .iter()
         .any(|User { used, .. }| (used.mark, used.access, used.mask) == (Mark::Packet, Access::Test, u32::MAX));
 
-    let (ours, name) = (patient.policy.mark_mask, patient.name());
-    let strangers = users.iter().filter(|user| !is_invited(user.used, patient));
+    let strangers = users.iter().filter(|user| !is_invited(user.used, tenant));
     let (sharing, others): (Vec<&User>, Vec<&User>) = strangers.partition(|user| bits(user.used) & ours != 0);
     let taken = users.iter().fold(0, |taken, user| taken | bits(user.used));
-    report.find_in(
-        sharing.iter().map(|user| user.text.clone()).collect(),
-        Check::MarkBits,
-        name.as_deref(),
-        format!("other rules use mark bits inside qosctl's `mark_mask`, {ours:#x}, and each overwrites the other"),
-        match free_mask(ours, taken) {
-            Some(free) => {
-                format!("write `mark_mask: {free:#x}`, which nothing here uses, with any class's `mark` inside it")
-            }
-            None => format!("narrow `mark_mask` to bits outside {taken:#x}, or move those rules to other bits"),
+    // Bits that nobody sets, or nobody reads, can be overwritten with no harm.
+    let is_set = sharing.iter().any(|user| user.used.access == Access::Set && user.used.value & ours != 0);
+    let overwritten = |user: &User| Evidence {
+        text: user.text.clone(),
+        is_harmed: is_set && user.used.access == Access::Test && (marking.uploads || marking.connections),
+    };
+    let whole =
+        others.into_iter().filter(|user| user.used.mask == u32::MAX && meets_our_bits(user, tenant, has_whole_test));
+    let misled = |user: &User| {
+        let reads =
+            user.used.access == Access::Test || (user.used.mark, user.used.access) == (Mark::Packet, Access::Copy);
+        Evidence { text: user.text.clone(), is_harmed: reads && (marking.uploads || marking.connections) }
+    };
+    let without_marks = match marking.connections {
+        true => "give the downlink no classes",
+        false => "name no `mark` beside a `match`, and use no pfifo_fast and no VLAN with an egress map",
+    };
+    vec![
+        Conflict {
+            dispute: Dispute::MarkBits,
+            message: format!(
+                "other rules use mark bits inside qosctl's `mark_mask`, {ours:#x}, and each overwrites the other"
+            ),
+            evidence: sharing.into_iter().map(overwritten).collect(),
+            fix: match free_mask(ours, taken) {
+                Some(free) => {
+                    format!("write `mark_mask: {free:#x}`, which nothing here uses, with any class's `mark` inside it")
+                }
+                None => format!("narrow `mark_mask` to bits outside {taken:#x}, or move those rules to other bits"),
+            },
         },
-    );
-
-    let whole = others.iter().filter(|user| user.used.mask == u32::MAX);
-    let harmful =
-        whole.filter(|user| user.visit.is_some_and(|visit| meets_our_bits(user.used, visit, patient, has_whole_test)));
-    report.find_in(
-        harmful.map(|user| user.text.clone()).collect(),
-        Check::WholeMark,
-        name.as_deref(),
-        "a rule compares or overwrites a whole mark while qosctl's bits are in it".into(),
-        format!("give it a mask within {:#x}: iptables takes VALUE/MASK, and --mask to save or restore", !ours),
-    );
+        Conflict {
+            dispute: Dispute::WholeMark,
+            message: "a rule compares or overwrites a whole mark while qosctl's bits are in it".into(),
+            evidence: whole.map(misled).collect(),
+            fix: format!(
+                "give it a mask within {:#x}: iptables takes VALUE/MASK, and --mask to save or restore; or {without_marks}",
+                !ours
+            ),
+        },
+    ]
 }
 
-fn routing_user<'a>(rule: &MarkRule) -> User<'a> {
-    let MarkRule { priority, mark, mask, .. } = *rule;
-    let masked = if mask == u32::MAX { String::new() } else { format!("/{mask:#x}") };
-    User {
-        used: MarkUse { mark: Mark::Packet, access: Access::Test, value: mark, mask },
-        visit: None,
-        text: format!(
-            "ip{} rule, priority {priority}: fwmark {mark:#x}{masked}",
-            if rule.is_ipv6 { " -6" } else { "" }
-        ),
-    }
+fn routing_user<'a>(MarkRule { bits, is_ipsec, description }: &MarkRule) -> User<'a> {
+    let used = MarkUse { mark: Mark::Packet, access: Access::Test, value: bits.value, mask: bits.mask };
+    User { used, visit: None, is_ipsec: *is_ipsec, text: description.clone() }
 }
 
 /// The bits that a rule lays claim to. One with no mask claims only those of its value.
@@ -109,9 +120,9 @@ fn bits(used: MarkUse) -> u32 {
 }
 
 /// A policy that names a class's mark means other rules to read it, or to set and keep it.
-fn is_invited(used: MarkUse, patient: &Patient) -> bool {
-    let mut classes = patient.policy.sections.iter().flat_map(|section| &section.classes);
-    match used.value & patient.policy.mark_mask {
+fn is_invited(used: MarkUse, tenant: &Tenant) -> bool {
+    let mut classes = tenant.policy.sections.iter().flat_map(|section| &section.classes);
+    match used.value & tenant.policy.mark_mask {
         0 => classes.any(|class| class.takes_marked.is_some()) && (used.access == Access::Copy || used.value == 0),
         value => classes.any(|class| {
             class.mark.is_some_and(|mark| mark.value == value)
@@ -122,24 +133,29 @@ fn is_invited(used: MarkUse, patient: &Patient) -> bool {
 
 /// qosctl's bits are in a packet's mark only after its rules in POSTROUTING, but they stay in the
 /// connection's.
-fn meets_our_bits(used: MarkUse, visit: &Visit, patient: &Patient, has_whole_test: bool) -> bool {
+fn meets_our_bits(User { used, visit, is_ipsec, .. }: &User, tenant: &Tenant, has_whole_test: bool) -> bool {
+    let marking = tenant.compiled.marking;
+    let Some(visit) = visit else { return *is_ipsec && marking.uploads };
     // This is wg-quick's way, which the marking rules step around.
+    let is_other_tunnels = |used: MarkUse| used.access == Access::Test && !WG_QUICK_MARKS.holds(used.value);
     if visit.path.is_udp
         && visit.priority == MANGLE_PRIORITY
         && uses(visit.rule).any(|used| used.access == Access::Copy)
+        && !(used.access == Access::Copy && uses(visit.rule).any(is_other_tunnels))
     {
         return false;
     }
-    let our_priority = if patient.uses(Table::Nft) { NFT_PRIORITY } else { MANGLE_PRIORITY };
+    let uses_nft = tenant.compiled.state.firewall.contains_key(&Table::Nft);
+    let our_priority = if uses_nft { NFT_PRIORITY } else { MANGLE_PRIORITY };
     let is_after_ours = visit.path.follows_our_jump || visit.priority > our_priority;
     let has_left = is_after_ours && visit.hook == "postrouting" && visit.path.may_leave;
     let has_arrived = is_after_ours && matches!(visit.hook, "input" | "forward") && visit.path.may_arrive;
-    let (uplink, downlink) = (patient.classifies(Direction::Uplink), patient.classifies(Direction::Downlink));
+    let (uplink, downlink) = (marking.uploads, marking.connections);
     match (used.mark, used.access) {
         (Mark::Packet, Access::Copy) => (uplink && has_left) || (downlink && has_whole_test),
         (Mark::Packet, _) => uplink && has_left,
         // With no downlink, only connections that nobody has marked get our bits.
-        (Mark::Connection, Access::Test) => downlink || used.value == 0,
+        (Mark::Connection, Access::Test) => downlink || (used.value == 0 && marking.unmarked_connections),
         (Mark::Connection, _) => downlink && (has_left || has_arrived),
     }
 }

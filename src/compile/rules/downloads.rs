@@ -1,0 +1,47 @@
+//! Keeps each download's class in its connection's mark.
+
+use super::writer::Writer;
+use super::{classify, has_user_marks, reset_marks, udp};
+use crate::compile::Context;
+use crate::matching::{Case, Family, Field, Values};
+use crate::model::{Effect, Guard, Mark};
+
+/// The role of the chain that does so for a packet on its way out.
+pub const REPLY: &str = "REPLY";
+
+pub fn write(writer: &mut Writer, downlink: &Context, interfaces: &Values) {
+    let [before_routing, inbound, reply, down, back] =
+        ["PRE", "IN", REPLY, "DOWN", "BACK"].map(|role| writer.name(role));
+    for (hook, chain) in [("PREROUTING", &before_routing), ("INPUT", &inbound), ("FORWARD", &inbound)] {
+        writer.hook(hook, Field::From, interfaces, chain);
+    }
+
+    // Other software may restore a whole connection mark, with our bits in it, ahead of routing.
+    reset_marks(writer, &before_routing, downlink, 0);
+    if writer.shares_priority_with_others() && !has_user_marks(downlink) {
+        let forget = writer.set_mark(Mark::Connection, 0);
+        writer.rule(&before_routing, &udp(), &[writer.has_foreign_bits(Mark::Connection)], forget, None);
+    }
+
+    // An ICMP error shares the mark of the connection that it is about.
+    for family in Family::BOTH {
+        let icmp = Case::of_family(family).and(Field::Proto, Values::one(family.icmp()));
+        icmp.iter().for_each(|icmp| writer.rule(&inbound, icmp, &[Guard::Related], Effect::Return, None));
+    }
+    if has_user_marks(downlink) {
+        writer.copy_mark(&inbound, &[writer.mark_is(0)], Mark::Packet);
+    }
+    reset_marks(writer, &inbound, downlink, downlink.default_mark());
+    writer.always(&reply, writer.set_mark(Mark::Packet, downlink.default_mark()));
+    for (chain, classifier, is_reversed) in [(&inbound, &down, false), (&reply, &back, true)] {
+        classify::to_mark(writer, downlink, classifier, is_reversed);
+        save_class(writer, chain, classifier.clone());
+    }
+}
+
+/// By way of the packet's mark, so that another processor never reads a connection's half decided.
+pub fn save_class(writer: &mut Writer, chain: &str, classifier: String) {
+    writer.always(chain, Effect::Jump(classifier));
+    writer.copy_mark(chain, &[], Mark::Connection);
+    writer.always(chain, writer.set_mark(Mark::Packet, 0));
+}

@@ -1,0 +1,44 @@
+//! The most rules that a packet can meet.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::matching::Case;
+use crate::model::{Effect, Rule, Ruleset, Table};
+
+/// Beyond this many, branches are taken to overlap.
+const MOST_COMPARED: usize = 64;
+
+/// An upper bound at any one hook, for a compiled firewall.
+pub fn most_rules(firewall: &BTreeMap<Table, Ruleset>) -> usize {
+    let in_table = |ruleset: &Ruleset| {
+        let mut known = HashMap::new();
+        ruleset.inlets.iter().map(|inlet| through(inlet.chain(), &ruleset.chains, &mut known)).max()
+    };
+    firewall.values().filter_map(in_table).max().unwrap_or(0)
+}
+
+fn through<'a>(chain: &'a str, chains: &'a BTreeMap<String, Vec<Rule>>, known: &mut HashMap<&'a str, usize>) -> usize {
+    if let Some(most) = known.get(chain) {
+        return *most;
+    }
+    // Of jumps that exclude each other, a packet takes one.
+    let (mut rivals, mut longest_rival): (Vec<&Case>, usize) = Default::default();
+    let (mut so_far, mut most) = (0, 0);
+    for rule in chains.get(chain).into_iter().flatten() {
+        so_far += 1;
+        let Some(below) = rule.leads_to().map(|next| through(next, chains, known)) else { continue };
+        if matches!(rule.effect(), Some(Effect::Goto(_))) {
+            most = most.max(so_far + longest_rival + below);
+            continue;
+        }
+        if rivals.len() == MOST_COMPARED || rivals.iter().any(|rival| rival.meets(&rule.case)) {
+            so_far += std::mem::take(&mut longest_rival);
+            rivals.clear();
+        }
+        rivals.push(&rule.case);
+        longest_rival = longest_rival.max(below);
+    }
+    most = most.max(so_far + longest_rival);
+    known.insert(chain, most);
+    most
+}

@@ -1,0 +1,65 @@
+//! Where a policy and other software on the machine would be in each other's way.
+//!
+//! The engine refuses what would harm the other software. Doctor reports that too, and the reverse.
+
+mod ingress;
+mod marks;
+pub mod visits;
+
+use crate::compile::Compiled;
+use crate::model::{Concerns, Direction, Surroundings};
+use crate::policy::Policy;
+
+/// One copy of a policy.
+pub struct Tenant<'a> {
+    pub policy: &'a Policy,
+    /// Empty where it could be for any.
+    pub interfaces: &'a [String],
+    pub compiled: &'a Compiled,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dispute {
+    IngressFirewall,
+    BridgeNetfilter,
+    MarkBits,
+    WholeMark,
+}
+
+pub struct Conflict {
+    pub dispute: Dispute,
+    pub message: String,
+    /// Never empty.
+    pub evidence: Vec<Evidence>,
+    pub fix: String,
+}
+
+pub struct Evidence {
+    pub text: String,
+    /// It would no longer do what it does without qosctl. Otherwise only the classes suffer.
+    pub is_harmed: bool,
+}
+
+impl Tenant<'_> {
+    /// What it could harm.
+    pub fn concerns(&self) -> Concerns {
+        let marking = self.compiled.marking;
+        Concerns { ingress: self.has_downlink(), marks: marking.uploads || marking.connections }
+    }
+
+    fn has_downlink(&self) -> bool {
+        self.policy.section(Direction::Downlink).is_some()
+    }
+
+    pub fn conflicts(&self, surroundings: &Surroundings) -> Vec<Conflict> {
+        let mut found = marks::conflicts(self, surroundings);
+        found.extend(
+            self.interfaces
+                .iter()
+                .filter(|_| self.has_downlink())
+                .flat_map(|name| ingress::conflicts(name, surroundings)),
+        );
+        found.retain(|conflict| !conflict.evidence.is_empty());
+        found
+    }
+}

@@ -1,0 +1,70 @@
+//! Which devices send through which.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::surroundings::calls_netfilter;
+use crate::model::LinkFacts;
+use crate::netlink::Link;
+
+/// A VRF is a master too, but the firewall sees its members' own names.
+const MASTER_KINDS: [&str; 3] = ["bridge", "bond", "team"];
+
+type Edges = HashMap<usize, Vec<usize>>;
+
+/// All that can be reached from `start`, itself included.
+fn reached(start: usize, edges: &Edges) -> BTreeSet<usize> {
+    let (mut found, mut waiting) = (BTreeSet::new(), vec![start]);
+    while let Some(next) = waiting.pop() {
+        waiting.extend(edges.get(&next).filter(|_| !found.contains(&next)).into_iter().flatten());
+        found.insert(next);
+    }
+    found
+}
+
+/// Fills in each link's facts about the others.
+pub fn relate(links: &mut [Link]) {
+    let places: HashMap<u32, usize> = links.iter().enumerate().map(|(place, link)| (link.index, place)).collect();
+    let master_of = |link: &Link| {
+        places.get(&link.master?).copied().filter(|master| MASTER_KINDS.contains(&links[*master].kind.as_str()))
+    };
+    let (mut above, mut below) = (Edges::new(), Edges::new());
+    for (place, link) in links.iter().enumerate() {
+        let parent = link.parent.and_then(|parent| Some((*places.get(&parent)?, place)));
+        for (lower, upper) in parent.into_iter().chain(master_of(link).map(|master| (place, master))) {
+            above.entry(lower).or_default().push(upper);
+            below.entry(upper).or_default().push(lower);
+        }
+    }
+    let of_kind = |kind: &str| Vec::from_iter((0..links.len()).filter(|place| links[*place].kind == kind));
+    let (ppp, vlans) = (of_kind("ppp"), of_kind("vlan"));
+    let sessions =
+        if ppp.is_empty() { String::new() } else { std::fs::read_to_string("/proc/net/pppoe").unwrap_or_default() };
+    let carries_pppoe =
+        |place: &usize| sessions.lines().any(|line| line.split_whitespace().nth(2) == Some(&links[*place].name));
+    let is_bridged = |place: &&usize| {
+        master_of(&links[**place]).is_some_and(|master| links[master].kind == "bridge" && below[&master].len() > 1)
+    };
+    let names =
+        |places: &mut dyn Iterator<Item = &usize>| Vec::from_iter(places.map(|place| links[*place].name.clone()));
+
+    let facts_of = |place: usize| {
+        let (uppers, lowers) = (reached(place, &above), reached(place, &below));
+        // The kernel does not say what a PPP device runs over.
+        let unknown = vlans.iter().filter(|_| links[place].kind == "ppp");
+        let mut mapping = uppers.iter().chain(&lowers).chain(unknown).filter(|other| links[**other].maps_priority);
+        let bridges = uppers.iter().filter(is_bridged).filter_map(|port| master_of(&links[*port]));
+        let blurred = BTreeSet::from_iter(
+            bridges.filter(|bridge| calls_netfilter(&links[*bridge])).flat_map(|bridge| reached(bridge, &above)),
+        );
+        LinkFacts {
+            blurred: names(&mut blurred.iter()),
+            maps_priority: names(&mut mapping).into_iter().next(),
+            uppers: names(&mut uppers.iter().filter(|upper| **upper != place)),
+            bridge_ports: names(&mut uppers.iter().filter(is_bridged)),
+            pppoe: names(&mut ppp.iter().filter(|_| uppers.iter().any(carries_pppoe))),
+            ..links[place].facts.clone()
+        }
+    };
+    let facts = Vec::from_iter((0..links.len()).map(facts_of));
+    links.iter_mut().zip(facts).for_each(|(link, facts)| link.facts = facts);
+}

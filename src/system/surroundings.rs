@@ -1,0 +1,36 @@
+//! Reads what other software has set up.
+
+use super::System;
+use crate::error::{During, ErrorKind, Result};
+use crate::firewall;
+use crate::model::{Concerns, Surroundings};
+use crate::netlink::{self, Link};
+
+impl System {
+    /// Without privilege, only routing rules and bridges show.
+    pub(super) fn look_around(&mut self, concerns: Concerns) -> Result<Surroundings> {
+        let mut found = Surroundings::default();
+        if concerns.marks {
+            found.mark_rules =
+                self.socket.mark_rules().during(ErrorKind::Kernel, || "read the routing rules".into())?;
+        }
+        if concerns.marks && netlink::is_privileged() {
+            found.firewall = firewall::survey();
+            found
+                .mark_rules
+                .extend(netlink::ipsec_mark_rules().during(ErrorKind::Kernel, || "read the IPsec policies".into())?);
+        }
+        if concerns.ingress {
+            found.ingress_chains = netlink::nft_ingress_chains();
+            let bridges = self.links.iter().filter(|link| link.kind == "bridge" && calls_netfilter(link));
+            found.filtering_bridges = bridges.map(|link| link.name.clone()).collect();
+        }
+        Ok(found)
+    }
+}
+
+/// The switches exist only while the module is loaded.
+pub(super) fn calls_netfilter(bridge: &Link) -> bool {
+    let switch = |tool| std::fs::read_to_string(format!("/proc/sys/net/bridge/bridge-nf-call-{tool}"));
+    ["iptables", "ip6tables"].into_iter().flat_map(switch).any(|value| bridge.calls_netfilter || value.trim() == "1")
+}

@@ -1,0 +1,153 @@
+//! The compiled trees of chains against the policy's plain first-match order.
+
+mod common;
+
+use common::Witness;
+use common::firewall::Walk;
+use common::random::{Generator, Variety, input};
+use fastrand::Rng;
+use qosctl::compile::most_rules;
+use qosctl::matching::{Case, Family, Field, Item, Packet, syntax};
+use qosctl::model::names::DEFAULT_MINOR;
+use qosctl::model::{Direction, Features, Table};
+
+/// A packet on the edge of one or two of the cases.
+fn packet_near(cases: &[&Case], rng: &mut Rng) -> Packet {
+    let chosen = [(); 2].map(|()| *rng.choice(cases).unwrap());
+    let family = chosen[0].family().unwrap_or(Family::BOTH[rng.usize(..2)]);
+    let mut packet = Packet::default();
+    packet.assume(Field::Family, family as u128);
+    for field in Field::all() {
+        let fits = |case: &&Case| case.family().is_none_or(|own| own == family);
+        let lists = chosen.into_iter().filter(fits).filter_map(|case| case.test(field));
+        let edge = lists.map(|test| *rng.choice(test.values.intervals()).unwrap()).next();
+        let near =
+            |(low, high): (u128, u128)| [low, low, low, high, high, high.saturating_add(1), low.saturating_sub(1)];
+        let value = edge
+            .map(|edge| near(edge)[rng.usize(..7)])
+            .filter(|value| field != Field::Mark || Some(*value) == edge.map(|edge| edge.0));
+        let value = match field.domain(Some(family)) {
+            Some((least, most)) => Some(value.unwrap_or_else(|| rng.u128(least..=most)).clamp(least, most)),
+            None => value,
+        };
+        value.filter(|_| packet.can_have(field)).into_iter().for_each(|value| packet.assume(field, value));
+    }
+    packet
+}
+
+/// Returns the longest walk that was seen, and the one that is promised.
+fn check(policy: &str, packets: usize, rng: &mut Rng) -> (usize, usize) {
+    let mut input = input(policy);
+    let compiled = input.compile(&Features::default(), &Default::default(), &[]);
+    assert!(input.is_valid(), "{:?}", input.problems);
+    let (policy, promised, mut longest) = (input.policy.unwrap(), most_rules(&compiled.state.firewall), 0);
+    for (section, tree) in policy.sections.iter().zip(&compiled.trees).filter(|(section, _)| section.classifies()) {
+        let cases = Vec::from_iter(section.choices().map(|choice| choice.case));
+        let is_upload = section.direction == Direction::Uplink;
+        for _ in 0..packets {
+            let mut packet = packet_near(&cases, rng);
+            let side = if is_upload { Field::To } else { Field::From };
+            packet.0.insert(side, Item::one(syntax::interface("wan0")));
+            let expected = &tree.classes[section.choices().find(|choice| choice.case.holds(&packet)).unwrap().class];
+
+            let own = packet.family().unwrap().pick(Table::Iptables, Table::Ip6tables);
+            let ruleset = compiled.state.firewall.get(&own).or(compiled.state.firewall.get(&Table::Nft)).unwrap();
+            let mark = packet.value(Field::Mark).unwrap_or(0) as u32;
+            let mut walk = Walk { mark, ..Walk::default() };
+            walk.through(ruleset, if is_upload { "QOSCTL-POSTROUTING" } else { "QOSCTL-FORWARD" }, &packet, 1);
+            let by_mark = |mark| {
+                tree.classes.iter().find(|label| label.mark == Some(mark)).map_or(DEFAULT_MINOR, |label| label.minor)
+            };
+            let minor = walk
+                .priority
+                .map_or(by_mark(if is_upload { walk.mark } else { walk.connection_mark }), |class| class.minor);
+            assert_eq!(minor, expected.minor, "on the {}, {packet:?} is not in {}", section.direction, expected.name);
+            let names_marks = section.classes.iter().any(|class| class.mark.is_some());
+            assert!(walk.priority.is_none() || names_marks || walk.mark == mark, "a mark outlives the classifier");
+            longest = longest.max(walk.rules);
+        }
+    }
+    assert!(longest <= promised, "{longest} rules, of at most {promised}");
+    (longest, promised)
+}
+
+#[test]
+fn random_policies_give_every_packet_its_class() {
+    for seed in 0..150 {
+        let mut generator = Generator::new(seed, Variety::everything());
+        let policy = generator.policy().yaml();
+        let _witness = Witness(format!("seed {seed}:\n{policy}"));
+        check(&policy, 100, &mut generator.rng);
+    }
+}
+
+fn policy_of(entries: impl Iterator<Item = String>, firewall: &str) -> String {
+    let class = |(index, entry)| format!("    - {{name: c{index}, match: [{entry}]}}\n");
+    format!(
+        "interface: wan0\nfirewall: {firewall}\nmark_mask: 0xffff0000\nuplink:\n  rate: 10gbit\n  classes:\n{}    - {{name: other}}\n",
+        String::from_iter(entries.enumerate().map(class))
+    )
+}
+
+fn address(rng: &mut Rng) -> String {
+    let (host, spare) = (rng.u16(..1024), rng.choice([0, 0, 0, 0, 0, 0, 1, 3, 9]).unwrap());
+    let family = Family::BOTH[usize::from(rng.u8(..4) == 0)];
+    let low = family.pick(10 << 24, 0xfd << 120) | u128::from(host >> spare << spare);
+    format!("\"{}/{}\"", syntax::address(family, low), family.address_bits() - spare)
+}
+
+#[test]
+fn so_do_large_ones_whose_classes_overlap() {
+    for seed in 0..48 {
+        let mut rng = Rng::with_seed(seed);
+        let mut shape = 0;
+        let entry = |_| {
+            shape = if rng.u8(..40) == 0 { rng.u64(..9) } else { shape };
+            let [a, b] = [(); 2].map(|()| rng.u16(1..600));
+            match (seed + shape) % 9 {
+                0 => format!("{{src: {}}}", address(&mut rng)),
+                1 => format!("{{host: [{}, {}]}}", address(&mut rng), address(&mut rng)),
+                2 => format!("{{dport: [{a}, {b}-{}]}}", b + a % 7),
+                3 => format!("{{port: {a}}}"),
+                4 => format!("{{proto: udp, sport: {a}}}, {{proto: tcp, dport: {b}}}"),
+                5 => format!("{{src: {}, dport: {a}, from: lan{}}}", address(&mut rng), b % 3),
+                6 => format!("{{dst: {}, not: {{dport: {a}}}}}", address(&mut rng)),
+                7 => format!("{{from: lan{}, dscp: {}}}", a % 9, b % 64),
+                _ => format!(
+                    "{{dport: {a}, dst: [{}]}}",
+                    Vec::from_iter((0..b / 9 + 1).map(|_| address(&mut rng))).join(", ")
+                ),
+            }
+        };
+        let policy = policy_of((0..150).map(entry), ["iptables", "nftables"][seed as usize % 2]);
+        let _witness = Witness(format!("seed {seed}"));
+        check(&(policy + "downlink: {rate: 10gbit, mirror: true}"), 300, &mut rng);
+    }
+}
+
+#[test]
+fn a_thousand_times_the_classes_is_a_few_more_rules() {
+    let host = |n: u32| format!("10.{}.{}.{}", n % 3, n * 7919 % 4096 / 256, n * 7919 % 256);
+    let shapes: [&dyn Fn(u32) -> String; 4] = [
+        &|n| format!("{{dport: {}}}", 1 + n * 7919 % 65_000),
+        &|n| format!("{{src: {}}}", if n == 2990 { "10.0.0.0/8".into() } else { host(n) }),
+        &|n| format!("{{src: {}, from: lan0{}}}", host(n / 2), [", dscp: ef", ""][n as usize % 2]),
+        &|n| format!("{{src: [{}, \"fd00:{n:x}::/56\"]}}", host(n)),
+    ];
+    for (shape, firewall) in shapes.into_iter().flat_map(|shape| [(shape, "iptables"), (shape, "nftables")]) {
+        let (longest, promised) = check(&policy_of((0..3000).map(shape), firewall), 40, &mut Rng::with_seed(1));
+        assert!(promised <= 90, "{} under {firewall}: {longest} rules, of at most {promised}", shape(1));
+    }
+}
+
+#[test]
+fn one_more_subscriber_leaves_nearly_all_chains_alone() {
+    let chains = |skipped: u32| {
+        let hosts = (0..2000).map(|n| format!("{{src: 10.{}.{}.{}}}", u32::from(n == skipped), n / 200, n % 200));
+        let compiled = input(&policy_of(hosts, "iptables")).compile(&Features::default(), &Default::default(), &[]);
+        compiled.state.firewall[&Table::Iptables].chains.clone()
+    };
+    let (before, after) = (chains(u32::MAX), chains(700));
+    let changed = after.iter().filter(|(name, rules)| before.get(*name) != Some(rules)).count();
+    assert!(changed <= 15 && before.len() > 300, "{changed} of {}", before.len());
+}
