@@ -24,32 +24,33 @@ pub fn write(
     interfaces: &Values,
     may_track: bool,
 ) {
-    let [out, up] = ["OUT", "UP"].map(|role| writer.name(role));
+    let out = writer.name("OUT");
     writer.hook("POSTROUTING", Field::To, interfaces, &out);
-    let by_connection = may_track && downlink.is_none();
-    if let Some(uplink) = uplink.filter(|uplink| uplink.carrier.priority || writer.shares_priority_with_others()) {
+    downlink.into_iter().for_each(|downlink| foresee_replies(writer, &out, uplink, downlink));
+    uplink.into_iter().for_each(|uplink| give_class(writer, &out, uplink, may_track && downlink.is_none()));
+    if writer.shares_priority_with_others() && downlink.is_some_and(|downlink| !has_user_marks(downlink)) {
+        hold_download_class(writer, &out);
+    }
+}
+
+fn give_class(writer: &mut Writer, out: &str, uplink: &Context, by_connection: bool) {
+    let (up, carrier) = (writer.name("UP"), uplink.carrier);
+    if carrier.priority || writer.shares_priority_with_others() {
         classify::to_priority(writer, uplink, &up, by_connection);
     }
-    if let Some(downlink) = downlink {
-        if writer.shares_priority_with_others() && !has_user_marks(downlink) {
-            hold_download_class(writer, &out, uplink.map(|_| up.as_str()));
-        }
-        foresee_replies(writer, &out, uplink, downlink);
+    if carrier.priority {
+        writer.always(out, Effect::Jump(up.clone()));
     }
-    let Some(uplink) = uplink else { return };
-    if uplink.carrier.priority {
-        writer.always(&out, Effect::Jump(up.clone()));
-    }
-    if uplink.carrier.mark {
-        set_marks(writer, &out, uplink, by_connection);
+    if carrier.mark {
+        set_marks(writer, out, uplink, by_connection);
         if writer.shares_priority_with_others() {
-            spare_tunnel(writer, &out, (!uplink.carrier.priority).then_some(&up));
+            spare_tunnel(writer, out, (!carrier.priority).then_some(&up));
         }
-    } else if uplink.carrier.noted {
+    } else if carrier.noted {
         let [note, classifier] = ["NOTE", "MARK"].map(|role| writer.name(role));
         classify::to_mark(writer, uplink, &classifier, false);
         downloads::save_class(writer, &note, classifier);
-        writer.when(&out, &[Guard::Unconfirmed, CONNECTION_IS_UNMARKED, writer.mark_is(0)], Effect::Jump(note));
+        writer.when(out, &[Guard::Unconfirmed, CONNECTION_IS_UNMARKED, writer.mark_is(0)], Effect::Jump(note));
     }
 }
 
@@ -120,11 +121,9 @@ fn spare_tunnel(writer: &mut Writer, out: &str, by_priority: Option<&String>) {
 /// whenever a packet has exactly that mark. Once the connection holds both, the packet leaves with
 /// our bits set, and its priority gives its own class. If replies stop passing the route check,
 /// the connection loses its class on their arrival, and wg-quick gets to save its mark again.
-fn hold_download_class(writer: &mut Writer, out: &str, by_priority: Option<&str>) {
-    let hold = writer.name("HOLD");
+fn hold_download_class(writer: &mut Writer, out: &str) {
     let holds_both =
         [is_wg_quicks(writer), writer.has_foreign_bits(Mark::Connection), writer.is_classified(Mark::Connection, true)];
-    writer.rule(out, &udp(), &holds_both, Effect::Goto(hold.clone()), None);
-    by_priority.into_iter().for_each(|chain| writer.always(&hold, Effect::Jump(chain.into())));
-    writer.copy_mark(&hold, &[], Mark::Packet);
+    let restore = Effect::CopyMark { to: Mark::Packet, read: writer.mask, cleared: writer.mask };
+    writer.rule(out, &udp(), &holds_both, restore, None);
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crate::firewall::words::{self, number};
 use crate::matching::syntax::{self, show_range};
-use crate::matching::{Family, Field, Interval, NoNames, Syntax, TCP, TcpKind, Test, UDP, Values};
+use crate::matching::{Case, Family, Field, Interval, NoNames, Syntax, TCP, TcpKind, UDP, Values};
 use crate::model::Masked;
 
 pub const WILDCARD: char = '+';
@@ -46,7 +46,11 @@ pub fn negates(field: Field) -> bool {
 }
 
 /// For one of the `alternatives`.
-pub fn spell(field: Field, test: &Test, family: Family) -> Option<String> {
+pub fn spell(field: Field, case: &Case) -> Option<String> {
+    let (test, family) = (case.test(field)?, case.family().unwrap_or(Family::V4));
+    let only_proto = case.required(Field::Proto).and_then(Values::only);
+    let own_module =
+        [(TCP, "tcp"), (UDP, "udp")].into_iter().find(|(proto, _)| Some((*proto).into()) == only_proto).map(|it| it.1);
     let (not, intervals) = (if test.negated { "! " } else { "" }, test.values.intervals());
     let (low, high) = *intervals.first()?;
     let address = |short: char, long: &str| match syntax::network(family, (low, high)) {
@@ -59,14 +63,14 @@ pub fn spell(field: Field, test: &Test, family: Family) -> Option<String> {
     Some(match field {
         // The table tells the family, and a class's mark is a guard.
         Field::Family | Field::Mark => return None,
-        Field::Proto if [TCP, UDP].contains(&(low as u8)) => {
-            format!("{not}-p {}", if low == TCP.into() { "tcp" } else { "udp" })
-        }
-        Field::Proto => format!("{not}-p {low}"),
+        Field::Proto => own_module.map_or(format!("{not}-p {low}"), |name| format!("-p {name}")),
         Field::Src => address('s', "src"),
         Field::Dst => address('d', "dst"),
-        Field::Sport => format!("-m multiport {not}--sports {}", ranges()),
-        Field::Dport => format!("-m multiport {not}--dports {}", ranges()),
+        Field::Sport | Field::Dport => match own_module.filter(|_| intervals.len() == 1 && !test.negated) {
+            // Under nf_tables this is a native test, and quicker.
+            Some(module) => format!("-m {module} --{} {}", field.name(), ranges()),
+            None => format!("-m multiport {not}--{}s {}", field.name(), ranges()),
+        },
         Field::From => format!("{not}-i {}", syntax::show_interface((low, high), WILDCARD)),
         Field::To => format!("{not}-o {}", syntax::show_interface((low, high), WILDCARD)),
         Field::User => format!("-m owner {not}--uid-owner {low}"),

@@ -11,8 +11,7 @@ const SYN_IS_WIDER: &str = "`tcp: syn` takes the answer to a SYN too, which `--s
 const SYN_IS_NARROWER: &str = "`not: {tcp: syn}` leaves out the answer to a SYN, which `! --syn` did not";
 
 pub fn spell(rule: &Rule) -> String {
-    let family = rule.case.family().unwrap_or(Family::V4);
-    let spelt = rule.case.tests().filter_map(|(field, test)| Some((field, fields::spell(field, test, family)?)));
+    let spelt = rule.case.tests().filter_map(|(field, _)| Some((field, fields::spell(field, &rule.case)?)));
     let mut tests = Vec::from_iter(spelt);
     // As iptables-save has them.
     tests.sort_by_key(|(field, text)| (text.starts_with("-m "), *field == Field::Proto));

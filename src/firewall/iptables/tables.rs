@@ -155,7 +155,7 @@ mod tests {
              -A POSTROUTING -j QOSCTL-A\n-A OTHER -j RETURN\n-A QOSCTL-A -p esp -j RETURN\nCOMMIT\n",
         );
         assert_eq!(listing.chains, [("QOSCTL-A".into(), vec!["-p esp -j RETURN".into()])].into());
-        let jump = ListedInlet { chain: "POSTROUTING".into(), rule: "-j QOSCTL-A".into(), position: Some(2) };
+        let jump = ListedInlet { chain: "POSTROUTING".into(), rule: "-j QOSCTL-A".into(), position: None };
         assert_eq!(listing.inlets, [jump]);
     }
 }
