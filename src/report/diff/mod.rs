@@ -62,9 +62,11 @@ fn summary(diff: &Diff) -> String {
         price(diff.cost()).into()
     };
     let has_new_rules = diff.steps.iter().any(|step| step.table().is_some()) && diff.most_rules > 0;
-    let walk = has_new_rules
-        .then(|| format!(" A packet meets at most {}.", count(diff.most_rules, "rule")))
-        .unwrap_or_default();
+    let walk = if has_new_rules {
+        format!(" A packet meets at most {}.", count(diff.most_rules, "rule"))
+    } else {
+        String::new()
+    };
     format!("{} in {}, costing {cost}.{walk}", count(diff.changes.len(), "change"), count(diff.steps.len(), "step"))
 }
 

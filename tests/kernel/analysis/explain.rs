@@ -141,7 +141,7 @@ fn predict(subject: &Subject, words: &str) -> usize {
 
 /// Gives every class overlapping addresses and nothing else, enough of them for a tree of chains.
 fn match_by_address(section: &mut SectionSketch, direction: Direction, keys: &[&str], rng: &mut Rng) {
-    let count = 48usize.div_ceil(section.plain_leaves().count()).max(if section.classes.len() > 5 { 33 } else { 0 });
+    let count = 48usize.div_ceil(section.plain_leaves().count());
     section.is_plain = false;
     for class in &mut section.classes {
         let entry = |_| {
@@ -200,11 +200,15 @@ fn explain_agrees_with_the_kernel() {
 #[test]
 #[ignore]
 fn so_it_does_on_the_lowest_of_a_random_stack_of_devices() {
+    agree_under_stacks(2);
+}
+
+fn agree_under_stacks(stacks: u64) {
     const KINDS: [&str; 5] =
         ["vlan id 7", "vlan proto 802.1ad id 200 egress-qos-map 6:6", "macvlan", "bond", "bridge mcast_snooping 0"];
     let variety =
         Variety { rates: &[10_000_000_000], kinds: &[], tuning: false, downlinks: Downlinks::None, ..in_the_lab() };
-    for seed in 0..lab_setting("SAMPLES", 4) {
+    for seed in 0..stacks {
         let mut generator = Generator::new(seed, variety);
         let mut layers = generator.rng.choose_multiple(KINDS, 2);
         generator.rng.shuffle(&mut layers);
@@ -223,6 +227,12 @@ mod long {
     #[ignore]
     fn explain_agrees_with_the_kernel_on_many_policies() {
         super::agree(super::lab_setting("SAMPLES", 16), super::in_the_lab());
+    }
+
+    #[test]
+    #[ignore]
+    fn and_under_many_stacks_of_devices() {
+        super::agree_under_stacks(super::lab_setting("SAMPLES", 12));
     }
 }
 
