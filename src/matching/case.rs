@@ -137,7 +137,10 @@ impl Case {
     }
 
     pub fn within(&self, family: Family) -> Option<Self> {
-        self.clone().and(Field::Family, Values::one(family as u128))
+        match self.family() {
+            Some(own) => (own == family).then(|| self.clone()),
+            None => self.clone().and(Field::Family, Values::one(family as u128)),
+        }
     }
 
     pub fn intersect(&self, other: &Self) -> Option<Self> {

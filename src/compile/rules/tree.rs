@@ -4,6 +4,8 @@
 //! last word. Rules that no packet can match together may change places, and those are sorted
 //! into branches.
 
+use std::ops::Range;
+
 use crate::firewall::Backend;
 use crate::matching::{Case, Field, Interval, Syntax, Values};
 use crate::model::{Effect, Rule};
@@ -105,11 +107,10 @@ impl Arranger<'_> {
             .min_by_key(|(field, branches)| ((*field).min(Field::Src), largest(branches)))
     }
 
-    fn branch(&mut self, rules: Vec<Rule>, field: Field, branches: &[Branch], left: Allowance) -> Vec<Rule> {
+    fn branch(&mut self, mut rules: Vec<Rule>, field: Field, branches: &[Branch], left: Allowance) -> Vec<Rule> {
         let (mut guards, mut unguarded) = (Vec::new(), Vec::new());
         for (index, Branch { span, places }) in branches.iter().enumerate() {
-            let clipped = |rule: &Rule| Some(Rule { case: rule.case.clone().and(field, *span)?, ..rule.clone() });
-            let own = Vec::from_iter(places.iter().filter_map(|place| clipped(&rules[*place])));
+            let own = Vec::from_iter(places.iter().filter_map(|place| part_within(&mut rules[*place], field, *span)));
             let [before, after] = [index.checked_sub(1), Some(index + 1)].map(|other| branches.get(other?));
             let is_clear = |(low, high): &Interval| {
                 before.is_none_or(|before| before.span.1 < *low) && after.is_none_or(|after| *high < after.span.0)
@@ -161,6 +162,14 @@ impl Arranger<'_> {
     }
 }
 
+/// A rule that no other branch needs is taken, not copied.
+fn part_within(rule: &mut Rule, field: Field, span: Interval) -> Option<Rule> {
+    if rule.case.required(field)?.intervals().iter().all(|(low, high)| span.0 <= *low && *high <= span.1) {
+        return Some(std::mem::take(rule));
+    }
+    Some(Rule { case: rule.case.clone().and(field, span)?, ..rule.clone() })
+}
+
 fn has_ranges(field: Field) -> bool {
     matches!(field.syntax(), Syntax::Address | Syntax::Port)
 }
@@ -184,28 +193,24 @@ fn branches(rules: &[Rule], field: Field, digit_bits: u32) -> Vec<Branch> {
         pieces.extend(pivot(rule, field).into_iter().flat_map(Values::intervals).map(|interval| (*interval, place)));
     }
     pieces.sort();
-    let mut clusters: Vec<Branch> = Vec::new();
-    for ((low, high), place) in pieces {
-        match clusters.last_mut().filter(|last| low <= last.span.1) {
-            Some(last) => {
-                last.span.1 = last.span.1.max(high);
-                last.places.push(place);
-            }
-            None => clusters.push(Branch { span: (low, high), places: vec![place] }),
+    let mut clusters: Vec<(Interval, Range<usize>)> = Vec::new();
+    for (index, ((low, high), _)) in pieces.iter().enumerate() {
+        match clusters.last_mut().filter(|(span, _)| *low <= span.1) {
+            Some((span, members)) => (span.1, members.end) = (span.1.max(*high), index + 1),
+            None => clusters.push(((*low, *high), index..index + 1)),
         }
     }
-    if !has_ranges(field) {
-        return clusters;
-    }
-    let [first, last] = [clusters.first(), clusters.last()].map(|end| end.map_or(0, |cluster| cluster.span.0));
-    let shift = (first ^ last).checked_ilog2().unwrap_or(0) / digit_bits * digit_bits;
-    let joined = |group: &[Branch]| {
-        let mut places = Vec::from_iter(group.iter().flat_map(|cluster| &cluster.places).copied());
+    let [first, last] = [clusters.first(), clusters.last()].map(|end| end.map_or(0, |(span, _)| span.0));
+    let shift =
+        if has_ranges(field) { (first ^ last).checked_ilog2().unwrap_or(0) / digit_bits * digit_bits } else { 0 };
+    let joined = |group: &[(Interval, Range<usize>)]| {
+        let ((start, from), (end, to)) = (&group[0], &group[group.len() - 1]);
+        let mut places = Vec::from_iter(pieces[from.start..to.end].iter().map(|(_, place)| *place));
         places.sort();
         places.dedup();
-        Branch { span: (group[0].span.0, group[group.len() - 1].span.1), places }
+        Branch { span: (start.0, end.1), places }
     };
-    clusters.chunk_by(|a, b| a.span.0 >> shift == b.span.0 >> shift).map(joined).collect()
+    clusters.chunk_by(|(a, _), (b, _)| a.0 >> shift == b.0 >> shift).map(joined).collect()
 }
 
 fn enclosing_block((low, high): Interval) -> Interval {
