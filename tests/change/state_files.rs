@@ -3,20 +3,25 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use qosctl::journal::Journal;
 use serde_json::{Value, json};
 
-const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/change/state-v1");
+fn fixtures(version: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/change/state-v{version}"))
+}
 
-fn journal_with_fixtures(root: &Path) -> Journal {
-    let journal = Journal::at(root);
-    // The directory's name depends on the namespace that the test runs in.
+fn journal_with_fixtures(root: &Path, version: u32) -> Journal {
+    let (records, runtime) = (root.join("records"), root.join("run"));
+    let journal = Journal::new(root, "records", &runtime, "instance".into());
+    // The journal makes its directories, and names its notes in /run.
     journal.set_swept(&Default::default());
-    let directory = fs::read_dir(root).unwrap().next().unwrap().unwrap().path();
-    for fixture in fs::read_dir(VERSION_1).unwrap().flatten() {
-        fs::copy(fixture.path(), directory.join(fixture.file_name())).unwrap();
+    journal.set_tunings(&[]).unwrap();
+    let tunings = fs::read_dir(runtime).unwrap().next().unwrap().unwrap().path();
+    for fixture in fs::read_dir(fixtures(version)).unwrap().flatten() {
+        let name = fixture.file_name();
+        fs::copy(fixture.path(), if name == "tunings.json" { tunings.clone() } else { records.join(name) }).unwrap();
     }
     journal
 }
@@ -36,25 +41,40 @@ fn assert_holds(read: &Value, stored: &Value, path: &str) {
 }
 
 #[test]
-fn version_1_opens_whole() {
-    let root = tempfile::tempdir().unwrap();
-    let journal = journal_with_fixtures(root.path());
-    for (file, read) in [
-        ("generation-1.json", json!(journal.generation(1).unwrap())),
-        ("generation-3.json", json!(journal.generation(3).unwrap())),
-        ("pending.json", json!(journal.pending().unwrap().unwrap())),
-        ("trial.json", json!(journal.trial().unwrap().unwrap())),
-    ] {
-        let stored: Value = serde_json::from_slice(&fs::read(Path::new(VERSION_1).join(file)).unwrap()).unwrap();
-        assert_eq!(stored["version"], 1);
-        assert_holds(&read, &stored["record"], file);
+fn every_version_opens_whole() {
+    for version in [1, 2] {
+        let root = tempfile::tempdir().unwrap();
+        let journal = journal_with_fixtures(root.path(), version);
+        for fixture in fs::read_dir(fixtures(version)).unwrap().flatten() {
+            let stored: Value = serde_json::from_slice(&fs::read(fixture.path()).unwrap()).unwrap();
+            let read = match fixture.file_name().to_str().unwrap() {
+                "pending.json" => json!(journal.pending().unwrap().unwrap()),
+                "trial.json" => json!(journal.trial().unwrap().unwrap()),
+                "tunings.json" => json!(journal.tunings()),
+                _ => json!(journal.generation(stored["record"]["number"].as_u64().unwrap()).unwrap()),
+            };
+            assert_eq!(stored["version"], version);
+            assert_holds(&read, &stored["record"], &fixture.path().display().to_string());
+        }
     }
+}
+
+#[test]
+fn a_version_2_generation_compiles_with_the_names_that_it_stored() {
+    let root = tempfile::tempdir().unwrap();
+    let generation = journal_with_fixtures(root.path(), 2).generation(1).unwrap();
+    let deployment = generation.deployment("wan0").unwrap();
+    let mut input = deployment.input();
+    let compiled = input.compile(&deployment.features, &BTreeMap::new(), &deployment.trees);
+    // Its policy says `uplink0`, which no device here answers to.
+    assert_eq!(compiled.trees[0].interface, "wan0");
+    assert_eq!(compiled.trees[0].classes, deployment.trees[0].classes);
 }
 
 #[test]
 fn a_version_1_generation_compiles_to_the_classes_and_ids_that_it_had() {
     let root = tempfile::tempdir().unwrap();
-    let generation = journal_with_fixtures(root.path()).generation(1).unwrap();
+    let generation = journal_with_fixtures(root.path(), 1).generation(1).unwrap();
     let deployment = generation.deployment("wan0").unwrap();
     let mut input = deployment.input();
     let compiled = input.compile(&deployment.features, &BTreeMap::new(), &deployment.trees);

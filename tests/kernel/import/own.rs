@@ -81,7 +81,7 @@ mod host {
 
     #[test]
     #[ignore]
-    fn hashed_addresses_come_back_from_ipsets_and_maps() {
+    fn many_addresses_come_back_from_trees_of_chains() {
         let list = |network: &str| (1..=40).map(|host| format!("{network}.{host}")).collect::<Vec<_>>().join(", ");
         for firewall in ["iptables", "nftables"] {
             let policy = format!(
