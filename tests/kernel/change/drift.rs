@@ -138,7 +138,8 @@ fn hand_edits_to_fw_filters_and_queues_are_seen_and_repaired() {
         downlink: {rate: 50mbit, mirror: true}";
     let edits = [
         (
-            "tc filter replace dev wan0 parent $ROOT prio 769 handle 0x10/0xff fw classid $OFFICE
+            "set -- $(tc filter show dev qos-wan0 | head -1); DOWN=$3 PRIO=$7
+             tc filter replace dev qos-wan0 parent $DOWN prio $PRIO handle 0x10/0xff fw classid $DOWN${OFFICE#*:}
              tc qdisc change dev wan0 parent $OFFICE fq_codel target 20ms",
             "voice: filter set anew",
         ),

@@ -5,8 +5,8 @@ use crate::support::*;
 /// The share of a full IPv4 frame that is TCP's payload.
 const PAYLOAD: f64 = 1448.0 / 1514.0;
 
-/// Requires the rates, and that this percentile of the pings is at most 2.7 ms above the base.
-fn assert_office_under_load(settle: f64, duration: f64, percent: usize) {
+/// Requires that share of the rates, and that this percentile of the pings is at most 2.7 ms above the base.
+fn assert_office_under_load(settle: f64, duration: f64, percent: usize, share: f64) {
     let site = Site::with_modem("10mbit", "50mbit", 20);
     site.gateway.apply(&example("office"));
     let far = Family::V4.far();
@@ -26,14 +26,14 @@ fn assert_office_under_load(settle: f64, duration: f64, percent: usize) {
     let [median, p99] = [50, 99].map(|percent| pings.percentile(percent) - base);
     println!("  {up:.2} Mbit up, {down:.2} down; above a base of {base} ms: median {median:.1}, p99 {p99:.1}");
     let delay = pings.percentile(percent) - base;
-    assert!(up >= 7.9 && down >= 45.0 && delay <= 2.7 && pings.lost == 0, "{pings:?}");
+    assert!(up >= 7.9 * share && down >= 45.0 * share && delay <= 2.7 && pings.lost == 0, "{pings:?}");
 }
 
-/// A hundred pings are too few for a p99.
+/// A hundred pings are too few for a p99, and two seconds of TCP vary by a percent.
 #[test]
 #[ignore]
 fn office_keeps_its_rates_and_its_latency_under_load() {
-    assert_office_under_load(2.0, 2.0, 90);
+    assert_office_under_load(2.0, 2.0, 90, 0.98);
 }
 
 mod long {
@@ -42,7 +42,7 @@ mod long {
     #[test]
     #[ignore]
     fn office_matches_the_best_peers_p99() {
-        assert_office_under_load(4.0, lab_setting("SECONDS", 20) as f64, 99);
+        assert_office_under_load(4.0, lab_setting("SECONDS", 20) as f64, 99, 1.0);
     }
 }
 

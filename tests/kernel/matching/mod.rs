@@ -99,10 +99,7 @@ mod host_and_lab {
     #[ignore]
     fn every_key_through_iptables() {
         let site = check_every_key_with("iptables");
-        let probe = "tc qdisc add dev lan0 root handle 1: htb
-                     tc filter add dev lan0 parent 1: handle 1 fw classid 1:1";
-        let probe = Outcome::of(site.gateway.command("sh").args(["-ec", probe]), "");
-        assert_eq!(has_fw_filters(&site), probe.code == 0, "{probe:?}");
+        assert!(!has_fw_filters(&site), "an upload's priority names its class, with no filter");
     }
 
     #[test]
