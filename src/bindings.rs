@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 
-use nix::net::if_::{if_indextoname, if_nametoindex};
+use nix::net::if_::{if_indextoname, if_nameindex, if_nametoindex};
 use serde::{Deserialize, Serialize};
 
 use crate::matching::Names;
@@ -40,6 +40,12 @@ fn bind<T: Clone>(bound: &mut BTreeMap<String, T>, name: &str, look_up: impl FnO
 }
 
 impl Names for Resolver {
+    /// Not bound: a deployment stores its own interfaces.
+    fn interfaces(&self) -> Vec<String> {
+        let all = if_nameindex();
+        all.iter().flatten().filter_map(|interface| Some(interface.name().to_str().ok()?.into())).collect()
+    }
+
     fn interface_behind(&self, name: &str) -> Option<String> {
         bind(&mut self.bound.borrow_mut().interfaces, name, || {
             let own = if_indextoname(if_nametoindex(name).ok()?).ok()?.into_string().ok()?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::bindings::Resolver;
 use crate::error::{During, Error, ErrorKind, Result, Warning};
-use crate::matching::Names;
+use crate::matching::{Names, interfaces};
 use crate::source::{Input, Source};
 
 /// Every interface event reads the directory, so a longer text is parsed only if it could matter.
@@ -39,7 +39,9 @@ pub fn look_up(directory: &Path, interface: &str) -> Lookup {
             }
         };
         let mut input = Input::new(source);
-        if input.groups.iter().flatten().any(|name| name == interface) {
+        if input.via().is_some_and(|via| via == interface) {
+            found.policies.push(input);
+        } else if input.groups.iter().flatten().any(|name| name == interface) {
             input.groups.retain(|group| group.iter().any(|name| name == interface));
             found.policies.push(input);
         } else if !input.is_valid() {
@@ -64,9 +66,11 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c.is_whitespace() || ",:[]{}\"'".contains(c)).filter(|word| !word.is_empty())
 }
 
-/// Quoted YAML can write a name with escapes, and a device can have other names.
+/// Quoted YAML can write a name with escapes, and a device can have other names or fit a pattern.
 fn may_spell(text: &str, name: &str) -> bool {
-    let is_other_name = |word: &str| Resolver::default().interface_behind(word).is_some_and(|own| own == name);
+    let is_other_name = |word: &str| {
+        interfaces::fits(word, name) || Resolver::default().interface_behind(word).is_some_and(|own| own == name)
+    };
     let mut after_key = text.split("interface").skip(1).take(MOST_WORDS).flat_map(|rest| words(rest).take(MOST_WORDS));
     text.contains(name) || text.contains('\\') || name.contains('\'') || after_key.any(is_other_name)
 }

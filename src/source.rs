@@ -103,13 +103,26 @@ impl Input {
         self.policy.is_some() && self.problems.errors() == 0
     }
 
+    pub fn via(&self) -> Option<&String> {
+        self.policy.as_ref()?.via()
+    }
+
+    /// Those whose qdiscs it sets.
+    pub fn devices(&self) -> impl Iterator<Item = &String> {
+        self.groups.iter().flatten().chain(self.via())
+    }
+
     /// Compiles every group with no help from the kernel. An interface that `links` lacks is
     /// taken to be plain Ethernet.
     pub fn compile(&mut self, features: &Features, links: &BTreeMap<String, LinkFacts>, earlier: &[Tree]) -> Compiled {
         let mut all = Compiled::default();
         // With no valid interface, the rest of the policy is still worth checking.
         for group in if self.groups.is_empty() { vec![vec![String::new()]] } else { self.groups.clone() } {
-            let links = group.iter().map(|name| (name.clone(), links.get(name).cloned().unwrap_or_default())).collect();
+            let links = group
+                .iter()
+                .chain(self.via())
+                .map(|name| (name.clone(), links.get(name).cloned().unwrap_or_default()))
+                .collect();
             let name = self.whole_group(&group).join(",");
             let earlier: Vec<Tree> = earlier.iter().filter(|tree| tree.interface == name).cloned().collect();
             let compiled = self.compile_group(&group, &Target { features, links: &links }, &earlier, &[]);
@@ -132,7 +145,11 @@ impl Input {
         if !changes.is_empty() {
             policy.to_mut().retune(changes, &mut self.problems);
         }
-        let links = group.iter().filter_map(|name| Some((name.clone(), target.links.get(name)?.clone()))).collect();
+        let links = group
+            .iter()
+            .chain(policy.via())
+            .filter_map(|name| Some((name.clone(), target.links.get(name)?.clone())))
+            .collect();
         compile::compile(
             &policy,
             &self.whole_group(group),

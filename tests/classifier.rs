@@ -2,17 +2,22 @@
 
 mod common;
 
-use common::Witness;
+use std::collections::BTreeMap;
+
 use common::firewall::Walk;
 use common::random::{Generator, Variety, input};
+use common::{Witness, frame};
 use fastrand::Rng;
 use qosctl::compile::most_rules;
-use qosctl::matching::{Case, Family, Field, Item, Packet, syntax};
-use qosctl::model::names::DEFAULT_MINOR;
-use qosctl::model::{Direction, Features, Table};
+use qosctl::matching::{Case, Family, Field, Item, Packet, TcpKind, interfaces, syntax, vlan};
+use qosctl::model::names::{DEFAULT_MINOR, UNSEEN_PRIO};
+use qosctl::model::{Direction, Features, FilterSlot, LinkFacts, Table};
+
+/// The devices on `wan0`, and their frames' tags.
+const TAGS: [(&str, &[u16]); 4] = [("wan0", &[]), ("wan0.7", &[7]), ("wan0.200", &[200]), ("wan0.200.7", &[200, 7])];
 
 /// A packet on the edge of one or two of the cases.
-fn packet_near(cases: &[&Case], rng: &mut Rng) -> Packet {
+fn packet_near(cases: &[&Case], side: Field, rng: &mut Rng) -> Packet {
     let chosen = [(); 2].map(|()| *rng.choice(cases).unwrap());
     let family = chosen[0].family().unwrap_or(Family::BOTH[rng.usize(..2)]);
     let mut packet = Packet::default();
@@ -30,38 +35,66 @@ fn packet_near(cases: &[&Case], rng: &mut Rng) -> Packet {
             Some((least, most)) => Some(value.unwrap_or_else(|| rng.u128(least..=most)).clamp(least, most)),
             None => value,
         };
-        value.filter(|_| packet.can_have(field)).into_iter().for_each(|value| packet.assume(field, value));
+        let value = value.filter(|_| packet.can_have(field));
+        value.into_iter().for_each(|value| packet.assume(field, value));
     }
+    if packet.value(Field::Tcp) == Some(TcpKind::Ack as u128) {
+        packet.0.insert(Field::Length, Item::one(family.header_length() + 20 + 4 * rng.u16(..11)));
+    }
+    let (name, tags) = TAGS[rng.usize(..TAGS.len())];
+    packet.0.remove(&Field::Vlan);
+    vlan::value(tags).into_iter().for_each(|value| packet.assume(Field::Vlan, value));
+    packet.0.insert(side, Item::one(interfaces::number(name)));
     packet
 }
 
 /// Returns the longest walk that was seen, and the one that is promised.
 fn check(policy: &str, packets: usize, rng: &mut Rng) -> (usize, usize) {
     let mut input = input(policy);
-    let compiled = input.compile(&Features::default(), &Default::default(), &[]);
+    let tags = BTreeMap::from_iter(TAGS[1..].iter().map(|(name, tags)| (name.to_string(), tags.to_vec())));
+    let link = LinkFacts { uppers: tags.keys().cloned().collect(), tags, ..LinkFacts::default() };
+    let compiled = input.compile(&Features::default(), &[("wan0".into(), link)].into(), &[]);
     assert!(input.is_valid(), "{:?}", input.problems);
+    // A mirror says so where it leaves entries out.
+    let is_partial = input.problems.into_sorted().iter().any(|problem| problem.message.contains("such entries out"));
     let (policy, promised, mut longest) = (input.policy.unwrap(), most_rules(&compiled.state.firewall), 0);
-    for (section, tree) in policy.sections.iter().zip(&compiled.trees).filter(|(section, _)| section.classifies()) {
+    for (section, tree) in policy
+        .sections
+        .iter()
+        .zip(&compiled.trees)
+        .filter(|(section, _)| section.classifies() && !(is_partial && section.mirrored))
+    {
         let cases = Vec::from_iter(section.choices().map(|choice| choice.case));
         let is_upload = section.direction == Direction::Uplink;
         for _ in 0..packets {
-            let mut packet = packet_near(&cases, rng);
-            let side = if is_upload { Field::To } else { Field::From };
-            packet.0.insert(side, Item::one(syntax::interface("wan0")));
+            let mut packet = packet_near(&cases, if is_upload { Field::To } else { Field::From }, rng);
+            if section.via.is_some() {
+                packet.0.extend([(Field::To, Item::one(interfaces::number("lan0"))), (Field::Local, Item::one(0u8))]);
+            }
             let expected = &tree.classes[section.choices().find(|choice| choice.case.holds(&packet)).unwrap().class];
 
             let own = packet.family().unwrap().pick(Table::Iptables, Table::Ip6tables);
-            let ruleset = compiled.state.firewall.get(&own).or(compiled.state.firewall.get(&Table::Nft)).unwrap();
+            let ruleset = compiled.state.firewall.get(&own).or(compiled.state.firewall.get(&Table::Nft));
             let mark = packet.value(Field::Mark).unwrap_or(0) as u32;
             let mut walk = Walk { mark, ..Walk::default() };
-            walk.through(ruleset, if is_upload { "QOSCTL-POSTROUTING" } else { "QOSCTL-FORWARD" }, &packet, 1);
-            let by_mark = |mark| {
-                tree.classes.iter().find(|label| label.mark == Some(mark)).map_or(DEFAULT_MINOR, |label| label.minor)
-            };
-            let minor = walk
-                .priority
-                .map_or(by_mark(if is_upload { walk.mark } else { walk.connection_mark }), |class| class.minor);
+            let hook = if section.is_redirected() { "QOSCTL-FORWARD" } else { "QOSCTL-POSTROUTING" };
+            ruleset.filter(|ours| ours.chains.contains_key(hook)).inspect(|ours| walk.through(ours, hook, &packet, 1));
+            let filtered = |mark| frame::class_of(tree.scheduler(&compiled.state).unwrap(), &packet, mark);
+            let carried = if section.is_redirected() { walk.connection_mark } else { walk.mark };
+            let minor = walk.priority.map(|class| class.minor).or(filtered(carried)).unwrap_or(DEFAULT_MINOR);
             assert_eq!(minor, expected.minor, "on the {}, {packet:?} is not in {}", section.direction, expected.name);
+
+            // A connection's first packet has no mark.
+            let is_shown = |field| ![Field::To, Field::Local, Field::ConnBytes].contains(&field);
+            if section.is_redirected()
+                && section.test_of(|field| !is_shown(field)).is_none()
+                && mark == 0
+                && cases.len() < 50
+            {
+                let has_filters =
+                    tree.scheduler(&compiled.state).unwrap().filters.contains_key(&FilterSlot::at(UNSEEN_PRIO));
+                assert!(!has_filters || filtered(0).unwrap_or(DEFAULT_MINOR) == minor, "{packet:?}, with no mark");
+            }
             let names_marks = section.classes.iter().any(|class| class.mark.is_some());
             assert!(walk.priority.is_none() || names_marks || walk.mark == mark, "a mark outlives the classifier");
             longest = longest.max(walk.rules);
@@ -76,6 +109,16 @@ fn random_policies_give_every_packet_its_class() {
     for seed in 0..150 {
         let mut generator = Generator::new(seed, Variety::everything());
         let policy = generator.policy().yaml();
+        let _witness = Witness(format!("seed {seed}:\n{policy}"));
+        check(&policy, 100, &mut generator.rng);
+    }
+}
+
+#[test]
+fn so_do_their_downlinks_on_the_lans_interface() {
+    for seed in 0..40 {
+        let mut generator = Generator::new(seed, Variety { schedulers: &["htb"], ..Variety::everything() });
+        let policy = generator.policy().yaml().replace("downlink:\n", "downlink:\n  via: lan0\n");
         let _witness = Witness(format!("seed {seed}:\n{policy}"));
         check(&policy, 100, &mut generator.rng);
     }

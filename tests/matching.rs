@@ -18,13 +18,15 @@ fn samples(syntax: Syntax) -> &'static [&'static str] {
             &["10.0.0.1", "10.0.0.4", "fd00::1", "fd00::4", "10.0.0.0/30", "10.0.0.1-10.0.0.6", "fd00::/126"]
         }
         Syntax::Port => &["0", "22", "23", "65535", "22-80", "0-65535"],
-        Syntax::Interface => &["lan0", "lan1"],
+        Syntax::Interface => &["lan0", "lan1", "lan*"],
         Syntax::User => &["0", "1000"],
         Syntax::Dscp => &["0", "ef", "63"],
         Syntax::Length => &["64", "128", "1500", "0-128"],
         Syntax::Tcp => &["syn", "ack"],
         Syntax::AtLeast => &["1k", "1mb"],
         Syntax::Mark => &["0x1000000"],
+        Syntax::Vlan => &["7", "5-9", "7.200", "200.1-9"],
+        Syntax::Switch => &["true", "false"],
     }
 }
 
@@ -127,7 +129,9 @@ fn blocks_make_up_a_set_exactly() {
 #[test]
 fn every_key_is_read_back_as_it_was_spelt() {
     let mut rng = Rng::with_seed(4);
-    for (key, _) in Key::all().flat_map(|key| (0..20).map(move |round| (key, round))) {
+    // The compiler turns those two into guards and interfaces.
+    let keys = Key::all().filter(|key| ![Field::Vlan, Field::Local].contains(&key.field));
+    for (key, _) in keys.flat_map(|key| (0..20).map(move |round| (key, round))) {
         let entry = Entry { keys: [(key, vec![item(key.field, &mut rng)])].into(), not: Vec::new() };
         for (table, case) in [Table::Iptables, Table::Ip6tables, Table::Nft].map(|table| (table, cases(&entry))) {
             let (backend, family) = (backend(table.kind()), table.family().unwrap_or(Family::V6));

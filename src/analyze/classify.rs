@@ -1,7 +1,7 @@
 //! The first-match order of a section, and the class that it gives a packet.
 
 use super::Subject;
-use crate::matching::{Case, CaseIndex, Family, Field, Item, Packet, Syntax, TCP, TcpKind, Values};
+use crate::matching::{Case, CaseIndex, Family, Field, Item, Packet, Syntax, TCP, TcpKind, Values, interfaces};
 use crate::policy::Choice;
 
 /// A section's choices, ready for thousands of packets.
@@ -55,6 +55,7 @@ pub fn completed(packet: &Packet, full_length: u16) -> Packet {
     };
     packet.assume(Field::Length, length);
     packet.assume(Field::Dscp, 0u8);
+    packet.assume(Field::Local, packet.value(Field::Local).unwrap_or(0));
     packet
 }
 
@@ -63,6 +64,9 @@ pub fn example(region: &Case, full_length: u16, is_download: bool) -> Option<Pac
     let (mut packet, family) = (Packet::sample(region), region.family()?);
     let is_bare_ack = packet.value(Field::Tcp) == Some(TcpKind::Ack as u128);
     for (field, test) in region.tests() {
+        if field.syntax() == Syntax::Interface && !test.negated {
+            packet.0.insert(field, Item::one(interfaces::example(&test.values)?));
+        }
         let header = u128::from(family.header_length());
         let domain = if field == Field::Length && is_bare_ack {
             Some((header + 20, header + 60))

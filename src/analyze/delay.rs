@@ -59,7 +59,7 @@ pub(super) fn capacity(subject: &Subject, leaf: usize, length: u16) -> Option<f6
 /// Warns of each leaf that is meant to be quick, and that one of its own packets holds up for long.
 pub fn warn_of_slow_classes(subject: &Subject, problems: &mut Diagnostics) {
     let section = subject.section;
-    let prios = || section.leaves().map(|(_, class)| class.prio);
+    let prios = || section.leaves().filter(|(_, class)| !class.unshaped).map(|(_, class)| class.prio);
     let best_prio = prios().min().filter(|best| Some(*best) != prios().max());
     let micros =
         |class: &ClassSpec, rate: u64| (subject.cost(longest_packet(class, subject)) / rate as f64 * 1e6) as u64;

@@ -32,18 +32,17 @@ pub struct Subject<'a> {
 impl<'a> Subject<'a> {
     /// `links` are those that `compiled` was made for.
     pub fn all(policy: &'a Policy, compiled: &'a Compiled, links: &BTreeMap<String, LinkFacts>) -> Vec<Self> {
-        let groups: BTreeMap<String, Vec<String>> =
-            policy.groups().into_iter().map(|group| (group.join(","), group)).collect();
         let of = |tree: &'a Tree| {
-            let group = groups.get(&tree.interface)?;
+            let group = Vec::from_iter(tree.interface.split(',').map(String::from));
             let usual = LinkFacts::default();
             let facts: Vec<_> = group.iter().map(|name| (name, links.get(name).unwrap_or(&usual))).collect();
+            let wire = Wire::new(policy, &facts, &mut Diagnostics::default());
             Some(Self {
                 policy,
                 section: policy.section(tree.direction)?,
                 tree,
                 scheduler: tree.scheduler(&compiled.state)?,
-                wire: Wire::new(policy, &facts, &mut Diagnostics::default()),
+                wire: tree.via().map_or(wire, |via| wire.on(links.get(via).unwrap_or(&usual))),
             })
         };
         compiled.trees.iter().filter_map(of).collect()

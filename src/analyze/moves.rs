@@ -193,7 +193,8 @@ fn deciding<'a>(region: &Case, rules: &[&'a Candidate<'a>]) -> Vec<&'a Candidate
 fn digest(region: &Case, rules: &Candidates) -> u64 {
     let mut hasher = DefaultHasher::new();
     // These decide whether an example can exist.
-    let mut fields = BTreeSet::from([Field::Family, Field::Length, Field::Tcp, Field::From, Field::User]);
+    let mut fields =
+        BTreeSet::from([Field::Family, Field::Length, Field::Tcp, Field::From, Field::To, Field::Local, Field::User]);
     for side in rules {
         side.len().hash(&mut hasher);
         for rule in side {

@@ -50,7 +50,7 @@ struct Demand {
 /// Fails where the policy alone does not decide the answer.
 pub fn simulate(subject: &Subject, load: &Load) -> Result<Simulation> {
     let demands = demands(subject, load);
-    demands.keys().try_for_each(|leaf| check_predictable(subject, *leaf))?;
+    demands.iter().try_for_each(|(leaf, demand)| check_predictable(subject, *leaf, demand))?;
     let may_replay = demands.len() <= MOST_REPLAYED;
 
     let mut simulation = Simulation { flows: BTreeMap::new(), noise: 0, is_idealized: false };
@@ -98,7 +98,12 @@ fn demands(subject: &Subject, load: &Load) -> BTreeMap<usize, Demand> {
         Demand { rate: offer.rate.map_or(f64::INFINITY, |rate| rate as f64 * factor / parts as f64), length }
     };
     let Load::Of(offers) = load else {
-        return subject.section.leaves().map(|(leaf, _)| (leaf, demand(Offer::MAX, 1))).collect();
+        return subject
+            .section
+            .leaves()
+            .filter(|(_, class)| !class.unshaped)
+            .map(|(leaf, _)| (leaf, demand(Offer::MAX, 1)))
+            .collect();
     };
     let classes = &subject.section.classes;
     let mut demands = BTreeMap::new();
@@ -127,11 +132,14 @@ pub(super) fn own_limit(subject: &Subject, leaf: usize) -> Option<f64> {
     (bytes > 0 && !is_the_ceiling).then_some(bytes as f64 * 8.0)
 }
 
-fn check_predictable(subject: &Subject, leaf: usize) -> Result<()> {
+fn check_predictable(subject: &Subject, leaf: usize, demand: &Demand) -> Result<()> {
     let (queue, sharing) = (subject.queue(leaf), subject.sharing());
     let has_flow_limit = queue.values().any(|(param, value)| param.knob == Knob::Maxrate && !param.is_off(value));
     let (reason, fix) = match own_limit(subject, leaf) {
         _ if queue.get(Knob::AutorateIngress) == 1 => ("cake's `autorate-ingress` follows the traffic", "remove it"),
+        _ if subject.section.classes[leaf].unshaped && demand.rate.is_infinite() => {
+            ("it is unshaped, so the device sets the pace", "offer it a rate")
+        }
         _ if has_flow_limit => ("fq's `maxrate` makes it depend on the number of flows", "leave that class idle"),
         None if sharing == Sharing::Unshaped => ("with no shaper, the device sets the pace", "choose a scheduler"),
         Some(_) if sharing == Sharing::Weighted => (

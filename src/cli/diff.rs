@@ -88,7 +88,11 @@ fn between(old: &Path, new: &Path, presentation: &Presentation, globals: &Global
     });
     let effects = effects::between(&before, &after);
 
-    let [was, is] = inputs.each_ref().map(|input| Scope::of(input.groups.iter().flatten()));
+    let [was, mut is] = inputs.each_ref().map(|input| Scope::of(input.devices()));
+    // It goes with its interfaces.
+    is.interfaces.extend(
+        inputs[0].via().filter(|_| inputs[0].groups.iter().flatten().all(|name| is.interfaces.contains(name))).cloned(),
+    );
     for name in was.interfaces.union(&is.interfaces) {
         old.state.devices.entry(name.clone()).or_default();
     }

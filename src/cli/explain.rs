@@ -19,8 +19,8 @@ pub struct Args {
     /// The packet, such as `proto=tcp dport=22`
     ///
     /// The keys are those of `match`, each with one value: family, proto, src, dst, sport, dport,
-    /// from, user, dscp, length, tcp (syn, ack or data) and conn_bytes. `mark` is a mark that your
-    /// own firewall set, and `to` the interface that a download leaves by.
+    /// from, to, vlan (7, or 200.5), local, user, dscp, length, tcp (syn, ack or data) and conn_bytes.
+    /// `mark` is a mark that your own firewall set.
     #[arg(value_name = "KEY=VALUE")]
     keys: Vec<String>,
 }

@@ -32,6 +32,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         let needs = Needs {
             classifies: !state.firewall.is_empty(),
             fw: !state.firewall.is_empty(),
+            bpf: own_ingress(&state, name).next().is_some(),
             basic: own_ingress(&state, name).next().is_some(),
             mark_restore: own_ingress(&state, name).flat_map(Filter::actions).any(|action| *action == Action::Connmark),
             ..Needs::default()
@@ -51,11 +52,12 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
             system.links(),
             survey,
             labels,
+            deployment.and_then(|deployment| deployment.input().policy),
             chosen_settings(system, deployment, name)?,
         ))
     });
     let exit = Call::default().tell_all(events)?;
-    let Some((features, state, links, survey, labels, settings)) = found else { return Ok(exit) };
+    let Some((features, state, links, survey, labels, recorded, settings)) = found else { return Ok(exit) };
     let imported = import::import(&Live {
         interface: name,
         features: &features,
@@ -63,6 +65,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         links: &links,
         firewall: &survey,
         labels: &labels,
+        recorded: recorded.as_ref(),
         settings,
     });
     imported.notes.into_iter().for_each(|note| output::warn(Warning::new(note)));
@@ -77,13 +80,16 @@ fn own_ingress<'a>(state: &'a State, name: &str) -> impl Iterator<Item = &'a Fil
     state.devices.get(name).into_iter().flat_map(|device| &device.ingress).flat_map(|slot| slot.filters.values())
 }
 
-/// The interface, and the ifbs that other software redirects its downloads to.
+/// The interface, and the devices that queue its downloads.
 fn observe(system: &mut System, name: &str) -> Result<State> {
     let mut scope = Scope::of([&name.to_string()]);
     let shallow = system.observe_devices(&scope)?;
     let slots = shallow.devices.get(name).into_iter().flat_map(|device| &device.ingress);
     let targets = slots.flat_map(|slot| slot.foreign.values()).flat_map(Filter::redirects).flatten();
     scope.interfaces.extend(targets.map(String::from));
+    let state = system.observe(&scope)?;
+    let Some(via) = import::via(name, &state) else { return Ok(state) };
+    scope.interfaces.insert(via.clone());
     system.observe(&scope)
 }
 

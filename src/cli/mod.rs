@@ -108,7 +108,7 @@ enum Exit {
 }
 
 fn parse_interface(name: &str) -> std::result::Result<String, String> {
-    crate::matching::syntax::present_name(name, &crate::bindings::Resolver::default())
+    crate::matching::interfaces::present_name(name, &crate::bindings::Resolver::default())
         .map_err(|error| format!("{}; {}", error.cause, error.fix))
 }
 

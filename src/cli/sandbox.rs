@@ -52,6 +52,9 @@ fn furnish(
             policy.device.extract_if(.., |setting, value| settings::obstacle(&link, *setting, value.value).is_some());
         untried.extend(unsupported.map(|(setting, _)| format!("`{}`, which a stand-in lacks", setting.name())));
     }
+    if let Some(via) = policy.via() {
+        sandbox.stand_in(via, real_links.get(via).cloned().unwrap_or_default().mtu)?;
+    }
     let classes = policy.sections.iter_mut().flat_map(|section| &mut section.classes);
     let cases = classes.flat_map(|class| &mut class.matches).flat_map(|entry| &mut entry.cases);
     for case in cases {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
-use super::Carrier;
+use super::{Carrier, Context};
 use crate::model::Label;
 use crate::model::names::{self, CLASS_MINORS, DEFAULT_MINOR, LINK_MINOR};
 use crate::policy::{ClassSpec, Section};
@@ -81,12 +81,7 @@ fn assign_marks(
     earlier: &HashMap<&str, &Label>,
     marks_default: bool,
 ) {
-    let bits: Vec<u32> = (0..32).filter(|bit| mask >> bit & 1 == 1).collect();
-    let spread =
-        |number: u64| bits.iter().enumerate().fold(0, |mark, (place, bit)| mark | (number as u32 >> place & 1) << bit);
-    let gather = |mark: u32| {
-        bits.iter().enumerate().fold(0, |number, (place, bit)| number | u64::from(mark >> bit & 1) << place)
-    };
+    let gather = |mark| gather(mark, mask);
 
     // Where there is room, the default class has one too, so that no mark means that no rule saw the packet.
     let needed = section.leaves().filter(|(index, _)| section.needs_automatic_mark(*index)).count() + named.len();
@@ -112,8 +107,30 @@ fn assign_marks(
     );
     new.sort();
     for (_, name, index) in new {
-        ids[index].mark = Some(spread(pool.take(name)));
+        ids[index].mark = Some(spread(pool.take(name), mask));
     }
+}
+
+/// One that no class has for each key; `None` if there are too few.
+pub fn spare_marks<'a>(context: &Context, keys: impl ExactSizeIterator<Item = &'a String>) -> Option<Vec<u32>> {
+    let mask = context.mask;
+    let taken = context.ids.iter().filter_map(|ids| ids.mark).chain(context.named_marks.iter().copied());
+    let mut pool = Pool { range: 1..=gather(mask, mask), taken: taken.map(|mark| gather(mark, mask)).collect() };
+    ((pool.taken.len() + keys.len()) as u64 <= pool.size())
+        .then(|| keys.map(|key| spread(pool.take(key), mask)).collect())
+}
+
+fn bits(mask: u32) -> impl Iterator<Item = (usize, u32)> {
+    (0..32).filter(move |bit| mask >> bit & 1 == 1).enumerate()
+}
+
+/// The number's bits in the mask's places.
+fn spread(number: u64, mask: u32) -> u32 {
+    bits(mask).fold(0, |mark, (place, bit)| mark | (number as u32 >> place & 1) << bit)
+}
+
+fn gather(mark: u32, mask: u32) -> u64 {
+    bits(mask).fold(0, |number, (place, bit)| number | u64::from(mark >> bit & 1) << place)
 }
 
 struct Pool {

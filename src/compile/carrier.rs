@@ -1,32 +1,41 @@
 //! How a packet's class gets from the firewall to the scheduler.
 
+use super::frames::split;
 use crate::diagnostic::{Code, Diagnostics};
 use crate::matching::Field;
-use crate::model::{Direction, Features, Kind};
+use crate::model::{Features, Kind, LinkFacts};
 use crate::policy::{Policy, Section};
 
-/// Neither, where every packet is of one class.
+/// None, where every packet is of one class.
 #[derive(Clone, Copy, Default)]
 pub struct Carrier {
     pub priority: bool,
-    /// A download's travels in its connection's mark.
+    /// A redirected download's travels in its connection's mark.
     pub mark: bool,
     /// An uplink's connections are tracked for its sake, and their marks show their first packet's class.
     pub noted: bool,
+    /// Filters go by the frame, for the packets that arrive with neither.
+    pub frames: bool,
+    /// They do not only stand in, and so must hold every entry.
+    pub frames_alone: bool,
 }
 
 impl Carrier {
-    /// `vlan` is one whose 802.1p bits follow the priority of the section's packets.
+    /// `links` are those that the section's packets leave by.
     pub fn of(
         policy: &Policy,
         section: &Section,
-        vlan: Option<&str>,
+        links: &[&LinkFacts],
         features: &Features,
         problems: &mut Diagnostics,
     ) -> Self {
-        if !section.classifies() || section.direction == Direction::Downlink {
-            return Self { mark: section.classifies(), ..Self::default() };
+        if !section.sorts_packets() {
+            return Self::default();
         }
+        if section.is_redirected() {
+            return Self::of_redirected(policy, section, features);
+        }
+        let vlan = links.iter().find_map(|link| link.maps_priority.as_deref());
         if let Some(vlan) = vlan.filter(|_| !features.fw) {
             let message = format!(
                 "this kernel has no fw classifier, so classes would erase the 802.1p priorities that `{vlan}` maps"
@@ -36,10 +45,29 @@ impl Carrier {
         let priority = !features.fw || (vlan.is_none() && !has_bands(section));
         // A policy that names a mark means others to see it.
         let names_mark = section.leaves().any(|(_, class)| class.mark.is_some() && !class.matches.is_empty());
-        let is_alone = !policy.section(Direction::Downlink).is_some_and(Section::classifies);
+        let is_alone =
+            section.via.is_none() && !policy.sections.iter().any(|other| other.is_redirected() && other.classifies());
         let takes_marked = section.leaves().any(|(_, class)| class.takes_marked.is_some());
         let noted = policy.conntrack && is_alone && !takes_marked && needs_whole_packets(section);
-        Self { priority, mark: !priority || names_mark, noted }
+        // Under `via`, a frame does not tell whether it is a download.
+        let is_bridged = section.via.is_none() && links.iter().any(|link| !link.bridge_ports.is_empty());
+        let frames_alone = is_bridged && section.test_of(|field| field == Field::Vlan).is_some();
+        Self { priority, mark: !priority || names_mark, noted, frames: is_bridged && features.bpf, frames_alone }
+    }
+
+    fn of_redirected(policy: &Policy, section: &Section, features: &Features) -> Self {
+        let can_restore = features.mark_restore.is_some() && features.skbedit && features.fw;
+        let shows_all =
+            || section.choices().flat_map(|choice| choice.case.tests()).all(|(field, _)| !split::is_hidden(field));
+        let mark =
+            policy.conntrack && split::needs_connections(section) && (can_restore || !features.bpf || !shows_all());
+        // With no filter for it, a mirror leaves out what tests each packet.
+        Self {
+            mark,
+            frames: features.bpf,
+            frames_alone: !mark && (features.bpf || !section.mirrored),
+            ..Self::default()
+        }
     }
 
     /// Whether an fw filter reads the class from the mark.
@@ -59,6 +87,5 @@ pub fn has_bands(section: &Section) -> bool {
 
 /// Tracking puts fragments together, which could otherwise be told different classes.
 fn needs_whole_packets(section: &Section) -> bool {
-    let mut fields = section.choices().flat_map(|choice| choice.case.tests()).map(|(field, _)| field);
-    fields.any(|field| field == Field::Length || !field.facts().protocols.is_empty())
+    section.test_of(|field| field == Field::Length || !field.facts().protocols.is_empty()).is_some()
 }

@@ -3,6 +3,7 @@
 mod allocate;
 mod burst;
 mod carrier;
+mod frames;
 mod queue;
 mod red;
 mod rules;
@@ -13,6 +14,7 @@ mod wire;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+pub use frames::split::is_hidden;
 pub use queue::AUTO_KINDS;
 pub use red::derive as derive_red;
 pub use rules::{WG_QUICK_MARKS, most_rules};
@@ -24,6 +26,7 @@ use crate::model::{Device, Direction, Features, Ifb, Kind, Label, LinkFacts, Sta
 use crate::policy::{Policy, Section};
 use allocate::Ids;
 use carrier::Carrier;
+use frames::split::{self, Split};
 
 /// The machine that a policy is compiled for.
 pub struct Target<'a> {
@@ -67,8 +70,12 @@ struct Context<'a> {
     section: &'a Section,
     features: &'a Features,
     wire: Wire,
+    /// `None` where the interfaces' differ.
+    link_header: Option<u32>,
     mask: u32,
+    named_marks: &'a BTreeSet<u32>,
     carrier: Carrier,
+    split: Split,
     /// The device that holds the tree.
     device: String,
     /// One for each of the section's classes.
@@ -89,7 +96,7 @@ pub fn compile(
     let present: Vec<(&String, &LinkFacts)> =
         group.iter().filter_map(|name| Some((name, target.links.get(name)?))).collect();
     let wire = Wire::new(policy, &present, problems);
-    let group_name = group.join(",");
+    let (group_name, usual) = (group.join(","), LinkFacts::default());
     let named_marks: BTreeSet<u32> = policy
         .sections
         .iter()
@@ -107,28 +114,40 @@ pub fn compile(
         let ifb = match section.direction {
             Direction::Uplink if group.len() == 1 => None,
             Direction::Uplink => Some(format!("{UPLINK_IFB_PREFIX}{}", names::tag(&group_name))),
+            Direction::Downlink if section.via.is_some() => None,
             Direction::Downlink => Some(format!("{DOWNLINK_IFB_PREFIX}{}", names::tag(&group_name))),
         };
         let earlier =
             earlier.iter().find(|tree| tree.direction == section.direction).map_or(&[][..], |tree| &tree.classes);
-        let vlan = present.iter().find_map(|(_, link)| link.maps_priority.as_deref());
-        let carrier = Carrier::of(policy, section, vlan, target.features, problems);
+        let via = section.via.as_ref().map(|via| (&via.value, target.links.get(&via.value).unwrap_or(&usual)));
+        let exits = via.map_or(present.clone(), |via| vec![via]);
+        let facts = Vec::from_iter(exits.iter().map(|(_, link)| *link));
+        let carrier = Carrier::of(policy, section, &facts, target.features, problems);
         if carrier.uses_marks() {
             policy.check_room_for_marks(section, named_marks.len(), problems);
         }
-        let is_uplink = section.direction == Direction::Uplink;
-        compiled.marking.uploads |= is_uplink && carrier.mark;
-        compiled.marking.connections |= !is_uplink && carrier.mark;
+        compiled.marking.uploads |= !section.is_redirected() && carrier.mark;
+        compiled.marking.connections |= section.is_redirected() && carrier.mark;
         compiled.marking.unmarked_connections |= carrier.noted;
-        let context = Context {
+        let mut context = Context {
+            link_header: facts.iter().all(|link| link.header == wire.header).then_some(wire.header),
+            named_marks: &named_marks,
+            split: Split::default(),
             carrier,
             section,
             features: target.features,
-            wire,
+            wire: via.map_or(wire, |(_, link)| wire.on(link)),
             mask: policy.mark_mask,
-            device: ifb.clone().unwrap_or(group_name.clone()),
+            device: ifb.clone().or(via.map(|(name, _)| name.clone())).unwrap_or(group_name.clone()),
             ids: allocate::ids(section, carrier, policy.mark_mask, &named_marks, earlier),
         };
+        if section.is_redirected() && section.classifies() {
+            // Such connections look unknown, so their frames must not be asked.
+            context.carrier.frames &= !carrier.mark || context.default_mark() != 0;
+            if carrier.mark || !target.features.bpf {
+                context.split = split::of(&context, problems);
+            }
+        }
         let device = compiled.state.devices.entry(context.device.clone()).or_default();
         device.root = Some(context.build_tree(problems));
         if ifb.is_some() {
@@ -145,7 +164,10 @@ pub fn compile(
         compiled.trees.push(context.labels(&group_name));
         contexts.push(context);
     }
-    compiled.state.firewall = rules::build(policy, &present, &contexts, target.features, problems);
+    let via = policy.via().map(|name| (name, target.links.get(name).unwrap_or(&usual)));
+    compiled.state.firewall = rules::build(policy, &present, via, &contexts, target.features, problems);
+    // Its rules wait for it.
+    compiled.state.devices.retain(|name, _| Some(name) != policy.via() || target.links.contains_key(name));
     compiled
 }
 
@@ -161,6 +183,7 @@ pub struct Needs {
     pub mirred: bool,
     pub mark_restore: bool,
     pub basic: bool,
+    pub bpf: bool,
 }
 
 impl Needs {
@@ -169,11 +192,12 @@ impl Needs {
         for policy in policies {
             needs.kinds.extend(policy.shared.then_some(Kind::Htb));
             for section in &policy.sections {
-                let is_downlink = section.direction == Direction::Downlink;
+                let is_downlink = section.is_redirected();
                 let design = scheduler::design(section.scheduler);
                 needs.kinds.extend(design.kinds);
-                needs.classifies |= section.classifies();
-                needs.fw |= section.classifies() && (is_downlink || carrier::has_bands(section));
+                needs.classifies |= section.sorts_packets();
+                needs.bpf |= is_downlink && section.classifies();
+                needs.fw |= section.sorts_packets() && (is_downlink || carrier::has_bands(section));
                 needs.basic |= is_downlink;
                 needs.mirred |= is_downlink || policy.shared;
                 needs.u32 |= needs.mirred || design.needs_catch_all;
@@ -222,8 +246,8 @@ impl Context<'_> {
             leaf: class.leaf,
             separate: class.separate,
             default: index == section.default,
-            rate: class.rate,
-            ceil: class.ceil,
+            rate: if class.unshaped { 0 } else { class.rate },
+            ceil: if class.unshaped { 0 } else { class.ceil },
             matches: class.matches.iter().map(|entry| entry.text.clone()).collect(),
         };
         Tree {

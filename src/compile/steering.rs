@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, report_missing};
+use super::{Context, frames, report_missing};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::matching::UDP;
 use crate::model::names::{
-    self, CATCH_ALL_PRIO, DECRYPTED_PRIO, DEFAULT_MINOR, ENCRYPTED_PRIO, REDIRECT_PRIO_OWN_SLOT, RETURN_PRIO, Slot,
+    self, CATCH_ALL_PRIO, DECRYPTED_PRIO, DEFAULT_MINOR, EACH_PACKET_PRIO, ENCRYPTED_PRIO, REDIRECT_PRIO_OWN_SLOT,
+    RETURN_PRIO, Slot,
 };
 use crate::model::{
     Action, Classifier, Device, Direction, Discipline, Filter, FilterSlot, Handle, Ingress, Kind, Knob, MarkRestore,
@@ -16,27 +17,25 @@ use crate::policy::Section;
 
 /// An fw filter cannot change its mask, so each mask has its own priority, and a new filter
 /// stands beside the old one until the rules have changed.
-fn fw_prio(mask: u32) -> u16 {
-    (1 + mask.leading_zeros() * 32 + mask.trailing_zeros()) as u16
+fn fw_prio(context: &Context) -> u16 {
+    let first = if context.split.each_packet.is_empty() { 1 } else { 2 * EACH_PACKET_PRIO };
+    first + (context.mask.leading_zeros() * 32 + context.mask.trailing_zeros()) as u16
 }
 
 /// Whether every packet that the rules see finds its class ahead of the catch-all filter, whose action counts the rest.
 pub fn counts_unclassified(context: &Context) -> bool {
     let has_default = context.carrier.priority || (context.carrier.mark && context.default_mark() != 0);
-    has_default && context.features.u32 && context.features.skbedit
+    has_default && context.section.via.is_none() && context.features.u32 && context.features.skbedit
 }
 
 pub fn class_filters(context: &Context, problems: &mut Diagnostics) -> BTreeMap<FilterSlot, Filter> {
     let (section, features) = (context.section, context.features);
-    let restores_marks = section.direction == Direction::Downlink && section.classifies();
+    let restores_marks = section.is_redirected() && context.carrier.mark;
     // The mark would outlive the qdisc, and reach policy routing or a tunnel's.
-    let cleared = match section.direction {
-        Direction::Downlink if features.mark_restore != Some(MarkRestore::Ctinfo) => u32::MAX,
-        Direction::Uplink
-            if !context.carrier.is_filtered() || section.classes.iter().any(|class| class.mark.is_some()) =>
-        {
-            0
-        }
+    let cleared = match () {
+        _ if restores_marks && features.mark_restore != Some(MarkRestore::Ctinfo) => u32::MAX,
+        _ if restores_marks => context.mask,
+        _ if !context.carrier.is_filtered() || section.classes.iter().any(|class| class.mark.is_some()) => 0,
         _ => context.mask,
     };
     let verdict = |minor, acts: bool| Verdict {
@@ -44,12 +43,13 @@ pub fn class_filters(context: &Context, problems: &mut Diagnostics) -> BTreeMap<
         actions: Vec::from_iter(acts.then_some(Action::ClearMark { mask: cleared })),
     };
 
-    let mut filters = BTreeMap::new();
+    let clears = cleared != 0 && features.skbedit;
+    let mut filters = frames::filters(context, &Verdict { class: None, ..verdict(0, clears) }, problems);
     if context.carrier.is_filtered() && features.fw {
-        let clears = cleared != 0 && features.skbedit;
-        let entries = context.ids.iter().filter_map(|ids| Some((ids.mark?, verdict(ids.minor, clears)))).collect();
-        filters
-            .insert(FilterSlot::at(fw_prio(context.mask)), Filter::new(Classifier::Fw { mask: context.mask, entries }));
+        let others = context.split.other_marks.iter().map(|(mark, class)| (*mark, context.ids[*class].minor));
+        let marks = context.ids.iter().filter_map(|ids| Some((ids.mark?, ids.minor))).chain(others);
+        let entries = marks.map(|(mark, minor)| (mark, verdict(minor, clears))).collect();
+        filters.insert(FilterSlot::at(fw_prio(context)), Filter::new(Classifier::Fw { mask: context.mask, entries }));
     }
     let acts = restores_marks || counts_unclassified(context);
     if acts || context.design().needs_catch_all {
@@ -78,10 +78,10 @@ pub fn redirect(name: &str, device: &mut Device, context: &Context, problems: &m
     if !context.features.mirred {
         report_missing("mirred action, which sends packets to an ifb", "act_mirred", section.span, problems);
     }
-    let restored = tin_mask(section) | if section.classifies() { context.mask } else { 0 };
-    let restore = (section.direction == Direction::Downlink && restored != 0)
-        .then(|| restore_action(restored, context, problems));
-    let actions = restore.into_iter().chain([Action::Redirect { device: Some(context.device.clone()) }]).collect();
+    let restored = tin_mask(section) | if context.carrier.mark { context.mask } else { 0 };
+    let restore = (section.is_redirected() && restored != 0).then(|| restore_actions(restored, context, problems));
+    let actions =
+        restore.into_iter().flatten().chain([Action::Redirect { device: Some(context.device.clone()) }]).collect();
     let filter = Filter::catch_all(Verdict { class: None, actions });
     match section.direction {
         Direction::Downlink => {
@@ -131,7 +131,7 @@ fn once_through_ipsec(name: &str, context: &Context) -> impl Iterator<Item = (Fi
         .map(|(prio, classifier)| (FilterSlot::at(prio), Filter::new(classifier)))
 }
 
-fn restore_action(mask: u32, context: &Context, problems: &mut Diagnostics) -> Action {
+fn restore_actions(mask: u32, context: &Context, problems: &mut Diagnostics) -> Vec<Action> {
     let features = context.features;
     let parts = [
         (features.mark_restore.is_some(), "act_ctinfo or act_connmark"),
@@ -148,11 +148,13 @@ fn restore_action(mask: u32, context: &Context, problems: &mut Diagnostics) -> A
             Code::KernelLacks,
             context.section.span,
             message,
-            "load those modules, or give the downlink a `rate` and no classes",
+            "load those modules, queue downloads with `via`, or write `conntrack: false` if there is no NAT",
         );
     }
     match features.mark_restore {
-        Some(MarkRestore::Ctinfo) => Action::Ctinfo { mask },
-        _ => Action::Connmark,
+        Some(MarkRestore::Ctinfo) => {
+            [&0].into_iter().chain(&features.zones).map(|&zone| Action::Ctinfo { mask, zone }).collect()
+        }
+        _ => vec![Action::Connmark],
     }
 }

@@ -29,6 +29,11 @@ impl Wire {
         Self { link: policy.link, mtu: policy.mtu.unwrap_or(facts.mtu), header: facts.header }
     }
 
+    /// The same line's packets, queued on another device.
+    pub fn on(self, device: &LinkFacts) -> Self {
+        Self { header: device.header, ..self }
+    }
+
     /// The bytes that a shaper charges for an IP packet.
     pub fn size(&self, ip_length: u64) -> u64 {
         self.link.map_or(ip_length + u64::from(self.header), |link| link.wire_size(ip_length))

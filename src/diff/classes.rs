@@ -10,7 +10,7 @@ use crate::plan::{Cost, FilterEntry, Step, Tc};
 use crate::units::count;
 
 /// What an added or removed class is introduced by.
-const HEADLINES: [&str; 7] = ["parent", "rate", "ceil", "prio", "latency", "qdisc", "default"];
+const HEADLINES: [&str; 8] = ["parent", "unshaped", "rate", "ceil", "prio", "latency", "qdisc", "default"];
 
 /// The plan's steps on one device, by what they concern.
 #[derive(Default)]
@@ -77,7 +77,7 @@ pub fn compare(
     let mut costs = Costs::of(tree, steps);
     let first = changes.len();
     // Labels hold a policy's own words. With no step behind it, a change in them is only a respelling.
-    let changes_rules = steps.iter().any(|step| matches!(step, Step::Firewall { .. }));
+    let changes_rules = costs.other_filters > 0 || steps.iter().any(|step| matches!(step, Step::Firewall { .. }));
     let (old_link, link) = (properties::of_link(old_tree, old), properties::of_link(tree, new).unwrap_or_default());
     let rebuilt = costs.link == Some(Cost::Rebuild);
     // With no step, a value that differs is one that the kernel tunes by itself.
@@ -202,8 +202,13 @@ fn placement(label: &Label) -> Vec<Property> {
         notable: label.parent.is_some(),
         ..property("parent", label.parent.as_deref().unwrap_or("the link"))
     };
-    [parent, switch("default", label.default), switch("separate", label.separate), switch("children", !label.leaf)]
-        .into()
+    [
+        parent,
+        switch("default", label.default),
+        switch("separate", label.separate && !label.is_unshaped()),
+        switch("children", !label.leaf),
+    ]
+    .into()
 }
 
 fn headlines(label: &Label, view: &ClassView) -> Vec<Property> {

@@ -95,6 +95,7 @@ pub fn of_link(tree: &Tree, state: &State) -> Option<Vec<Property>> {
             .flat_map(|link| of_shape(&link.shape, false))
             .filter(|property| property.name != "ceil"),
     );
+    all.extend(tree.via().map(|via| property("via", via)));
     if let Some(stab) = root.stab {
         // tbf has an `mpu` of its own, which a scheduler never sets.
         all.retain(|property| property.name != "mpu");
@@ -124,6 +125,9 @@ impl<'a> ClassView<'a> {
     }
 
     pub fn shape_properties(&self, label: &Label) -> Vec<Property> {
+        if label.is_unshaped() {
+            return vec![property("unshaped", "yes")];
+        }
         let share = matches!(self.shape, Some(Shape::Qfq { .. })).then(|| property("rate", units::rate(label.rate)));
         share.into_iter().chain(self.shape.into_iter().flat_map(|shape| of_shape(shape, label.leaf))).collect()
     }

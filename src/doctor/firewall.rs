@@ -49,7 +49,11 @@ fn skips_our_jump(visit: &Visit, patient: &Patient, firewall: &Survey) -> bool {
         _ => false,
     };
     let is_our_table = table.name == "mangle" && table.flavour.is_some() && table.flavour == firewall.active;
-    let is_our_traffic = if visit.hook == "postrouting" { path.may_leave } else { path.may_arrive };
+    let is_our_traffic = if visit.hook == "postrouting" {
+        path.may_leave || (path.may_arrive && patient.policy.via().is_some())
+    } else {
+        path.may_arrive
+    };
     is_our_table && is_hooked && ends_chain && is_our_traffic && !path.follows_our_jump
 }
 

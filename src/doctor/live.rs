@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::{Check, Patient, Report};
 use crate::error::Result;
 use crate::journal::{Deployment, Tuning};
-use crate::model::Direction;
 use crate::model::names::DECRYPTED_PRIO;
 use crate::monitor::{self, Reading};
 use crate::netlink::Fate;
+use crate::policy::Section;
 use crate::system::System;
 use crate::units::count;
 
@@ -37,7 +37,7 @@ pub fn check(deployments: &[Deployment], tunings: &[Tuning], system: &mut System
     }
     for reading in monitor::read(deployments, &[], None)? {
         if let Some(message) = reading.blindness() {
-            let remedy = "they are bridged, offloaded, untracked or sent from another namespace, or a later rule sets \
+            let remedy = "they are offloaded, untracked or sent from another namespace, or a later rule sets \
                 their priority; if that is mended, the count starts anew after `qosctl clear`";
             report.find(Check::Unclassified, Some(&reading.tree.interface), message, remedy);
         }
@@ -77,7 +77,7 @@ fn unshaped_packets(deployments: &[Deployment], report: &mut Report) -> Result<(
 }
 
 pub fn check_ingress(patient: &Patient, system: &mut System, report: &mut Report) -> Result<()> {
-    for link in patient.links.iter().filter(|_| patient.policy.section(Direction::Downlink).is_some()) {
+    for link in patient.links.iter().filter(|_| patient.policy.sections.iter().any(Section::is_redirected)) {
         let name = &link.name;
         let Some(ingress) = patient.observed.devices.get(name).and_then(|device| device.ingress.as_ref()) else {
             continue;

@@ -43,7 +43,8 @@ impl Patient {
     pub fn all_of(mut input: Input, is_typical: bool, system: &mut System, report: &mut Report) -> Result<Vec<Self>> {
         let Some(policy) = input.policy.clone().map(Rc::new) else { return Ok(Vec::new()) };
         let groups = std::mem::take(&mut input.groups);
-        let (observed, features) = survey(&policy, &Scope::of(groups.iter().flatten()), system, report)?;
+        let (observed, features) =
+            survey(&policy, &Scope::of(groups.iter().flatten().chain(policy.via())), system, report)?;
         let observed = Rc::new(observed);
         let earlier = input.earlier.take().unwrap_or_default();
 

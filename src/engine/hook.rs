@@ -56,7 +56,7 @@ impl Session<'_> {
             return self.sweep(name, trial.is_some() || (files.policies.len() == 1 && objections.is_empty()));
         }
 
-        let recorded = self.latest.deployment(name).cloned();
+        let recorded = self.latest.holder(name).cloned();
         let keeps_record = match (trial, &files.policies[..]) {
             (Some(trial), _) => {
                 let seconds = trial.seconds_left(self.machine.now());
@@ -136,7 +136,7 @@ impl Session<'_> {
     fn was_reverted(&self, name: &str, source: &Source) -> bool {
         let mut next_operation = None;
         for generation in self.journal.history().flatten() {
-            if generation.deployment(name).is_some_and(|deployment| deployment.source.text == source.text) {
+            if generation.holder(name).is_some_and(|deployment| deployment.source.text == source.text) {
                 return next_operation == Some(Operation::Revert);
             }
             next_operation = Some(generation.action);

@@ -40,9 +40,7 @@ impl Request {
 
     fn named_interfaces(&self) -> Result<BTreeSet<String>> {
         let mut owners: BTreeMap<&String, &String> = BTreeMap::new();
-        for (name, input) in
-            self.inputs.iter().flat_map(|input| input.groups.iter().flatten().map(move |name| (name, input)))
-        {
+        for (name, input) in self.inputs.iter().flat_map(|input| input.devices().map(move |name| (name, input))) {
             if let Some(other) = owners.insert(name, &input.source.path) {
                 let message = format!("both {other} and {} are for `{name}`", input.source.path);
                 return Err(Error::new(ErrorKind::Usage, message).fix("give each interface one policy"));
@@ -67,7 +65,7 @@ pub struct Prepared {
 impl Session<'_> {
     /// `Ok(None)` where the inputs have errors, on this machine or any.
     pub fn prepare(&mut self, request: &mut Request) -> Result<Option<Prepared>> {
-        let named = request.named_interfaces()?;
+        let named = self.with_vias(request.named_interfaces()?, request)?;
         let (mut scope, observed, renamed) = self.survey(&named, request.remove_all)?;
         let needs = Needs::of(request.inputs.iter().filter_map(|input| input.policy.as_ref()));
         let (features, links) = (self.machine.features(&needs, &observed), self.machine.links());
@@ -103,10 +101,9 @@ impl Session<'_> {
             self.warn_of_surprises(name, device, target, &scope);
 
             let recorded_as = renamed.get(name).unwrap_or(name);
-            let earlier =
-                self.latest.deployment(recorded_as).and_then(|deployment| deployment.originals.get(recorded_as));
+            let earlier = self.latest.holder(recorded_as).and_then(|deployment| deployment.originals.get(recorded_as));
             let original = keep_original(earlier.cloned().unwrap_or_default(), device, displaced, target);
-            let deployment = deployments.iter_mut().find(|deployment| deployment.interfaces.contains(name));
+            let deployment = deployments.iter_mut().find(|deployment| deployment.devices().any(|own| own == name));
             if let Some(deployment) = deployment.filter(|_| original != Original::default()) {
                 deployment.originals.insert(name.clone(), original);
             }
@@ -124,6 +121,32 @@ impl Session<'_> {
         Ok(Some(Prepared { transition, old_trees, new_trees, named, deployments, foreign }))
     }
 
+    /// The interface that queues a deployment's downloads comes and goes with it, and has no policy of its own.
+    fn with_vias(&self, mut named: BTreeSet<String>, request: &Request) -> Result<BTreeSet<String>> {
+        let wanted = |name: &String| request.inputs.iter().find(|input| input.devices().any(|own| own == name));
+        let is_via = |name: &String| wanted(name).is_some_and(|input| input.via() == Some(name));
+        for deployment in &self.latest.deployments {
+            let goes = deployment.interfaces.iter().all(|name| named.contains(name));
+            let is_joined = |via| is_via(via) && deployment.interfaces.iter().any(|name| named.contains(name));
+            let clash = match deployment.via() {
+                Some(via) if goes => named.replace(via.clone()).and(None),
+                Some(via) if named.contains(via) && !request.is_sweep && !is_joined(via) => {
+                    Some((via, "queues the downloads of"))
+                }
+                _ => None,
+            };
+            let is_kept = |name: &&String| is_via(name) && !request.remove.contains(*name);
+            let clash = clash.or(deployment.interfaces.iter().find(is_kept).map(|name| (name, "has the policy of")));
+            // A rollback restores a whole generation, in which nothing clashed.
+            if let Some((name, role)) = clash.filter(|_| !matches!(request.operation, Operation::Rollback { .. })) {
+                let message = format!("`{name}` {role} {}, and can serve only one policy", deployment.source.path);
+                let fix = format!("run `qosctl clear {}` first", deployment.interfaces[0]);
+                return Err(Error::new(ErrorKind::Refused, message).fix(fix));
+            }
+        }
+        Ok(named)
+    }
+
     /// Observes `named`, and whatever interfaces that are gone or renamed have left behind. Also
     /// returns each renamed device's recorded name.
     fn survey(
@@ -135,6 +158,10 @@ impl Session<'_> {
         let links = self.machine.links();
         let mut scope = Scope { interfaces: named.clone(), all_rules: everything, ..Scope::default() };
         scope.interfaces.extend(recorded.iter().filter(|name| everything || !links.contains_key(*name)).cloned());
+        let is_whole =
+            |deployment: &&Deployment| deployment.interfaces.iter().all(|name| scope.interfaces.contains(name));
+        let vias = Vec::from_iter(self.latest.deployments.iter().filter(is_whole).filter_map(Deployment::via).cloned());
+        scope.interfaces.extend(vias);
         let observed = self.machine.observe(&scope)?;
 
         let (mut renamed, known) = (BTreeMap::new(), scope.interfaces.len());
@@ -170,6 +197,9 @@ impl Session<'_> {
 
         let (present, absent): (Vec<&String>, Vec<&String>) =
             group.iter().partition(|name| target.links.contains_key(*name));
+        let absent = Vec::from_iter(
+            absent.into_iter().cloned().chain(input.via().filter(|via| !target.links.contains_key(*via)).cloned()),
+        );
         for (setting, value) in input.policy.iter().flat_map(|policy| &policy.device) {
             for obstacle in present.iter().filter_map(|name| self.machine.obstacle(name, *setting, value.value)) {
                 input.problems.error(Code::KernelLacks, value.span, obstacle.message, obstacle.fix.unwrap_or_default());
@@ -179,7 +209,7 @@ impl Session<'_> {
             self.spare_neighbours(input, &group, &compiled)?;
         }
         // An absent member of a shared budget keeps its record, or its flapping would make generations.
-        let original = |name: &String| Some((name.clone(), self.latest.deployment(name)?.originals.get(name)?.clone()));
+        let original = |name: &String| Some((name.clone(), self.latest.holder(name)?.originals.get(name)?.clone()));
         let deployment = Deployment {
             interfaces: group.clone(),
             source: input.source.clone(),
@@ -187,7 +217,7 @@ impl Session<'_> {
             digest: compiled.digest(),
             rule_design: RULE_DESIGN,
             trees: compiled.trees,
-            originals: absent.into_iter().filter_map(original).collect(),
+            originals: absent.iter().filter_map(original).collect(),
         };
 
         let mut members = group.iter().filter_map(|name| self.latest.deployment(name));
@@ -250,7 +280,9 @@ impl Session<'_> {
 /// State version 1 kept a policy's text, and not what its names meant.
 fn changed_meaning(stored: &[Tree], deployment: &Deployment) -> Option<Warning> {
     let classes = |trees| <[Tree]>::iter(trees).flat_map(|tree| &tree.classes);
-    let (old, new) = classes(stored).zip(classes(&deployment.trees)).find(|(old, new)| old.matches != new.matches)?;
+    let (old, new) = classes(stored)
+        .zip(classes(&deployment.trees))
+        .find(|(old, new)| old.matches.len() == new.matches.len() && old.matches != new.matches)?;
     let (was, is) = old.matches.iter().zip(&new.matches).find(|(was, is)| was != is)?;
     let message = format!(
         "a name in {} means something else today: `{}` matched {was}, and matches {is}",

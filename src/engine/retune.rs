@@ -43,7 +43,7 @@ impl Session<'_> {
         let deployment = self.latest.deployment(interface).ok_or_else(|| {
             Error::new(ErrorKind::Usage, format!("no policy is applied to `{interface}`")).fix("apply one first")
         })?;
-        let scope = Scope::of(&deployment.interfaces);
+        let scope = Scope::of(deployment.devices());
         if let Some(trial) = self.trial().filter(|trial| !trial.scope.interfaces.is_disjoint(&scope.interfaces)) {
             return Err(self.awaiting_confirmation(&trial));
         }

@@ -41,16 +41,16 @@ impl Session<'_> {
         // What came before a forced apply is the tree that it replaced, whatever was recorded then.
         let is_taken_over = |name: &String| to.is_none() && latest.displaced.contains(name);
         let deployments = target.deployments_of(|name| !is_taken_over(name));
-        let stays = |name: &String| deployments.iter().any(|deployment| deployment.interfaces.contains(name));
+        let stays = |name: &String| deployments.iter().flat_map(Deployment::devices).any(|own| own == name);
 
         // A clear forgets what an interface had, so the generations before it are asked too.
-        let goes = |name: &&String| !stays(name) && (to.is_some() || latest.deployment(name).is_some());
+        let goes = |name: &&String| !stays(name) && (to.is_some() || latest.holder(name).is_some());
         let later = self.journal.numbers().into_iter().filter(|number| *number > target.number);
         let later = later.filter_map(|number| self.journal.generation(number).ok());
         let mut originals: BTreeMap<String, Option<Qdisc>> = BTreeMap::new();
         for deployment in later.flat_map(|generation| generation.deployments).chain(latest.deployments.iter().cloned())
         {
-            for name in deployment.interfaces.iter().filter(goes) {
+            for name in deployment.devices().filter(goes) {
                 originals.entry(name.clone()).or_insert_with(|| deployment.originals.get(name)?.root.clone());
             }
         }

@@ -85,10 +85,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn apply(&mut self, inputs: Vec<Input>, confirm: Option<u64>) -> Result<()> {
-        inputs
-            .iter()
-            .flat_map(|input| input.groups.iter().flatten())
-            .try_for_each(|name| self.require_interface(name))?;
+        inputs.iter().flat_map(Input::devices).try_for_each(|name| self.require_interface(name))?;
         self.warn_of_dropped_interfaces(&inputs);
         self.carry_out(Request { inputs, confirm, ..Request::new(Operation::Apply) }).map(drop)
     }
@@ -112,7 +109,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn clear(&mut self, interface: Option<String>) -> Result<()> {
-        let unrecorded = interface.as_ref().filter(|name| self.latest.deployment(name).is_none());
+        let unrecorded = interface.as_ref().filter(|name| self.latest.holder(name).is_none());
         self.warn_all(unrecorded.and_then(|name| self.require_interface(name).err()));
         // Left running, its revert would bring back what is cleared here.
         if let Some(trial) =

@@ -13,6 +13,7 @@ pub struct PolicyDraft {
     pub link: Option<LinkLayer>,
     pub mark_mask: Option<u32>,
     pub nftables: bool,
+    pub conntrack: bool,
     pub device: Vec<(Setting, u64)>,
     pub sections: Vec<SectionDraft>,
 }
@@ -35,6 +36,7 @@ pub struct SectionDraft {
     pub r2q: Option<u64>,
     pub burst: Option<String>,
     pub mirror: Option<Mirror>,
+    pub via: Option<String>,
 }
 
 /// What a mirrored downlink still says for itself.
@@ -52,6 +54,7 @@ pub struct ClassDraft {
     /// Whether the name is someone's choice, not made from the minor.
     pub is_named: bool,
     pub separate: bool,
+    pub unshaped: bool,
     /// Bit/s.
     pub rate: u64,
     pub ceil: u64,
@@ -97,6 +100,7 @@ impl SectionDraft {
             r2q: None,
             burst: None,
             mirror: None,
+            via: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::yaml;
-use crate::matching::{Case, Entry, Family, Field, Item, Key, Syntax, TCP, UDP, Values};
+use crate::matching::{Case, Entry, Family, Field, Item, Key, Syntax, TCP, UDP, Values, interfaces};
 
 /// The entries stand for exactly these cases, and so compile to the rules that they were read from.
 pub fn of(cases: &[Case]) -> Vec<String> {
@@ -53,6 +53,14 @@ fn ways_to_say(field: Field, values: &Values, family: Option<Family>) -> Vec<Ent
         Field::Proto if Some(low) == icmp => Item::ICMP,
         _ => Item { family: family.filter(|_| syntax == Syntax::Address), low, high },
     };
+    if syntax == Syntax::Interface {
+        let names = |values: &Values| listing(syntax.intervals(values).into_iter().map(item).collect());
+        let layer = |layer: &Values| {
+            let gaps = Some(interfaces::gaps(layer)).filter(|gaps| !gaps.is_empty());
+            Entry { not: gaps.iter().map(names).collect(), ..names(layer) }
+        };
+        return interfaces::layers(values).iter().map(layer).collect();
+    }
     if syntax != Syntax::AtLeast {
         return vec![listing(syntax.intervals(values).into_iter().map(item).collect())];
     }

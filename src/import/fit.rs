@@ -80,7 +80,7 @@ fn steps_from_live(text: &str, live: &Live) -> usize {
     if !input.is_valid() {
         return usize::MAX;
     }
-    Transition::new(Scope::of(input.groups.iter().flatten()), live.state, compiled.state).plan.steps.len()
+    Transition::new(Scope::of(input.devices()), live.state, compiled.state).plan.steps.len()
 }
 
 fn with_mirrors(draft: &PolicyDraft) -> impl Iterator<Item = PolicyDraft> {

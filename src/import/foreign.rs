@@ -6,7 +6,7 @@ use super::decisions::Decisions;
 use super::draft::SectionDraft;
 use super::mangle::{self, Marks};
 use super::{Live, Notes, Place, entries, filters, order, tree};
-use crate::matching::{Case, Family, Field};
+use crate::matching::{Case, Family, Field, Reach};
 use crate::model::{Action, Classifier, Direction, Effect, Handle, Qdisc};
 use crate::policy::Scheduler;
 
@@ -96,7 +96,7 @@ fn effects<'a>(live: &'a Live, table: &'a str, family: Family) -> impl Iterator<
 fn restored_bits(place: &Place) -> Option<u32> {
     place.redirect?.actions().find_map(|action| match action {
         Action::Connmark => Some(u32::MAX),
-        Action::Ctinfo { mask } => Some(*mask),
+        Action::Ctinfo { mask, .. } => Some(*mask),
         _ => None,
     })
 }
@@ -164,7 +164,9 @@ fn choose_default(section: &mut SectionDraft, qdisc: &Qdisc, rest: &[u16], notes
 }
 
 fn is_sayable(case: &Case, minor: u16, section: &SectionDraft, notes: &mut Notes) -> bool {
-    let key = case.uplink_only_field().or(case.test(Field::To).map(|_| Field::From)).map(Field::name);
+    let key = (case.field_with(Reach::UplinkOnly).or(case.field_with(Reach::EachPacket)))
+        .or(case.test(Field::To).map(|_| Field::From))
+        .map(Field::name);
     let Some(key) = key.filter(|_| section.direction == Direction::Downlink) else { return true };
     let name = section.leaves().into_iter().find(|class| class.minor == minor).map_or("", |class| &class.name);
     let renamed = case.test(Field::To).and_then(|test| case.clone().ignoring(Field::To).and(Field::From, test.clone()));

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::decisions::Decisions;
 use super::{Live, Notes};
-use crate::matching::{Case, Family, Field, Reach, TcpKind, Test, Values, syntax};
+use crate::matching::{Case, Family, Field, Reach, TcpKind, Test, Values, interfaces};
 use crate::model::names::CHAIN_PREFIX;
 use crate::model::{Effect, Guard, Handle, Mark, Masked, Rule};
 
@@ -120,7 +120,8 @@ impl ChainRunner<'_> {
         for rule in chains.get(name).copied().unwrap_or_default() {
             self.rules_run += 1;
             let matters = rule.effect().is_some_and(|effect| {
-                *effect != Effect::Flowtable && effect.chain().is_none_or(|chain| chains.contains_key(chain))
+                !matches!(effect, Effect::Flowtable | Effect::Zone(_))
+                    && effect.chain().is_none_or(|chain| chains.contains_key(chain))
             });
             let is_reached = self.decisions.entries.iter().any(|(_, marks)| marks.level == level);
             if !is_reached || self.rules_run > MOST_RULES_RUN {
@@ -223,6 +224,9 @@ impl ChainRunner<'_> {
                         _ => {}
                     }
                 }
+                &Guard::Local { .. } => {
+                    obstacle.get_or_insert("no key of a policy does what `-m addrtype` does here".into());
+                }
                 Guard::InSet(_) => {
                     obstacle.get_or_insert("no key of a policy does what `-m set` does here".into());
                 }
@@ -255,12 +259,12 @@ impl ChainRunner<'_> {
         let outgoing = if self.pass == Pass::Reply { case.reversed() } else { case.clone() };
         outgoing.tests().try_fold(Case::ANY, |seen, (field, test)| {
             let known = match (self.pass, field) {
-                (_, Field::To) => Some(syntax::interface(self.live.interface)),
+                (_, Field::To) => Some(interfaces::number(self.live.interface)),
                 (_, Field::From) => return seen.and(field, self.lan_interfaces(test)),
                 (Pass::First | Pass::Reply, Field::Tcp) => Some(TcpKind::Syn as u128),
                 (Pass::First, Field::ConnBytes) => Some(0),
                 // A reply's size, DSCP and owner say nothing of the packets that go out.
-                (Pass::Reply, _) if field.facts().reach == Reach::UplinkOnly => None,
+                (Pass::Reply, _) if matches!(field.facts().reach, Reach::UplinkOnly | Reach::EachPacket) => None,
                 _ => return seen.and(field, test.clone()),
             };
             test.holds(known).then_some(seen)
@@ -269,9 +273,9 @@ impl ChainRunner<'_> {
 
     /// The test, with each pattern as the names that fit it today.
     fn lan_interfaces(&self, test: &Test) -> Test {
-        let present = Values::each(self.live.links.keys().map(|name| syntax::interface(name)));
+        let present = Values::each(self.live.links.keys().map(|name| interfaces::number(name)));
         let named: Values = test.values.intervals().iter().copied().filter(|(low, high)| low == high).collect();
-        let others = Values::each([self.live.interface, "lo"].map(syntax::interface));
+        let others = Values::each([self.live.interface, "lo"].map(interfaces::number));
         Test { values: test.values.intersect(&present).union(&named).without(&others), ..*test }
     }
 }

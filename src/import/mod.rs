@@ -23,9 +23,12 @@ mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use crate::matching::{Field, interfaces};
+use crate::model::names::Slot;
 use crate::model::{
     Action, Device, Direction, Features, Filter, LinkFacts, Qdisc, Setting, State, Survey, Table, Tree, names,
 };
+use crate::policy::Policy;
 use draft::{PolicyDraft, SectionDraft};
 
 /// All that an import goes by.
@@ -38,6 +41,8 @@ pub struct Live<'a> {
     pub firewall: &'a Survey,
     /// The journal's, for the names and the order of classes.
     pub labels: &'a [Tree],
+    /// The journal's, for the matches that rules do not hold whole.
+    pub recorded: Option<&'a Policy>,
     /// The device's settings that someone chose.
     pub settings: BTreeSet<Setting>,
 }
@@ -88,6 +93,7 @@ pub fn import(live: &Live) -> Imported {
         interfaces,
         link: link::of(&places, &facts, &mut notes),
         nftables: false,
+        conntrack: true,
         mark_mask: None,
         device: device.settings.clone().into_iter().filter(|(setting, _)| live.settings.contains(setting)).collect(),
         sections: Vec::new(),
@@ -95,11 +101,13 @@ pub fn import(live: &Live) -> Imported {
     for place in &places {
         let wire = crate::compile::Wire { link: draft.link, mtu: facts.mtu, header: facts.header };
         let Some(mut section) = tree::read(place, live, wire, &mut notes) else { continue };
+        section.via = (place.direction == Direction::Downlink && place.redirect.is_none()).then(|| place.device.into());
         let unread = live.firewall.failures.iter().chain(&live.firewall.unlisted).filter(|_| section.has_classes());
         unread.for_each(|failure| notes.add(format!("rules may be missing: {failure}")));
         if place.is_ours {
             draft.mark_mask = own::classify(&mut section, place, live, &mut notes).or(draft.mark_mask);
             draft.nftables = own::has_rules(live, Table::Nft);
+            draft.conntrack = live.recorded.is_none_or(|policy| policy.conntrack);
         } else {
             foreign::classify(&mut section, place, live, &mut notes);
         }
@@ -130,7 +138,7 @@ fn through<'a>(live: &Live<'a>, direction: Direction, filter: &'a Filter) -> Opt
 fn uplink<'a>(live: &Live<'a>, device: &'a Device) -> Option<Place<'a>> {
     let own = place(live, Direction::Uplink, live.interface, None)?;
     if !(own.is_ours && names::is_funnel(own.root.handle)) {
-        return Some(own);
+        return Some(own).filter(|own| own.root.handle != names::handle(own.device, Slot::Via));
     }
     device.root.iter().flat_map(|root| root.filters.values()).find_map(|filter| through(live, own.direction, filter))
 }
@@ -143,7 +151,22 @@ fn ingress_filters(device: &Device) -> impl Iterator<Item = (u16, &Filter)> {
 }
 
 fn downlink<'a>(live: &Live<'a>, device: &'a Device) -> Option<Place<'a>> {
-    ingress_filters(device).find_map(|(_, filter)| through(live, Direction::Downlink, filter))
+    let redirected = ingress_filters(device).find_map(|(_, filter)| through(live, Direction::Downlink, filter));
+    redirected.or_else(|| place(live, Direction::Downlink, via(live.interface, live.state)?, None))
+}
+
+/// The device whose classes the interface's rules for downloads name, if that is no ifb.
+pub fn via<'a>(interface: &str, state: &'a State) -> Option<&'a String> {
+    let own = names::chain(interface, "VIA");
+    let rules = state.firewall.values().flat_map(|ruleset| ruleset.chains.values()).flatten();
+    let exits = Vec::from_iter(
+        rules.filter(|rule| rule.leads_to() == Some(&own)).filter_map(|rule| rule.case.required(Field::To)),
+    );
+    let holds_tree = |(name, device): &(&String, &Device)| {
+        device.root.as_ref().is_some_and(|root| root.handle == names::handle(name, Slot::Via))
+            && exits.iter().any(|exit| exit.contains(interfaces::number(name)))
+    };
+    state.devices.iter().find(holds_tree).map(|(name, _)| name)
 }
 
 /// The interfaces that share a budget with this one, itself included.

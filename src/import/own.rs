@@ -9,15 +9,16 @@ use super::chains::OwnChains;
 use super::draft::{ClassDraft, SectionDraft};
 use super::{Live, Notes, Place, hosts, order};
 use crate::firewall;
-use crate::matching::{Case, Field, Values};
-use crate::model::names::{self, DEFAULT_MINOR};
-use crate::model::{Classifier, Direction, Effect, Element, Guard, Mark, Masked, Probe, Rule, Table};
+use crate::matching::{Case, Field, Reach, Values};
+use crate::model::names::{self, DEFAULT_MINOR, EACH_PACKET_PRIO, UNSEEN_PRIO};
+use crate::model::{Classifier, Direction, Effect, Element, FilterSlot, Guard, Mark, Masked, Probe, Rule, Table};
+use crate::policy::Reason;
 
 /// With no records, more cases than this are not compared in pairs to put their classes in order.
 const MOST_COMPARED: usize = 2000;
 
 pub fn has_rules(live: &Live, table: Table) -> bool {
-    has_chain(live, table, "OUT")
+    has_chain(live, table, "OUT") || has_chain(live, table, "VIA")
 }
 
 fn has_chain(live: &Live, table: Table, role: &str) -> bool {
@@ -61,6 +62,9 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
         };
         list.extend(own.into_iter().map(widened));
     }
+    if let Some(recorded) = reader.beyond_rules(place, notes) {
+        list = recorded;
+    }
     reader.fill(section, list);
     reader.mask
 }
@@ -87,6 +91,25 @@ impl<'a> RuleReader<'a> {
         let (chains, name) = (self.chains(table), names::chain(self.live.interface, role));
         let is_part = |rule: &Rule, next: &str| rule.comment.is_none() && !names::has_role(next, names::LIST_ROLE);
         chains.0.get_key_value(&name).map(|(name, _)| chains.flattened(name, &is_part)).unwrap_or_default()
+    }
+
+    /// Programs are not read back, and a rule has a VLAN's name for its tag. Only the journal has those matches.
+    fn beyond_rules(&self, place: &Place, notes: &mut Notes) -> Option<List> {
+        let Some(section) = self.live.recorded.and_then(|policy| policy.section(place.direction)) else {
+            let filters = &super::tree::scheduler(place.root).filters;
+            let is_alone = !self.live.state.firewall.keys().any(|table| has_chain(self.live, *table, "DOWN"));
+            let has = |prio| filters.contains_key(&FilterSlot::at(prio));
+            if has(EACH_PACKET_PRIO) || (has(UNSEEN_PRIO) && is_alone && place.redirect.is_some()) {
+                notes.add(format!("{}: the matches in its bpf filters are left out", place.direction));
+            }
+            return None;
+        };
+        let is_in_program =
+            |field: Field| section.is_redirected() && (field.facts().reach == Reach::EachPacket || self.mask.is_none());
+        section.test_of(|field| field == Field::Vlan || is_in_program(field))?;
+        let labels = &self.live.labels.iter().find(|tree| tree.device == place.device)?.classes;
+        let choices = section.choices().filter(|choice| !matches!(choice.reason, Reason::Default));
+        choices.map(|choice| Some((choice.case.clone(), labels.get(choice.class)?.minor))).collect()
     }
 
     fn uplink(&mut self, table: Table, notes: &mut Notes) -> List {
@@ -150,7 +173,11 @@ impl<'a> RuleReader<'a> {
     fn read(&mut self, table: Table, rule: &'a Rule) -> Option<List> {
         let (case, effect) = self.chains(table).past_lists(rule)?;
         let marked = |bits: &Masked| Case::of(Field::Mark, Values::one(bits.value));
-        let (case, minor) = match (effect, &rule.guards[..]) {
+        let (case, guards) = match &rule.guards[..] {
+            [Guard::Local { holds, .. }] => (case.and(Field::Local, Values::one(*holds))?, &[][..]),
+            guards => (case, guards),
+        };
+        let (case, minor) = match (effect, guards) {
             (Effect::LookUp(probe, _), _) => return Some(self.members(table, probe)),
             (Effect::Return, [Guard::InSet(_)]) => return Some(List::new()),
             (Effect::Classify(_), []) if rule.comment.is_none() => return Some(List::new()),
@@ -193,7 +220,12 @@ impl<'a> RuleReader<'a> {
 
     fn fill(&self, section: &mut SectionDraft, mut list: List) {
         // Those that the user's firewall chooses, and that no rule places, come after the others.
-        let marks: HashMap<u16, u32> = self.classes_by_mark.iter().map(|(mark, minor)| (*minor, *mark)).collect();
+        let mut marks: HashMap<u16, u32> = self.classes_by_mark.iter().map(|(mark, minor)| (*minor, *mark)).collect();
+        // A class can have more marks than its own.
+        let labels =
+            self.live.labels.iter().filter(|tree| tree.direction == section.direction).flat_map(|tree| &tree.classes);
+        let is_live = |(minor, mark): &(u16, u32)| self.classes_by_mark.get(mark) == Some(minor);
+        marks.extend(labels.filter_map(|label| Some((label.minor, label.mark?))).filter(is_live));
         let listed: HashSet<u16> = list.iter().map(|(_, minor)| *minor).collect();
         let kept = (["UPKEEP", "DNKEEP"].into_iter())
             .flat_map(|role| self.live.state.firewall.keys().flat_map(move |table| self.rules(*table, role)))

@@ -9,11 +9,8 @@ use crate::compile::Wire;
 use crate::compile::scheduler::qfq::LINK_WEIGHT;
 use crate::model::names::{self, DEFAULT_MINOR, LINK_MINOR, Slot};
 use crate::model::{Direction, Discipline, Handle, Kind, Knob, Qdisc, Setting, Shape};
-use crate::policy::{DEFAULT_PRIO, Scheduler};
+use crate::policy::{DEFAULT_PRIO, Scheduler, UNLIMITED_RATE};
 use crate::units;
-
-/// Stands in for "not shaped".
-const UNSHAPED_RATE: u64 = 10_000_000_000;
 
 /// Whether the root limits the rate, rather than only queues.
 pub fn is_shaper(place: &Place) -> bool {
@@ -208,7 +205,7 @@ impl ClassReader<'_> {
         let qdisc = self.qdisc;
         section.scheduler = if qdisc.discipline.kind == Kind::Htb { Scheduler::Htb } else { Scheduler::Hfsc };
         section.kernel_r2q = qdisc.discipline.get(Knob::R2q);
-        section.default = qdisc.default_minor().unwrap_or(0);
+        section.default = if is_ours { DEFAULT_MINOR } else { qdisc.default_minor().unwrap_or(0) };
         let tops = self.children.get(&0).cloned().unwrap_or_default();
         let above_default = qdisc.lineage(section.default).last().filter(|minor| tops.contains(minor));
         let fastest = tops.iter().copied().max_by_key(|minor| rates(&qdisc.classes[minor].shape));
@@ -218,7 +215,15 @@ impl ClassReader<'_> {
         for minor in tops {
             let mut class = self.class(minor, self.top_rate(minor));
             self.settle_top(&mut class);
-            if Some(minor) != link_minor {
+            let has_no_limit =
+                matches!(class.shape, Some(Shape::Hfsc { upper_limit: None, .. })) || class.rate > UNLIMITED_RATE / 2;
+            if is_ours && has_no_limit && Some(minor) != link_minor {
+                section.classes.push(ClassDraft {
+                    name: class.name,
+                    is_named: class.is_named,
+                    ..unshaped_class(minor)
+                });
+            } else if Some(minor) != link_minor {
                 section.classes.push(ClassDraft { separate: true, ..class });
             } else if class.children.is_empty() {
                 section.rate = class.rate;
@@ -230,7 +235,13 @@ impl ClassReader<'_> {
             }
         }
         if section.rate == 0 {
-            section.rate = section.classes.iter().map(|class| class.rate).max().unwrap_or(0);
+            section.rate = section
+                .classes
+                .iter()
+                .map(|class| class.rate)
+                .filter(|rate| *rate < UNLIMITED_RATE)
+                .max()
+                .unwrap_or(UNLIMITED_RATE);
         }
     }
 
@@ -279,12 +290,13 @@ impl ClassReader<'_> {
 
 /// For packets that the old tree gave to no class.
 pub fn unshaped_class(minor: u16) -> ClassDraft {
-    let (name, rate) = ("unshaped".into(), UNSHAPED_RATE);
+    let (name, rate) = ("unshaped".into(), UNLIMITED_RATE);
     ClassDraft {
         minor,
         name,
         is_named: true,
         separate: true,
+        unshaped: true,
         rate,
         ceil: rate,
         prio: DEFAULT_PRIO,

@@ -67,6 +67,7 @@ pub fn render(draft: &PolicyDraft) -> String {
     pairs.extend(draft.link.map(|own| ("link", link(own))));
     pairs.extend(draft.mark_mask.map(|mask| ("mark_mask", format!("{mask:#x}"))));
     pairs.extend(draft.nftables.then(|| ("firewall", "nftables".into())));
+    pairs.extend((!draft.conntrack).then(|| ("conntrack", "false".into())));
     pairs.extend((!device.is_empty()).then(|| ("device", mapping(&device))));
     block("", &pairs) + &draft.sections.iter().map(section).collect::<String>()
 }
@@ -94,7 +95,7 @@ fn queue(queue: Option<&QueueDraft>) -> String {
 /// The queue that the section names for its classes, where that saves repeating one.
 fn usual_queue(section: &SectionDraft) -> String {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
-    let leaves = section.leaves();
+    let leaves = Vec::from_iter(section.leaves().into_iter().filter(|class| !class.unshaped));
     leaves.iter().for_each(|class| *counts.entry(queue(class.queue.as_ref())).or_default() += 1);
     let usual = counts.into_iter().max_by_key(|(text, count)| (*count, text == "auto"));
     usual.filter(|(_, count)| *count > 1 || leaves.len() == 1).map_or("auto".into(), |(text, _)| text)
@@ -121,6 +122,7 @@ fn section(section: &SectionDraft) -> String {
     let mut pairs = Pairs::new();
     pairs.extend((section.rate > 0).then(|| ("rate", rate_literal(section.rate))));
     pairs.extend(section.mirror.map(|_| ("mirror", "true".into())));
+    pairs.extend(section.via.as_ref().map(|via| ("via", scalar(via))));
     if section.mirror.is_none() && section.scheduler != Scheduler::Htb {
         pairs.push(("scheduler", section.scheduler.name().into()));
     }
@@ -155,8 +157,8 @@ struct YamlWriter {
 impl YamlWriter {
     fn class(&self, class: &ClassDraft, parent_ceil: u64, indent: &str) -> String {
         let mut pairs = vec![("name", scalar(&class.name))];
-        pairs.extend(class.separate.then(|| ("separate", "true".into())));
-        pairs.push(("rate", rate_literal(class.rate)));
+        pairs.extend(class.separate.then(|| (if class.unshaped { "unshaped" } else { "separate" }, "true".into())));
+        pairs.extend((!class.unshaped).then(|| ("rate", rate_literal(class.rate))));
         let implied_ceil = if class.separate { class.rate } else { parent_ceil };
         pairs.extend((class.ceil != implied_ceil).then(|| ("ceil", rate_literal(class.ceil))));
 
@@ -165,7 +167,8 @@ impl YamlWriter {
         let leaf = host.map(|(_, host)| host).or(class.children.is_empty().then_some(class));
         pairs.extend(leaf.filter(|leaf| leaf.prio != DEFAULT_PRIO).map(|leaf| ("prio", leaf.prio.to_string())));
         pairs.extend(class.keys.iter().cloned());
-        let own_queue = leaf.map(|leaf| queue(leaf.queue.as_ref())).filter(|text| *text != self.usual);
+        let own_queue =
+            leaf.map(|leaf| queue(leaf.queue.as_ref())).filter(|text| *text != self.usual && !class.unshaped);
         pairs.extend(own_queue.map(|text| ("qdisc", text)));
         pairs.extend(host.map(|(hosts, host)| ("per_host", per_host(class, hosts, host))));
 

@@ -156,6 +156,11 @@ impl Generation {
         self.deployments.iter().find(|deployment| deployment.interfaces.iter().any(|name| name == interface))
     }
 
+    /// Also for the interface that queues a deployment's downloads.
+    pub fn holder(&self, device: &str) -> Option<&Deployment> {
+        self.deployments.iter().find(|deployment| deployment.devices().any(|name| name == device))
+    }
+
     pub fn interfaces(&self) -> impl Iterator<Item = &String> {
         self.deployments.iter().flat_map(|deployment| &deployment.interfaces)
     }
@@ -171,6 +176,15 @@ impl Generation {
 }
 
 impl Deployment {
+    pub fn via(&self) -> Option<&String> {
+        self.trees.iter().find_map(Tree::via)
+    }
+
+    /// Those whose qdiscs it sets.
+    pub fn devices(&self) -> impl Iterator<Item = &String> {
+        self.interfaces.iter().chain(self.via())
+    }
+
     /// The stored policy, for these interfaces and with these ids. It is compiled anew, so it
     /// suits the kernel and devices of today.
     pub fn input(&self) -> Input {

@@ -108,9 +108,8 @@ impl Case {
         self.tests().filter(|(field, _)| *field != Field::Family).map(|(_, test)| test.values.intervals().len()).sum()
     }
 
-    /// The first field that a download cannot be classified by.
-    pub fn uplink_only_field(&self) -> Option<Field> {
-        self.tests().map(|(field, _)| field).find(|field| field.facts().reach == Reach::UplinkOnly)
+    pub fn field_with(&self, reach: Reach) -> Option<Field> {
+        self.tests().map(|(field, _)| field).find(|field| field.facts().reach == reach)
     }
 
     /// With one more test; `None` where no packet passes them all.
@@ -118,7 +117,7 @@ impl Case {
         let test = test.into();
         let mut test = self.test(field).map(|own| own.intersect(&test)).unwrap_or(test);
         let domain = field.domain(self.family());
-        if let Some(both) = domain.filter(|_| field == Field::Family && test.negated) {
+        if let Some(both) = domain.filter(|domain| *domain == (0, 1) && test.negated) {
             test = Values::from(both).without(&test.values).into();
         }
         let mut case = self.ignoring(field);

@@ -17,6 +17,8 @@ pub enum Field {
     Dport,
     From,
     To,
+    Vlan,
+    Local,
     User,
     Dscp,
     Length,
@@ -42,9 +44,11 @@ pub struct FieldFacts {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
     BothWays,
+    /// Both ways, but it can differ between one connection's packets, so the connection's mark cannot tell it.
+    EachPacket,
     /// On an uplink; `mirror` turns it around.
     Mirrored,
-    /// On an uplink. Downloads are queued by their connection's mark, which this says nothing of.
+    /// On an uplink. No download shows it.
     UplinkOnly,
     DownlinkOnly,
     /// Nowhere; it only describes a packet.
@@ -61,7 +65,7 @@ impl Field {
     }
 
     pub fn facts(self) -> FieldFacts {
-        use Reach::{BothWays, Described, DownlinkOnly, Mirrored, UplinkOnly};
+        use Reach::{BothWays, Described, DownlinkOnly, EachPacket, Mirrored, UplinkOnly};
         let plain = |syntax, reach, description| FieldFacts {
             syntax,
             reach,
@@ -98,12 +102,14 @@ impl Field {
             },
             Self::From => interface(Self::To, Mirrored, "The interface that the packet came in by."),
             Self::To => interface(Self::From, DownlinkOnly, "The interface that a download leaves by."),
+            Self::Vlan => plain(Syntax::Vlan, EachPacket, "The frame's outer tag, or {outer: 200, inner: 5}."),
+            Self::Local => plain(Syntax::Switch, BothWays, "Sent by, or to, this machine; false for forwarded."),
             Self::User => plain(Syntax::User, UplinkOnly, "The owner of locally sent traffic."),
-            Self::Dscp => plain(Syntax::Dscp, UplinkOnly, "The DSCP, by name or number."),
-            Self::Length => plain(Syntax::Length, UplinkOnly, "The IP length, such as 64 or 0-128."),
+            Self::Dscp => plain(Syntax::Dscp, EachPacket, "The DSCP, by name or number."),
+            Self::Length => plain(Syntax::Length, EachPacket, "The IP length, such as 64 or 0-128."),
             Self::Tcp => FieldFacts {
                 protocols: &[TCP],
-                ..plain(Syntax::Tcp, UplinkOnly, "A first packet, or a bare acknowledgement.")
+                ..plain(Syntax::Tcp, EachPacket, "A first packet, or a bare acknowledgement.")
             },
             Self::ConnBytes => plain(Syntax::AtLeast, BothWays, "The connection has carried at least this much."),
             Self::Mark => plain(Syntax::Mark, Described, "The mark that your own firewall set."),
@@ -121,14 +127,14 @@ impl Field {
     /// The values of a field that no packet of its protocols lacks.
     pub fn domain(self, family: Option<Family>) -> Option<Interval> {
         match self.syntax() {
-            Syntax::Family => Some((0, 1)),
+            Syntax::Family | Syntax::Switch => Some((0, 1)),
             Syntax::Proto => Some((1, 255)),
             Syntax::Address => Some((0, u128::MAX >> (128 - family?.address_bits()))),
             Syntax::Port => Some((0, 65_535)),
             Syntax::Dscp => Some((0, 63)),
             Syntax::Length => Some((family.unwrap_or(Family::V4).header_length().into(), 65_535)),
             Syntax::Tcp => Some((TcpKind::Data as u128, TcpKind::Ack as u128)),
-            Syntax::Interface | Syntax::User | Syntax::AtLeast | Syntax::Mark => None,
+            Syntax::Interface | Syntax::Vlan | Syntax::User | Syntax::AtLeast | Syntax::Mark => None,
         }
     }
 }

@@ -8,9 +8,11 @@ mod case;
 mod entry;
 mod field;
 mod index;
+pub mod interfaces;
 mod packet;
 pub mod syntax;
 mod values;
+pub mod vlan;
 mod vocabulary;
 
 pub use case::{Case, Test};

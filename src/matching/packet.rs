@@ -49,6 +49,8 @@ impl Packet {
         match (field, self.0.get(&field)) {
             (Field::Family, None) => self.family().map(|family| family as u128),
             (Field::Proto, Some(&Item::ICMP)) => Some(self.family().unwrap_or(Family::V4).icmp().into()),
+            (Field::Local, None) if self.has(Field::User) => Some(1),
+            (Field::Local, None) if self.has(Field::From) || self.has(Field::To) => Some(0),
             (_, item) => item.map(|item| item.low),
         }
     }
@@ -71,9 +73,10 @@ impl Packet {
     /// Whether the other keys leave room for `field`.
     pub fn can_have(&self, field: Field) -> bool {
         let (only, proto) = (field.facts().protocols, self.value(Field::Proto));
+        let local = self.0.get(&Field::Local).map(|local| local.low == 1);
         match field {
-            Field::From => !self.has(Field::User),
-            Field::User => !self.has(Field::From),
+            Field::From | Field::To => !self.has(Field::User) && local != Some(true),
+            Field::User => !self.has(Field::From) && local != Some(false),
             _ => only.is_empty() || proto.is_none_or(|proto| only.contains(&(proto as u8))),
         }
     }
@@ -114,9 +117,10 @@ impl Packet {
         let protocols: Vec<String> =
             field.facts().protocols.iter().map(|proto| Syntax::Proto.show(Item::one(*proto))).collect();
         Err(match (field.syntax(), field.name()) {
-            _ if protocols.is_empty() => {
-                UnitError::new("a packet that came in by an interface has no local owner", "remove `from` or `user`")
-            }
+            _ if protocols.is_empty() => UnitError::new(
+                "the packet is both forwarded and this machine's own",
+                "keep `from` or `to` for the one, and `user` or `local=true` for the other",
+            ),
             (Syntax::Port, _) => {
                 UnitError::new("this protocol has no ports", format!("remove them, or use {}", protocols.join(", ")))
             }

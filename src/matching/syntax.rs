@@ -4,8 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
+use super::interfaces::{self, WILDCARD};
 use super::vocabulary::{DSCP_NAMES, PROTOCOLS, SERVICES};
-use super::{Family, Interval, Names, TcpKind, Values};
+use super::{Family, Interval, Names, TcpKind, Values, vlan};
 use crate::units::{self, UnitError, integer, size_within, word};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -15,6 +16,8 @@ pub enum Syntax {
     Address,
     Port,
     Interface,
+    Vlan,
+    Switch,
     User,
     Dscp,
     Length,
@@ -46,6 +49,10 @@ impl Item {
         Self { family: Some(Family::of(network)), low: number(network.network()), high: number(network.broadcast()) }
     }
 
+    fn spanning((low, high): Interval) -> Self {
+        Self { family: None, low, high }
+    }
+
     pub fn interval(self) -> Interval {
         (self.low, self.high)
     }
@@ -62,6 +69,7 @@ impl Syntax {
             Self::Family => Family::BOTH.map(|family| (family.name(), family as u128)).into(),
             Self::Proto => [vec![("icmp", Item::ICMP.low)], numbered(PROTOCOLS)].concat(),
             Self::Dscp => numbered(DSCP_NAMES),
+            Self::Switch => vec![("false", 0), ("true", 1)],
             Self::Tcp => TCP_KINDS[..2].iter().map(|(name, kind)| (*name, *kind as u128)).collect(),
             _ => Vec::new(),
         }
@@ -79,7 +87,11 @@ impl Syntax {
                 word(text, "service", SERVICES).or_else(|error| names.service_port(text).ok_or(error)).map(Item::one)
             }
             Self::Port | Self::Length => parse_range(text),
-            Self::Interface => present_name(text, names).map(|name| Item::one(interface(&name))),
+            Self::Interface => {
+                interfaces::present_name(text, names).map(|name| Item::spanning(interfaces::parse(&name, WILDCARD)))
+            }
+            Self::Vlan => vlan::parse(text).map(Item::spanning),
+            Self::Switch => units::parse_switch(text).map(Item::one),
             Self::User => parse_user(text, names).map(Item::one),
             Self::Dscp if is_numeric => integer(0..=63)(text).map(Item::one),
             Self::Dscp => named("DSCP name"),
@@ -102,8 +114,11 @@ impl Syntax {
             Self::Tcp => word(text, "kind of TCP packet", TCP_KINDS).map(|kind| Item::one(kind as u128)),
             Self::AtLeast => units::parse_size(text).map(Item::one),
             _ => match self.parse(text, names)? {
-                item if item.low == item.high => Ok(item),
-                item => Err(UnitError::new("a packet has one port at each end", format!("write `{}`", item.low))),
+                item if item.low == item.high || (self == Self::Vlan && !self.show(item).contains('-')) => Ok(item),
+                _ => Err(UnitError::new(
+                    format!("`{text}` is several values, and a packet has one"),
+                    "write one of them",
+                )),
             },
         }
     }
@@ -117,7 +132,8 @@ impl Syntax {
                     show_network,
                 )
             }
-            Self::Interface => show_interface(item.interval(), '*'),
+            Self::Interface => interfaces::show(item.interval(), WILDCARD),
+            Self::Vlan => vlan::show(item.interval()),
             Self::Tcp if item.low == TcpKind::Data as u128 => "data".into(),
             Self::AtLeast => units::size_literal(item.low as u64),
             Self::Mark => format!("{:#x}", item.low),
@@ -129,7 +145,9 @@ impl Syntax {
     /// A set as the items of a list, which for some fields cannot be ranges.
     pub fn intervals(self, values: &Values) -> Vec<Interval> {
         match self {
-            Self::Address | Self::Port | Self::Interface | Self::Length | Self::AtLeast => values.intervals().into(),
+            Self::Address | Self::Port | Self::Length | Self::AtLeast => values.intervals().into(),
+            Self::Interface => interfaces::outline(values),
+            Self::Vlan => vlan::intervals(values),
             _ => values.points().map(|value| (value, value)).collect(),
         }
     }
@@ -212,39 +230,4 @@ fn parse_user(text: &str, names: &dyn Names) -> Result<u32, UnitError> {
         let fix = "write the numeric id if the account exists only on the gateway";
         UnitError::new(format!("this machine has no user `{text}`"), fix)
     })
-}
-
-/// The kernel's rule for a device's name.
-pub fn check_interface_name(name: &str) -> Result<String, UnitError> {
-    let is_illegal = |c: char| c == '/' || c == ':' || c.is_whitespace() || c.is_control();
-    if matches!(name, "" | "." | "..") || name.len() > 15 || name.contains(is_illegal) {
-        return Err(UnitError::new(
-            format!("`{}` cannot be an interface's name", name.escape_debug()),
-            "write it as `ip link` shows it: at most 15 bytes, with no space, colon or slash",
-        ));
-    }
-    Ok(name.into())
-}
-
-/// The name that the firewall knows the device by, where `text` is an alternative one.
-pub fn present_name(text: &str, names: &dyn Names) -> Result<String, UnitError> {
-    check_interface_name(text).map(|name| names.interface_behind(&name).unwrap_or(name))
-}
-
-/// A name's bytes as one number, so that the names with one beginning are an interval.
-pub fn interface(name: &str) -> u128 {
-    u128::from_be_bytes(std::array::from_fn(|index| name.as_bytes().get(index).copied().unwrap_or(0)))
-}
-
-/// A name, which may end in `wildcard`.
-pub fn parse_interfaces(pattern: &str, wildcard: char) -> Interval {
-    match pattern.strip_suffix(wildcard) {
-        Some(start) => (interface(start), interface(start) | u128::MAX.unbounded_shr(8 * start.len() as u32)),
-        None => (interface(pattern), interface(pattern)),
-    }
-}
-
-pub fn show_interface((low, high): Interval, wildcard: char) -> String {
-    let name = String::from_utf8_lossy(&low.to_be_bytes()).trim_end_matches('\0').to_string();
-    if low == high { name } else { format!("{name}{wildcard}") }
 }

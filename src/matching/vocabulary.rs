@@ -46,12 +46,18 @@ pub trait Names {
     fn user_id(&self, name: &str) -> Option<u32>;
     /// The device that has this as an alternative name.
     fn interface_behind(&self, name: &str) -> Option<String>;
+    /// Those that exist now.
+    fn interfaces(&self) -> Vec<String>;
 }
 
 /// For text that does not depend on the machine.
 pub struct NoNames;
 
 impl Names for NoNames {
+    fn interfaces(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     fn interface_behind(&self, _: &str) -> Option<String> {
         None
     }

@@ -1,6 +1,6 @@
 //! What the compiler needs to know of the machine.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,9 +16,14 @@ pub struct Features {
     /// With the meta match.
     #[serde(default)]
     pub basic: bool,
+    #[serde(default)]
+    pub bpf: bool,
     pub mirred: bool,
     pub skbedit: bool,
     pub mark_restore: Option<MarkRestore>,
+    /// The conntrack zones, beside 0, that the firewall may put a download in.
+    #[serde(default)]
+    pub zones: BTreeSet<u16>,
     pub ipv6: bool,
     pub iptables: bool,
     pub ip6tables: bool,
@@ -56,9 +61,11 @@ impl Default for Features {
             u32: true,
             flow: true,
             basic: true,
+            bpf: true,
             mirred: true,
             skbedit: true,
             mark_restore: Some(MarkRestore::Ctinfo),
+            zones: BTreeSet::new(),
             ipv6: true,
             iptables: true,
             ip6tables: true,
@@ -79,6 +86,10 @@ pub struct LinkFacts {
     /// The devices that send through it, such as its VLANs, bond or bridge. The firewall knows a
     /// routed packet's interface by one of these names.
     pub uppers: Vec<String>,
+    /// The VLAN ids, from the outermost, that the frames of its uppers carry on it.
+    pub tags: BTreeMap<String, Vec<u16>>,
+    /// Past routing, the firewall knows what it received by the VRF's name.
+    pub in_vrf: bool,
     /// It, or those of its uppers, that share a bridge with other ports.
     pub bridge_ports: Vec<String>,
     /// Those of its uppers that are such a bridge under br_netfilter, or above one. The firewall sees every
@@ -95,6 +106,8 @@ impl Default for LinkFacts {
             header: 14,
             maps_priority: None,
             uppers: Vec::new(),
+            tags: BTreeMap::new(),
+            in_vrf: false,
             bridge_ports: Vec::new(),
             blurred: Vec::new(),
             pppoe: Vec::new(),

@@ -107,11 +107,20 @@ pub enum Classifier {
         priority: Handle,
         verdict: Verdict,
     },
+    /// The bpf classifier with a classic program, which returns a class or zero.
+    Program {
+        code: Vec<Instruction>,
+        verdict: Verdict,
+    },
     /// A kind, or a use of one, that qosctl does not model.
     Opaque {
         kind: String,
     },
 }
+
+/// The operation, how far to jump if its test holds and if not, and the operand.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Instruction(pub u16, pub u8, pub u8, pub u32);
 
 /// How a flow filter turns its keys into a class. qosctl's own have the default.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -177,6 +186,8 @@ pub enum Action {
     /// Copies the masked bits of the connection's mark to the packet.
     Ctinfo {
         mask: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        zone: u16,
     },
     /// Copies the connection's whole mark to the packet.
     Connmark,
@@ -222,6 +233,7 @@ impl Classifier {
             Self::U32 { .. } => "u32",
             Self::Flow { .. } => "flow",
             Self::Tagged { .. } => "basic",
+            Self::Program { .. } => "bpf",
             Self::Opaque { kind } => kind,
         }
     }
@@ -249,7 +261,7 @@ impl Filter {
         match &self.classifier {
             Classifier::Fw { entries, .. } => entries.values().collect(),
             Classifier::U32 { nodes } => nodes.iter().map(|node| &node.verdict).collect(),
-            Classifier::Tagged { verdict, .. } => vec![verdict],
+            Classifier::Tagged { verdict, .. } | Classifier::Program { verdict, .. } => vec![verdict],
             Classifier::Flow { .. } | Classifier::Opaque { .. } => Vec::new(),
         }
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Handle, Qdisc, State};
+use super::{Handle, Qdisc, State, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,7 +26,7 @@ pub struct Tree {
     /// The interface, or the names of those that share the budget, joined by commas.
     pub interface: String,
     pub direction: Direction,
-    /// The interface itself, or an ifb.
+    /// The interface itself, an ifb, or a downlink's `via`.
     pub device: String,
     /// The qdisc that holds the classes.
     pub handle: u16,
@@ -55,7 +55,18 @@ pub struct Label {
     pub matches: Vec<String>,
 }
 
+impl Label {
+    pub fn is_unshaped(&self) -> bool {
+        self.separate && self.rate == 0
+    }
+}
+
 impl Tree {
+    /// The LAN interface that holds a downlink.
+    pub fn via(&self) -> Option<&String> {
+        (self.direction == Direction::Downlink && !names::is_ifb(&self.device)).then_some(&self.device)
+    }
+
     pub fn classid(&self, label: &Label) -> Handle {
         Handle { major: self.handle, minor: label.minor }
     }

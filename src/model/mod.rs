@@ -21,7 +21,9 @@ use serde::{Deserialize, Serialize};
 
 pub use discipline::{Discipline, Kind};
 pub use features::{Features, LinkFacts, MarkRestore};
-pub use filter::{Action, Classifier, FLOW_KEYS, Filter, FilterSlot, FlowMapping, U32Key, U32Node, Verdict, flow_keys};
+pub use filter::{
+    Action, Classifier, FLOW_KEYS, Filter, FilterSlot, FlowMapping, Instruction, U32Key, U32Node, Verdict, flow_keys,
+};
 pub use knob::Knob;
 pub use label::{Direction, Label, Tree};
 pub use params::{Param, Role, Unit};

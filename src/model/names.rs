@@ -9,6 +9,9 @@ pub const CLASS_MINORS: std::ops::RangeInclusive<u16> = 3..=0xefff;
 /// Carries unmatched traffic while the default class is made anew.
 pub const DETOUR_MINOR: u16 = 0xfffe;
 
+/// Programs that come before the fw filter, and those for packets that it leaves.
+pub const EACH_PACKET_PRIO: u16 = 0x800;
+pub const UNSEEN_PRIO: u16 = 0x2000;
 /// At ingress, the first of qosctl's filters: for packets that IPsec has decrypted, and will decrypt.
 pub const DECRYPTED_PRIO: u16 = 0xffdd;
 pub const ENCRYPTED_PRIO: u16 = 0xffde;
@@ -38,6 +41,8 @@ pub enum Slot {
     Funnel = 6,
     Qfq = 7,
     UnderTbf = 8,
+    /// An HTB on the LAN's interface, which lets other traffic pass.
+    Via = 9,
     Spare = 0xf,
 }
 

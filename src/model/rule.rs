@@ -8,7 +8,7 @@ use crate::matching::{Case, Field, Test, Values};
 pub struct Rule {
     pub case: Case,
     pub guards: Vec<Guard>,
-    /// In order. qosctl's own rules have one.
+    /// In order.
     pub effects: Vec<Effect>,
     pub comment: Option<String>,
     /// How `case` differs from the tests that it stands for.
@@ -36,6 +36,11 @@ pub enum Guard {
     Unconfirmed,
     /// An error about a connection, or the start of one that it announced.
     Related,
+    /// Whether that end, `Src` or `Dst`, is this machine.
+    Local {
+        end: Field,
+        holds: bool,
+    },
     /// The word that was not understood.
     Unknown(String),
 }
@@ -58,6 +63,8 @@ pub enum Effect {
     Return,
     Accept,
     Flowtable,
+    /// Puts the connection in that conntrack zone.
+    Zone(u16),
     /// May choose a class in a way that no policy can.
     Unknown(String),
 }

@@ -1,12 +1,13 @@
 //! What other software has set up, as far as a policy could disturb it.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::{Masked, Survey};
 
 #[derive(Default)]
 pub struct Surroundings {
-    pub firewall: Survey,
+    pub firewall: Rc<Survey>,
     pub mark_rules: Vec<MarkRule>,
     pub ingress_chains: Vec<IngressChain>,
     /// Those whose packets br_netfilter shows to the firewall before they arrive at the bridge itself.

@@ -28,7 +28,7 @@ pub fn drift(machine: &mut dyn Machine, deployments: &[Deployment], tunings: &[T
     if deployments.is_empty() {
         return Ok(Vec::new());
     }
-    let scope = Scope::of(deployments.iter().flat_map(|deployment| &deployment.interfaces));
+    let scope = Scope::of(deployments.iter().flat_map(Deployment::devices));
     let (observed, blind_spots) = if machine.check_privilege().is_ok() {
         let observed = machine.observe(&scope)?;
         let reasons =
@@ -49,7 +49,7 @@ fn compare(
     blind_spots: &[(Table, String)],
 ) -> Drift {
     let (interfaces, links) = (&deployment.interfaces, machine.links());
-    let absent = interfaces.iter().filter(|name| !links.contains_key(*name));
+    let absent = deployment.devices().filter(|name| !links.contains_key(*name));
     let mut drift = Drift {
         interfaces: interfaces.clone(),
         path: deployment.source.path.clone(),
@@ -57,7 +57,7 @@ fn compare(
         unchecked: None,
         in_firewall: false,
     };
-    if drift.differences.len() == interfaces.len() {
+    if !interfaces.iter().any(|name| links.contains_key(name)) {
         return drift;
     }
 
@@ -75,7 +75,7 @@ fn compare(
     }
 
     let Transition { before, wanted, mut plan, .. } =
-        Transition::new(Scope { keeps_jumps: true, ..Scope::of(interfaces) }, observed, wanted);
+        Transition::new(Scope { keeps_jumps: true, ..Scope::of(deployment.devices()) }, observed, wanted);
     // The plan also tidies away ifbs that other interfaces have left.
     plan.steps.retain(|step| step.device().is_none_or(|device| wanted.devices.contains_key(device)));
     if deployment.rule_design != RULE_DESIGN

@@ -29,6 +29,8 @@ pub struct Reading {
     pub unshaped_packets: u64,
     /// Packets that the classifier gave no class, not even the default; `None` where that is not counted.
     pub unclassified_packets: Option<u64>,
+    /// Those, and under `via` all that are no downloads.
+    passing_packets: u64,
     taken: Instant,
 }
 
@@ -46,7 +48,7 @@ pub fn read(deployments: &[Deployment], tunings: &[Tuning], only: Option<&str>) 
         deployments
             .iter()
             .find(holds)
-            .map_or(serves(tree, name), |deployment| deployment.interfaces.iter().any(|own| own == name))
+            .map_or(serves(tree, name), |deployment| deployment.devices().any(|own| own == name))
     };
     let others = unrecorded::trees(&mut system, &queues, &recorded)?;
     let trees = recorded.into_iter().map(|tree| (tree, true)).chain(others.iter().map(|tree| (tree, false)));
@@ -64,7 +66,8 @@ pub fn read(deployments: &[Deployment], tunings: &[Tuning], only: Option<&str>) 
             is_recorded,
             link: None,
             classes: usage::of_classes(tree, &classes, &queues),
-            unshaped_packets: queues.direct_packets,
+            unshaped_packets: if tree.via().is_some() { 0 } else { queues.direct_packets },
+            passing_packets: queues.direct_packets,
             unclassified_packets: match is_recorded && tree.counts_unclassified && !classes.is_empty() {
                 true => system.unclassified_packets(&tree.device, tree.handle)?,
                 false => None,
@@ -81,6 +84,7 @@ pub fn read(deployments: &[Deployment], tunings: &[Tuning], only: Option<&str>) 
                 .for_each(|label| (label.rate, label.ceil) = (0, 0));
         }
         reading.derive();
+        reading.suspect_via(readings.last());
         readings.push(reading);
     }
     Ok(readings)
@@ -105,6 +109,9 @@ impl Reading {
     pub fn blindness(&self) -> Option<String> {
         const LEAST: u64 = 10;
         let (missed, sent) = (self.unclassified_packets?, self.link?.counters.packets);
+        if let Some(via) = self.tree.via() {
+            return Some(format!("the classifier has seen no download among the {missed} packets that left by {via}"));
+        }
         (missed >= LEAST && missed > sent / 2).then(|| {
             format!(
                 "the classifier has not seen {} of the {sent} packets on the {}, so they went to the default class",
@@ -112,6 +119,16 @@ impl Reading {
                 self.tree.direction
             )
         })
+    }
+
+    /// Under `via`, a download that no rule has seen looks like other traffic. But uploads are mostly answered.
+    fn suspect_via(&mut self, earlier: Option<&Self>) {
+        const LEAST_UPLOADS: u64 = 100;
+        let sent = |reading: &Self| reading.classes.iter().flatten().map(|usage| usage.counters.packets).sum::<u64>();
+        let uplink = earlier.filter(|earlier| earlier.tree.interface == self.tree.interface);
+        if self.tree.via().is_some() && sent(self) == 0 && uplink.is_some_and(|uplink| sent(uplink) >= LEAST_UPLOADS) {
+            self.unclassified_packets = Some(self.passing_packets).filter(|passed| *passed >= LEAST_UPLOADS / 2);
+        }
     }
 
     pub fn missing_classes(&self) -> usize {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::engine::Machine;
 use crate::error::Result;
-use crate::model::names::{self, DEFAULT_MINOR, DOWNLINK_IFB_PREFIX, LINK_MINOR};
+use crate::model::names::{self, DEFAULT_MINOR, DOWNLINK_IFB_PREFIX, LINK_MINOR, Slot};
 use crate::model::{Direction, Handle, Kind, Knob, Label, Qdisc, Shape, State, Tree};
 use crate::netlink::{Link, Queues};
 use crate::plan::Scope;
@@ -32,7 +32,8 @@ fn tree(name: &str, state: &State) -> Option<Tree> {
     let root = device.root.as_ref()?;
     let feeders = state.devices.iter().filter(|(_, other)| other.redirects().any(|target| target == name));
     let feeders: Vec<&str> = feeders.map(|(name, _)| name.as_str()).collect();
-    let is_downlink = device.ifb.is_some() && name.starts_with(DOWNLINK_IFB_PREFIX);
+    let is_downlink = root.handle == names::handle(name, Slot::Via)
+        || (device.ifb.is_some() && name.starts_with(DOWNLINK_IFB_PREFIX));
 
     let scheduler = root.children.values().find(|child| child.discipline.kind == Kind::Qfq).unwrap_or(root);
     let rate = match scheduler.classes.get(&LINK_MINOR) {

@@ -8,7 +8,7 @@ pub fn conflicts(name: &str, surroundings: &Surroundings) -> [Conflict; 2] {
     let is_on = |device: &String| device.strip_suffix('*').map_or(device == name, |start| name.starts_with(start));
     let chains = surroundings.ingress_chains.iter().filter(|chain| chain.devices.iter().any(is_on));
     let switch = surroundings.filtering_bridges.get(name).map(|_| "bridge-nf-call-iptables or -ip6tables is 1".into());
-    let on_the_lan = "drop `downlink`, and shape downloads as the `uplink` of the LAN's interface";
+    let on_the_lan = "queue downloads on the LAN's interface, as in `downlink: {via: lan0}`";
     [
         Conflict {
             dispute: Dispute::IngressFirewall,

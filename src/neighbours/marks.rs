@@ -80,7 +80,7 @@ pub fn conflicts(tenant: &Tenant, surroundings: &Surroundings) -> Vec<Conflict> 
         Evidence { text: user.text.clone(), is_harmed: reads && (marking.uploads || marking.connections) }
     };
     let without_marks = match marking.connections {
-        true => "give the downlink no classes",
+        true => "give the downlink no classes, or a `via`",
         false => "name no `mark` beside a `match`, and use no pfifo_fast and no VLAN with an egress map",
     };
     vec![
@@ -148,7 +148,8 @@ fn meets_our_bits(User { used, visit, is_ipsec, .. }: &User, tenant: &Tenant, ha
     let uses_nft = tenant.compiled.state.firewall.contains_key(&Table::Nft);
     let our_priority = if uses_nft { NFT_PRIORITY } else { MANGLE_PRIORITY };
     let is_after_ours = visit.path.follows_our_jump || visit.priority > our_priority;
-    let has_left = is_after_ours && visit.hook == "postrouting" && visit.path.may_leave;
+    let has_left =
+        is_after_ours && visit.hook == "postrouting" && (visit.path.may_leave || tenant.policy.via().is_some());
     let has_arrived = is_after_ours && matches!(visit.hook, "input" | "forward") && visit.path.may_arrive;
     let (uplink, downlink) = (marking.uploads, marking.connections);
     match (used.mark, used.access) {

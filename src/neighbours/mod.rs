@@ -7,8 +7,8 @@ mod marks;
 pub mod visits;
 
 use crate::compile::Compiled;
-use crate::model::{Concerns, Direction, Surroundings};
-use crate::policy::Policy;
+use crate::model::{Concerns, Surroundings};
+use crate::policy::{Policy, Section};
 
 /// One copy of a policy.
 pub struct Tenant<'a> {
@@ -48,7 +48,7 @@ impl Tenant<'_> {
     }
 
     fn has_downlink(&self) -> bool {
-        self.policy.section(Direction::Downlink).is_some()
+        self.policy.sections.iter().any(Section::is_redirected)
     }
 
     pub fn conflicts(&self, surroundings: &Surroundings) -> Vec<Conflict> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::matching::{Field, UDP, Values, syntax};
+use crate::matching::{Field, UDP, Values, interfaces};
 use crate::model::names::CHAIN_PREFIX;
 use crate::model::{Effect, Rule, Survey, SurveyedTable};
 
@@ -37,7 +37,7 @@ impl Visit<'_> {
 /// Every rule of other software's that a packet can reach. With no `interfaces`, it could be any.
 pub fn visits<'a>(survey: &'a Survey, interfaces: &[String]) -> Vec<Visit<'a>> {
     let admits = |rule: &Rule, field| {
-        let holds = |name: &String| rule.case.test(field).is_none_or(|test| test.holds(Some(syntax::interface(name))));
+        let holds = |name: &String| rule.case.test(field).is_none_or(|test| test.holds(Some(interfaces::number(name))));
         interfaces.is_empty() || interfaces.iter().any(holds)
     };
     let mut visits = Vec::new();

@@ -46,9 +46,10 @@ pub fn encode(actions: &[Action], links: &[Link]) -> Result<Bytes, Failure> {
 fn encode_options(action: &Action, links: &[Link]) -> Result<Bytes, Failure> {
     let options = Bytes::default();
     Ok(match action {
-        Action::Ctinfo { mask } => {
-            options.attr(TCA_CTINFO_ACT, &general(TC_ACT_PIPE).0).attr_u32(TCA_CTINFO_PARMS_CPMARK_MASK, *mask)
-        }
+        Action::Ctinfo { mask, zone } => options
+            .attr(TCA_CTINFO_ACT, &general(TC_ACT_PIPE).0)
+            .attr(TCA_CTINFO_ZONE, &zone.to_ne_bytes())
+            .attr_u32(TCA_CTINFO_PARMS_CPMARK_MASK, *mask),
         Action::Connmark => options.attr(TCA_CONNMARK_PARMS, &general(TC_ACT_PIPE).words(&[0]).0),
         Action::ClearMark { mask } => options
             .attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_PIPE).0)
@@ -74,9 +75,10 @@ pub fn decode(list: View, links: &[Link]) -> Vec<Action> {
         let mirred = options.at(TCA_MIRRED_PARMS).skip(TC_GEN_SIZE);
         let number = |id| options.get(id).map(|value| value.u32(0));
         match kind.as_str() {
-            "ctinfo" if number(TCA_CTINFO_PARMS_DSCP_MASK).is_none() => {
-                Action::Ctinfo { mask: number(TCA_CTINFO_PARMS_CPMARK_MASK).unwrap_or(0) }
-            }
+            "ctinfo" if number(TCA_CTINFO_PARMS_DSCP_MASK).is_none() => Action::Ctinfo {
+                mask: number(TCA_CTINFO_PARMS_CPMARK_MASK).unwrap_or(0),
+                zone: options.at(TCA_CTINFO_ZONE).u16(0),
+            },
             "connmark" => Action::Connmark,
             "skbedit" if number(TCA_SKBEDIT_MARK) == Some(0) && number(TCA_SKBEDIT_PRIORITY).is_none() => {
                 Action::ClearMark { mask: number(TCA_SKBEDIT_MASK).unwrap_or(u32::MAX) }
@@ -130,7 +132,6 @@ fn flaw(dumped: View, action: &Action, links: &[Link]) -> Option<&'static str> {
     let (theirs, ours) = (dumped.at(TCA_ACT_OPTIONS), View(&encoded.0));
     let is_kept = |id| match (action, id) {
         _ if id == parameters => theirs.at(id).skip(TC_GEN_SIZE).0 == ours.at(id).skip(TC_GEN_SIZE).0,
-        (Action::Ctinfo { .. }, TCA_CTINFO_ZONE) => theirs.at(id).is_zero(),
         // No mask is a full mask.
         (Action::ClearMark { .. }, TCA_SKBEDIT_MASK) => true,
         _ => theirs.get(id).map(|value| value.0) == ours.get(id).map(|value| value.0),

@@ -1,4 +1,4 @@
-//! The fw, u32, flow and basic classifiers.
+//! The fw, u32, flow, basic and bpf classifiers.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use super::attributes::{Bytes, View};
 use super::dump::Record;
 use super::socket::Failure;
 use super::{Link, action, ematch};
-use crate::model::{Classifier, FlowMapping, Handle, U32Key, U32Node, Verdict, names};
+use crate::model::{Classifier, FlowMapping, Handle, Instruction, U32Key, U32Node, Verdict, names};
 use crate::plan::FilterEntry;
 
 /// The same number in fw and u32.
@@ -48,10 +48,17 @@ const TCA_BASIC_ACT: u16 = 3;
 const TCA_BASIC_POLICE: u16 = 4;
 const TCA_BASIC_PCNT: u16 = 5;
 const TCA_BASIC_PAD: u16 = 6;
+const TCA_BPF_ACT: u16 = 1;
+const TCA_BPF_POLICE: u16 = 2;
+const TCA_BPF_OPS_LEN: u16 = 4;
+const TCA_BPF_OPS: u16 = 5;
+const TCA_BPF_FLAGS_GEN: u16 = 9;
+const PROGRAM_HANDLE: u32 = 1;
 
 /// What this file accounts for in a dump. Any other attribute keeps a foreign filter from coming back.
 const BASIC_ATTRIBUTES: [u16; 6] =
     [CLASSID, TCA_BASIC_EMATCHES, TCA_BASIC_ACT, TCA_BASIC_POLICE, TCA_BASIC_PCNT, TCA_BASIC_PAD];
+const BPF_ATTRIBUTES: [u16; 5] = [TCA_BPF_ACT, TCA_BPF_POLICE, TCA_BPF_OPS_LEN, TCA_BPF_OPS, TCA_BPF_FLAGS_GEN];
 const FW_ATTRIBUTES: [u16; 5] = [CLASSID, TCA_FW_POLICE, TCA_FW_INDEV, TCA_FW_ACT, TCA_FW_MASK];
 #[rustfmt::skip]
 const U32_ATTRIBUTES: [u16; 11] = [
@@ -93,6 +100,13 @@ pub fn encode(entry: &FilterEntry, links: &[Link]) -> Result<(&'static str, u32,
         }
         FilterEntry::Tagged { priority, verdict } => {
             ("basic", 0, with_verdict(verdict, TCA_BASIC_ACT)?.nest(TCA_BASIC_EMATCHES, ematch::priority_is(*priority)))
+        }
+        FilterEntry::Program { code, verdict } => {
+            let with = |bytes: Bytes, &Instruction(operation, yes, no, operand)| {
+                bytes.raw(&operation.to_ne_bytes()).raw(&[yes, no]).words(&[operand])
+            };
+            let options = with_verdict(verdict, TCA_BPF_ACT)?.attr(TCA_BPF_OPS_LEN, &(code.len() as u16).to_ne_bytes());
+            ("bpf", PROGRAM_HANDLE, options.attr(TCA_BPF_OPS, &code.iter().fold(Bytes::default(), with).0))
         }
         FilterEntry::Flow { keys, divisor, perturb, mapping } => {
             let options = Bytes::default()
@@ -144,6 +158,13 @@ pub fn decode(kind: &str, major: u16, entries: &[Record], links: &[Link]) -> Cla
             };
             Classifier::U32 { nodes: entries.iter().map(node).collect() }
         }
+        ("bpf", [entry]) if is_plain_program(entry) => {
+            let code = entry.options().at(TCA_BPF_OPS).0.chunks(size_of::<libc::sock_filter>()).map(View);
+            Classifier::Program {
+                code: code.map(|one| Instruction(one.u16(0), one.u8(2), one.u8(3), one.u32(4))).collect(),
+                verdict: Verdict { class: None, ..verdict(entry, TCA_BPF_ACT, TCA_BPF_POLICE) },
+            }
+        }
         ("flow", [entry]) => decode_flow(major, entry),
         ("basic", [entry]) => match ematch::tested_priority(entry.options().at(TCA_BASIC_EMATCHES)) {
             Some(priority) => Classifier::Tagged { priority, verdict: verdict(entry, TCA_BASIC_ACT, TCA_BASIC_POLICE) },
@@ -151,6 +172,13 @@ pub fn decode(kind: &str, major: u16, entries: &[Record], links: &[Link]) -> Cla
         },
         _ => Classifier::Opaque { kind: kind.into() },
     }
+}
+
+fn is_plain_program(entry: &Record) -> bool {
+    let options = entry.options();
+    u32::from(entry.handle) == PROGRAM_HANDLE
+        && options.others(&BPF_ATTRIBUTES).is_empty()
+        && options.at(TCA_BPF_FLAGS_GEN).u32(0) & !HARDWARE_REPORTS == 0
 }
 
 fn u32_keys(options: View<'_>) -> impl Iterator<Item = View<'_>> {
@@ -218,6 +246,7 @@ pub fn unkept(kind: &str, entries: &[Record], links: &[Link]) -> BTreeSet<String
             "u32" => (&U32_ATTRIBUTES, Some((TCA_U32_ACT, TCA_U32_POLICE))),
             "flow" => (&FLOW_ATTRIBUTES, None),
             "basic" => (&BASIC_ATTRIBUTES, Some((TCA_BASIC_ACT, TCA_BASIC_POLICE))),
+            "bpf" if is_plain_program(entry) => (&BPF_ATTRIBUTES, Some((TCA_BPF_ACT, TCA_BPF_POLICE))),
             _ => break,
         };
         parts.extend(

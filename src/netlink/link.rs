@@ -12,6 +12,7 @@ use crate::model::{LinkFacts, names};
 
 const IFINFOMSG: usize = 16;
 const ETHERNET_HEADER: u32 = 14;
+const IFLA_VLAN_ID: u16 = 1;
 const IFLA_VLAN_EGRESS_QOS: u16 = 3;
 /// For IPv4 and IPv6.
 const IFLA_BR_NF_CALLS: [u16; 2] = [36, 37];
@@ -31,6 +32,7 @@ pub struct Link {
     /// The index of the device in this namespace that a VLAN or the like sends through.
     pub parent: Option<u32>,
     pub master: Option<u32>,
+    pub vlan_id: Option<u16>,
     /// A VLAN with an egress map.
     pub maps_priority: bool,
     /// A bridge with its own switch for br_netfilter on.
@@ -54,6 +56,7 @@ pub(super) fn decode(message: View) -> Option<Link> {
     Some(Link {
         parent: attributes.get(libc::IFLA_LINK).filter(|_| is_stacked).map(|parent| parent.u32(0)),
         master: attributes.get(libc::IFLA_MASTER).map(|master| master.u32(0)),
+        vlan_id: (kind == "vlan").then(|| data.at(IFLA_VLAN_ID).u16(0)),
         maps_priority: kind == "vlan" && data.at(IFLA_VLAN_EGRESS_QOS).attributes().next().is_some(),
         calls_netfilter: kind == "bridge" && IFLA_BR_NF_CALLS.iter().any(|id| data.at(*id).u8(0) != 0),
         name: attributes.get(libc::IFLA_IFNAME)?.text(),

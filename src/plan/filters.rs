@@ -71,6 +71,9 @@ pub fn add(qdisc: Handle, slot: FilterSlot, filter: &Filter, phase: Phase, steps
         Classifier::Tagged { priority, verdict } if !filter.is_opaque() => {
             vec![FilterEntry::Tagged { priority: *priority, verdict: verdict.clone() }]
         }
+        Classifier::Program { code, verdict } if !filter.is_opaque() => {
+            vec![FilterEntry::Program { code: code.clone(), verdict: verdict.clone() }]
+        }
         &Classifier::Flow { keys, divisor, perturb, mapping } if !filter.is_opaque() => {
             vec![FilterEntry::Flow { keys, divisor, perturb, mapping }]
         }
@@ -109,6 +112,13 @@ fn change(place: FilterPlace, old: &Filter, new: &Filter, phases: Phases, steps:
                 steps.at(phases.put, place.put(FilterEntry::U32(U32Node { handle: old.handle, ..new.clone() }), true));
             }
             possible
+        }
+        (old @ Classifier::Program { .. }, Classifier::Program { code, verdict })
+            if *old != new.classifier && !new.is_opaque() =>
+        {
+            steps
+                .at(phases.put, place.put(FilterEntry::Program { code: code.clone(), verdict: verdict.clone() }, true));
+            true
         }
         (old, new) => old == new,
     }

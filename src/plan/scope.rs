@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::matching::{Field, syntax};
+use crate::matching::{Field, interfaces};
 use crate::model::names::{self, DOWNLINK_IFB_PREFIX, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT};
 use crate::model::{Device, FilterSlot, Ingress, Inlet, Rule, Ruleset, State, Table};
 
@@ -171,7 +171,7 @@ impl Scope {
 /// the rules of a device below it.
 fn is_for_named(rule: &Rule) -> bool {
     let named = [Field::From, Field::To].into_iter().find_map(|field| rule.case.required(field)?.only());
-    let tag = named.map(|name| names::tag(&syntax::show_interface((name, name), '*')));
+    let tag = named.map(|name| names::tag(&interfaces::show((name, name), '*')));
     tag.as_deref() == rule.leads_to().and_then(names::chain_tag)
 }
 

@@ -4,7 +4,8 @@ use serde::Serialize;
 
 use super::RulesetChange;
 use crate::model::{
-    Class, Discipline, FilterSlot, FlowMapping, Handle, Kind, Setting, Stab, Table, U32Node, Verdict, names,
+    Class, Discipline, FilterSlot, FlowMapping, Handle, Instruction, Kind, Setting, Stab, Table, U32Node, Verdict,
+    names,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,6 +72,7 @@ pub enum Tc {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum FilterEntry {
+    Program { code: Vec<Instruction>, verdict: Verdict },
     Fw { mask: u32, mark: u32, verdict: Verdict },
     U32(U32Node),
     Tagged { priority: Handle, verdict: Verdict },

@@ -4,14 +4,18 @@ use std::rc::Rc;
 
 use super::reader::{Fields, Reader};
 use super::yaml::Node;
-use super::{At, Burst, ClassSpec, DEFAULT_PRIO, MOST_CLASSES, Match, Section, grammar, matches, per_host, queue};
+use super::{
+    At, Burst, ClassSpec, DEFAULT_PRIO, MOST_CLASSES, Match, Queue, Section, UNLIMITED_RATE, grammar, matches,
+    per_host, queue,
+};
 use crate::diagnostic::{Code, Span};
 use crate::matching::{Case, Field, Values};
+use crate::model::Kind;
 use crate::units::{self, Share, UnitError, integer, size_within, within};
 
 pub const KEYS: &[&str] = &[
     "name", "rate", "ceil", "prio", "qdisc", "match", "classes", "per_host", "separate", "burst", "cburst", "quantum",
-    "mark", "latency",
+    "mark", "latency", "unshaped",
 ];
 const LONGEST_NAME: usize = 100;
 
@@ -123,6 +127,9 @@ impl ClassList<'_> {
                 .then(|| Case::of(Field::Mark, Values::one(mark.map_or(0, |mark| mark.value)))),
             ..ClassSpec::default()
         };
+        if reader.switch(fields, "unshaped") {
+            return self.drafts.push(unshaped(class, fields, reader));
+        }
         let level = if class.separate { 1 } else { levels_above + 1 };
         self.check_level(level, span, reader);
 
@@ -165,6 +172,33 @@ impl ClassList<'_> {
         if parent.is_some() {
             reader.forbid(fields, &["separate"], "below the top level", "remove it, or move the class up");
         }
+    }
+}
+
+/// A class of its own, and not HTB's direct queue, so that it has counters.
+fn unshaped(class: ClassSpec, fields: Fields, reader: &mut Reader) -> UnratedClass {
+    let limits =
+        Vec::from_iter(KEYS.iter().copied().filter(|key| !["name", "match", "mark", "unshaped"].contains(key)));
+    reader.forbid(fields, &limits, "on an unshaped class", "remove it, or remove `unshaped`");
+    if class.parent.is_some() {
+        reader.forbid(fields, &["unshaped"], "below the top level", "move the class up");
+    }
+    let span = class.span;
+    let burst = Some(At { value: Burst::Time(1000), span });
+    let queue = Rc::new(Queue { kind: Some(Kind::Pfifo), span, ..Queue::default() });
+    UnratedClass {
+        class: ClassSpec {
+            unshaped: true,
+            separate: true,
+            leaf: true,
+            parent: None,
+            burst,
+            cburst: burst,
+            queue,
+            ..class
+        },
+        rate: Written::Given(At { value: Share::Bits(UNLIMITED_RATE), span }),
+        ceil: Written::Omitted,
     }
 }
 

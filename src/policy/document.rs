@@ -6,8 +6,7 @@ use super::reader::{Fields, Reader};
 use super::yaml::Node;
 use super::{At, Policy, Section, expect, link, marks, section};
 use crate::diagnostic::Code;
-use crate::matching::Field;
-use crate::matching::syntax::present_name;
+use crate::matching::{Field, interfaces};
 use crate::model::{Direction, FirewallKind, Setting, names};
 use crate::units::{self, UnitError, integer, size_within, word};
 
@@ -49,14 +48,16 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
         reader.forbid(fields, &["link"], "with no shaper", "remove it, or choose a scheduler");
     }
 
-    let interfaces = interfaces(fields, reader);
+    let (interfaces, shared) = (interfaces(fields, reader), reader.switch(fields, "shared"));
+    sections.iter().flat_map(|section| &section.via).for_each(|via| check_via(via, &interfaces, shared, reader));
+    let interfaces = with_patterns_filled(interfaces, reader);
     let firewall = reader.optional(fields, "firewall", |text| word(text, "firewall", BACKENDS));
     let (mark_mask, mask_span) = marks::mask(fields, &sections, reader);
     let conntrack = !fields.has("conntrack") || reader.switch(fields, "conntrack");
     sections.iter().filter(|_| !conntrack).for_each(|section| forbid_tracking(section, reader));
     Some(Policy {
         conntrack,
-        shared: reader.switch(fields, "shared"),
+        shared,
         interfaces,
         link: fields.get("link").and_then(|node| link::read(node, reader)),
         mtu: reader.optional(fields, "mtu", size_within(68..=65_536)).map(|mtu| mtu.value as u32),
@@ -74,17 +75,16 @@ fn forbid_tracking(section: &Section, reader: &mut Reader) {
         let message = format!("{what} needs connection tracking, and the policy has `conntrack: false`");
         reader.problems.error(Code::NeedsTracking, span, message, format!("{fix}, or remove `conntrack`"));
     };
-    if section.direction == Direction::Downlink && section.classifies() {
-        return refuse(
-            section.span,
-            "a downlink with classes",
-            "shape downloads as the `uplink` of the LAN's interface",
-        );
+    let is_redirected = section.is_redirected() && section.classifies();
+    if is_redirected && section.mirrored {
+        return refuse(section.span, "`mirror` on an ifb", "add `via` with the LAN's interface");
     }
-    for entry in section.classes.iter().flat_map(|class| &class.matches) {
-        if entry.cases.iter().any(|case| case.test(Field::ConnBytes).is_some()) {
-            refuse(entry.span, "`conn_bytes`", "match by other keys");
-        }
+    if let Some(mark) = section.classes.iter().find_map(|class| class.mark).filter(|_| is_redirected) {
+        refuse(mark.span, "a download's `mark`", "add `via` with the LAN's interface");
+    }
+    let needs_it = |field| field == Field::ConnBytes || (is_redirected && matches!(field, Field::To | Field::Local));
+    if let Some((entry, field)) = section.test_of(needs_it) {
+        refuse(entry.span, &format!("`{}`", field.name()), "match by other keys");
     }
 }
 
@@ -92,7 +92,7 @@ fn interfaces(fields: Fields, reader: &mut Reader) -> Vec<At<String>> {
     let Some(node) = reader.required(fields, "interface", "a policy", "wan0") else { return Vec::new() };
     let mut found: BTreeMap<String, At<String>> = BTreeMap::new();
     let machine = reader.names;
-    for name in reader.values(node, |text| present_name(text, machine)) {
+    for name in reader.values(node, |text| interfaces::present_name(text, machine)) {
         if names::is_ifb(&name.value) {
             reader.problems.error(
                 Code::Interface,
@@ -109,6 +109,33 @@ fn interfaces(fields: Fields, reader: &mut Reader) -> Vec<At<String>> {
         }
     }
     found.into_values().collect()
+}
+
+/// A pattern that fits no interface stays, and stands in for one.
+fn with_patterns_filled(written: Vec<At<String>>, reader: &Reader) -> Vec<At<String>> {
+    let is_pattern = |name: &At<String>| name.value.ends_with(interfaces::WILDCARD);
+    let mut present = if written.iter().any(is_pattern) { reader.names.interfaces() } else { return written };
+    present.retain(|name| !names::is_ifb(name) && name != "lo");
+    let place = |name: String| {
+        let span = written.iter().find(|own| interfaces::fits(&own.value, &name))?.span;
+        Some((name.clone(), At { value: name, span }))
+    };
+    let named = written.iter().filter(|name| !is_pattern(name)).map(|name| name.value.clone());
+    let found = BTreeMap::from_iter(present.into_iter().chain(named).filter_map(place));
+    if found.is_empty() { written } else { found.into_values().collect() }
+}
+
+fn check_via(via: &At<String>, interfaces: &[At<String>], shared: bool, reader: &mut Reader) {
+    let name = &via.value;
+    if interfaces.iter().any(|own| interfaces::fits(&own.value, name)) {
+        let message = format!("downloads arrive by `{name}`, and do not leave by it");
+        reader.problems.error(Code::Interface, via.span, message, "name the LAN's interface");
+    } else if !shared
+        && (interfaces.len() > 1 || interfaces.iter().any(|own| own.value.ends_with(interfaces::WILDCARD)))
+    {
+        let message = format!("each interface gets a copy of the policy, and `{name}` can hold only one");
+        reader.problems.error(Code::Interface, via.span, message, "write `shared: true`, or remove `via`");
+    }
 }
 
 fn device(node: &Node, reader: &mut Reader) -> Option<BTreeMap<Setting, At<u64>>> {

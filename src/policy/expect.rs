@@ -3,7 +3,7 @@
 use super::load::{self, ClassNames, Load, Offer};
 use super::reader::{Fields, Reader};
 use super::yaml::{Node, Value};
-use super::{At, Section};
+use super::{At, Section, matches};
 use crate::diagnostic::{Code, Span};
 use crate::matching::Packet;
 use crate::model::Direction;
@@ -85,8 +85,9 @@ fn find_class(name: &str, span: Span, names: &ClassNames, reader: &mut Reader) -
 fn read_packet(node: &Node, direction: Direction, reader: &mut Reader) -> Option<Packet> {
     let (mut packet, names) = (Packet::default(), reader.names);
     for entry in reader.mapping(node, "`packet`")?.entries {
-        if refuse(Packet::field(&entry.key), Code::UnknownKey, entry.span, reader).is_some() {
-            reader.value(&entry.node, |text| packet.set(&entry.key, text, names));
+        let Some(field) = refuse(Packet::field(&entry.key), Code::UnknownKey, entry.span, reader) else { continue };
+        for node in matches::spellings(&entry.node, field.syntax(), reader).iter() {
+            reader.value(node, |text| packet.set(&entry.key, text, names));
         }
     }
     refuse(packet.check(direction == Direction::Downlink), Code::ImpossibleMatch, node.span, reader).map(|()| packet)

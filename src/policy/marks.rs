@@ -44,6 +44,8 @@ impl Policy {
     /// For a section whose classes travel as marks, beside the `named` ones of all sections.
     pub fn check_room_for_marks(&self, section: &Section, named: usize, problems: &mut Diagnostics) {
         let count = (0..section.classes.len()).filter(|index| section.needs_automatic_mark(*index)).count();
+        // Under `via`, no mark means other traffic.
+        let count = count + usize::from(section.via.is_some());
         let (needed, mask) = ((count + named) as u64, self.mark_mask);
         if count > 0 && needed > capacity(mask) {
             let direction = section.direction;

@@ -1,5 +1,6 @@
 //! One entry of a `match` list.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use super::Match;
@@ -9,6 +10,7 @@ use crate::diagnostic::Code;
 use crate::matching::syntax::parse_network;
 use crate::matching::{Entry, Family, Field, Item, Key, Reach, Syntax};
 use crate::model::Direction;
+use crate::units::integer;
 
 pub static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| Key::all().map(Key::name).chain(["not"]).collect());
 /// For all of a policy's `not` keys, each of which can copy an entry's lists many times.
@@ -42,8 +44,14 @@ fn read_entry(node: &Node, direction: Direction, reader: &mut Reader) -> Option<
     let mut entry = Entry::default();
     for (key, written) in Key::all().filter_map(|key| Some((key, fields.entry(key.name())?))) {
         let syntax = key.field.syntax();
-        let items = reader.values(&written.node, |text| syntax.parse(text, names));
-        entry.insert(key, items.into_iter().map(|item| item.value).collect());
+        let mut items = Vec::new();
+        for node in reader.items(&written.node) {
+            let texts = spellings(node, syntax, reader);
+            items.extend(
+                texts.iter().filter_map(|node| Some(reader.value(node, |text| syntax.parse(text, names))?.value)),
+            );
+        }
+        entry.insert(key, items);
         if syntax == Syntax::Address {
             warn_of_host_bits(&written.node, reader);
         }
@@ -54,9 +62,11 @@ fn read_entry(node: &Node, direction: Direction, reader: &mut Reader) -> Option<
             reader.problems.error(Code::WrongDirection, written.span, message, "write `from` for the LAN's interface");
         }
         if direction == Direction::Downlink && matches!(reach, Reach::Mirrored | Reach::UplinkOnly) {
-            let message =
-                format!("`{}` cannot classify downloads, which are queued by their connection's mark", key.name());
-            let fix = "match on addresses, ports or the protocol here";
+            let message = format!("`{}` cannot classify downloads, which do not show it", key.name());
+            let fix = match key.field {
+                Field::From => "write `to` for the LAN's interface",
+                _ => "match on addresses, ports or the protocol here",
+            };
             reader.problems.error(Code::WrongDirection, written.span, message, fix);
         }
     }
@@ -67,6 +77,22 @@ fn read_entry(node: &Node, direction: Direction, reader: &mut Reader) -> Option<
             reader.items(exceptions).iter().filter_map(|node| read_exception(node, direction, reader)).collect();
     }
     Some(entry)
+}
+
+/// The node itself, or for `{outer: 200, inner: [5, 6]}` each pair as `200.5`.
+pub fn spellings<'n>(node: &'n Node, syntax: Syntax, reader: &mut Reader) -> Cow<'n, [Node]> {
+    if syntax != Syntax::Vlan || !matches!(node.value, Value::Map(_)) {
+        return std::slice::from_ref(node).into();
+    }
+    let mut read = || {
+        let fields = reader.fields(node, "`vlan`", &["outer", "inner"])?;
+        let outer = reader.required(fields, "outer", "`vlan`", "200")?;
+        let Some(inner) = fields.get("inner") else { return Some(reader.items(outer).into()) };
+        let outer = reader.value(outer, integer(1..=4095))?.value;
+        let pairs = reader.values(inner, |inner| Ok(format!("{outer}.{inner}")));
+        Some(pairs.into_iter().map(|pair| Node { span: pair.span, value: Value::Text(pair.value) }).collect())
+    };
+    read().unwrap_or_default()
 }
 
 fn read_exception(node: &Node, direction: Direction, reader: &mut Reader) -> Option<Entry> {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::reader::{Fields, Reader};
 use super::{At, Burst, ClassSpec, Match, Queue, Section};
 use crate::diagnostic::Code;
-use crate::matching::{Case, Field};
+use crate::matching::{Case, Field, Reach};
 use crate::model::{FLOW_KEYS, Kind, Unit};
 
 pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &mut Reader) {
@@ -52,7 +52,7 @@ pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &m
 
 fn turned(entry: &Match, class: &ClassSpec, reader: &mut Reader) -> Option<Match> {
     entry.cases.first()?;
-    if let Some(key) = entry.cases.iter().find_map(Case::uplink_only_field).map(Field::name) {
+    if let Some(key) = entry.cases.iter().find_map(|case| case.field_with(Reach::UplinkOnly)).map(Field::name) {
         let message = format!("`mirror` leaves this match of `{}` out: `{key}` cannot classify downloads", class.name);
         reader.problems.warn(
             Code::NotMirrored,

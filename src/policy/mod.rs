@@ -35,7 +35,7 @@ pub use schema::schema;
 pub use section::ONLY_CLASS;
 
 use crate::diagnostic::{Diagnostics, Span};
-use crate::matching::{Case, Names};
+use crate::matching::{Case, Field, Names};
 use crate::model::{Direction, FirewallKind, Kind, Knob, Setting};
 use crate::units::Share;
 
@@ -43,6 +43,8 @@ pub const MOST_BYTES: u64 = 16 << 20;
 pub const MOST_CLASSES: usize = 60_000;
 pub const DEFAULT_MARK_MASK: u32 = 0xff00_0000;
 pub const DEFAULT_PRIO: u8 = 4;
+/// Bit/s of an `unshaped` class: more than any device sends.
+pub const UNLIMITED_RATE: u64 = 1_000_000_000_000;
 
 /// Reads a policy and reports every problem in it.
 ///
@@ -84,6 +86,10 @@ impl Policy {
         self.sections.iter().find(|section| section.direction == direction)
     }
 
+    pub fn via(&self) -> Option<&String> {
+        self.sections.iter().find_map(|section| Some(&section.via.as_ref()?.value))
+    }
+
     /// The sets of interfaces that each get one copy of the policy.
     pub fn groups(&self) -> Vec<Vec<String>> {
         let mut names: Vec<String> = self.interfaces.iter().map(|name| name.value.clone()).collect();
@@ -113,6 +119,8 @@ pub struct Section {
     /// The index of the leaf that takes unmatched packets.
     pub default: usize,
     pub mirrored: bool,
+    /// The LAN interface that queues a downlink, in place of an ifb.
+    pub via: Option<At<String>>,
 }
 
 impl Section {
@@ -137,6 +145,25 @@ impl Section {
         self.leaves().any(|(index, class)| index != self.default && class.is_reachable())
     }
 
+    /// Whether its packets are queued as they arrive, before the firewall has seen them.
+    pub fn is_redirected(&self) -> bool {
+        self.direction == Direction::Downlink && self.via.is_none()
+    }
+
+    /// Under `via` even one class must be told from the interface's other traffic.
+    pub fn sorts_packets(&self) -> bool {
+        self.classifies() || self.via.is_some()
+    }
+
+    /// The first entry that tests such a field, and the field.
+    pub fn test_of(&self, is_wanted: impl Fn(Field) -> bool) -> Option<(&Match, Field)> {
+        let mut entries = self.classes.iter().flat_map(|class| &class.matches);
+        entries.find_map(|entry| {
+            let mut fields = entry.cases.iter().flat_map(Case::tests).map(|(field, _)| field);
+            Some((entry, fields.find(|field| is_wanted(*field))?))
+        })
+    }
+
     /// Whether the class at `index` needs a mark that the policy does not give.
     pub fn needs_automatic_mark(&self, index: usize) -> bool {
         let class = &self.classes[index];
@@ -154,6 +181,8 @@ pub struct ClassSpec {
     pub leaf: bool,
     /// Beside the link instead of under it.
     pub separate: bool,
+    /// Separate, with no limit.
+    pub unshaped: bool,
     /// One of the classes that `per_host` makes.
     pub per_host: bool,
     /// Bit/s.
@@ -176,6 +205,11 @@ pub struct ClassSpec {
 }
 
 impl ClassSpec {
+    /// The order and the grouping of its entries mean nothing, so they do not show in these.
+    pub fn cases(&self) -> Vec<Case> {
+        Case::joined(self.matches.iter().flat_map(|entry| entry.cases.iter().cloned()).collect())
+    }
+
     pub fn is_reachable(&self) -> bool {
         self.takes_marked.is_some() || !self.matches.is_empty()
     }

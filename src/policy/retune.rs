@@ -61,6 +61,9 @@ fn retune(section: &mut Section, changes: &[&RateChange], problems: &mut Diagnos
     let names = ClassNames::new(section);
     for (change, name) in changes.iter().filter_map(|change| Some((change, change.class.as_ref()?))) {
         let draft = &mut drafts[names.find(name)?];
+        if draft.class.unshaped {
+            return Err(UnitError::new(format!("`{name}` is unshaped, and has no rate"), "name another class"));
+        }
         (draft.rate, draft.ceil) = (change.rate.map_or(draft.rate, given), change.ceil.map_or(draft.ceil, given));
     }
     section.rate = new_rate;

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{PRESETS, Scheduler, class, document, expect, link, matches, per_host};
 use super::{queue, section};
-use crate::matching::{Field, Key, NoNames};
+use crate::matching::{Field, Key, NoNames, Syntax};
 use crate::model::{FLOW_KEYS, Kind, Param, Role, Setting, Unit};
 
 const NUMBER: &str = r"[0-9.]+\s*";
@@ -38,7 +38,7 @@ type Described = Option<(&'static str, Value)>;
 fn policy_key(key: &str) -> Described {
     Some(match key {
         "version" => ("The version of the policy format.", json!({"enum": [1, "1"]})),
-        "interface" => ("The interface to shape, or a list of them.", one_or_more(defined("scalar"))),
+        "interface" => ("The interface to shape, a pattern that ends in *, or a list.", one_or_more(defined("scalar"))),
         "conntrack" => ("With false, qosctl does not switch connection tracking on.", defined("switch")),
         "shared" => ("Give the listed interfaces one budget instead of a copy each.", defined("switch")),
         "link" => (
@@ -87,6 +87,7 @@ fn section_key(key: &str) -> Described {
         "classes" => ("Classes, in the order in which they are matched.", one_or_more(defined("class"))),
         "tbf" => ("The parameters of `scheduler: tbf`.", parameters(Kind::Tbf)),
         "cake" => ("The parameters of `scheduler: cake`.", parameters(Kind::Cake)),
+        "via" => ("Queue downloads as they leave by this LAN interface, with no ifb.", defined("scalar")),
         "mirror" => ("Give the downlink the uplink's classes, scaled to its rate.", defined("switch")),
         _ => return None,
     })
@@ -105,6 +106,7 @@ fn class_key(key: &str) -> Described {
         "match" => ("A packet belongs here if all keys of any entry hold.", one_or_more(defined("match"))),
         "classes" => ("Children, which share this class's rate.", one_or_more(defined("class"))),
         "per_host" => ("One child for each address of a network.", object(per_host::KEYS, &["network"], per_host_key)),
+        "unshaped" => ("Its packets pass the shaper.", defined("switch")),
         "separate" => ("Stand beside the link, and take none of its rate.", defined("switch")),
         "burst" => ("What may be sent at once above `rate`: a time or a size.", defined("scalar")),
         "cburst" => ("What may be sent at once above `ceil`: a time or a size.", defined("scalar")),
@@ -131,6 +133,8 @@ fn match_key(name: &str) -> Described {
     };
     let (syntax, named) = (key.field.syntax(), key.field.syntax().words());
     let value = match syntax.parse("1", &NoNames) {
+        _ if syntax == Syntax::Vlan => tags(),
+        _ if syntax == Syntax::Switch => defined("switch"),
         _ if named.is_empty() => defined("scalar"),
         Ok(_) => json!({"anyOf": [names_in(&named), {"type": "integer"}, text_like("[0-9].*")]}),
         Err(_) => names_in(&named),
@@ -138,8 +142,14 @@ fn match_key(name: &str) -> Described {
     Some((key.description(), one_or_more(value)))
 }
 
+fn tags() -> Value {
+    let tag = |_: &str| Some(("A VLAN id.", one_or_more(defined("scalar"))));
+    mapping_or(object(&["outer", "inner"], &["outer"], tag), defined("scalar"))
+}
+
 fn expect_key(key: &str) -> Described {
-    let packet_key = |_: &str| Some(("A field of the packet.", defined("scalar")));
+    let packet_key =
+        |key: &str| Some(("A field of the packet.", if key == "vlan" { tags() } else { defined("scalar") }));
     let offers = json!({"type": "object", "additionalProperties": defined("scalar")});
     Some(match key {
         "direction" => ("The section that the claim is about.", names_in(expect::DIRECTIONS)),

@@ -5,14 +5,15 @@ use std::rc::Rc;
 
 use super::class::{self, UnratedClass};
 use super::reader::{Fields, Reader};
-use super::yaml::Pair;
-use super::{ClassSpec, DEFAULT_PRIO, Scheduler, Section, grammar, hidden, mirror, queue, rates};
+use super::yaml::{Node, Pair};
+use super::{At, ClassSpec, DEFAULT_PRIO, Scheduler, Section, grammar, hidden, mirror, queue, rates};
 use crate::diagnostic::{Code, suggest};
-use crate::model::Direction;
-use crate::units::{integer, word};
+use crate::matching::interfaces;
+use crate::model::{Direction, names};
+use crate::units::{UnitError, integer, word};
 
 pub const KEYS: &[&str] =
-    &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror"];
+    &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror", "via"];
 /// The name of the one class of a section that lists none.
 pub const ONLY_CLASS: &str = "default";
 /// What a queue with no shaper and no `rate` is tuned for.
@@ -22,7 +23,7 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
     let what = format!("`{direction}`");
     let fields = Fields { span: entry.span, ..reader.fields(&entry.node, &what, KEYS)? };
     if direction == Direction::Uplink {
-        reader.forbid(fields, &["mirror"], "in `uplink`", "move it to `downlink`");
+        reader.forbid(fields, &["mirror", "via"], "in `uplink`", "move it to `downlink`");
     }
     let mirrored = direction == Direction::Downlink && reader.switch(fields, "mirror");
     let original = uplink.filter(|_| mirrored);
@@ -50,6 +51,7 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
         classes: Vec::new(),
         default: 0,
         mirrored,
+        via: fields.get("via").filter(|_| direction == Direction::Downlink).and_then(|node| read_via(node, reader)),
     };
 
     if mirrored {
@@ -76,6 +78,16 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
         hidden::report(&section, reader.problems);
     }
     Some(section)
+}
+
+fn read_via(node: &Node, reader: &mut Reader) -> Option<At<String>> {
+    let names = reader.names;
+    reader.value(node, |text| match interfaces::present_name(text, names)? {
+        name if name.ends_with(interfaces::WILDCARD) || names::is_ifb(&name) => {
+            Err(UnitError::new(format!("downloads cannot be queued on `{name}`"), "name the LAN's one interface"))
+        }
+        name => Ok(name),
+    })
 }
 
 fn forbid_what_it_ignores(scheduler: Scheduler, fields: Fields, reader: &mut Reader) {

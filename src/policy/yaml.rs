@@ -8,14 +8,14 @@ use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Seq
 use super::outline::{self, NodeKind, Outline};
 use crate::diagnostic::{Code, Diagnostics, Span};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Node {
     pub span: Span,
     pub value: Value,
 }
 
 /// Scalars stay text: only the key tells whether `010` or `no` is a name, a number or a switch.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Value {
     Null,
     Text(String),
@@ -23,7 +23,7 @@ pub enum Value {
     Map(Vec<Pair>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pair {
     pub key: String,
     pub span: Span,

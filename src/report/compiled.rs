@@ -44,7 +44,7 @@ pub fn tree(compiled: &Compiled) -> String {
                 continue;
             }
             let Some(view) = ClassView::of(tree, label, &compiled.state) else { continue };
-            let flags = [(label.default, ", default"), (label.separate, ", separate")]
+            let flags = [(label.default, ", default"), (label.separate && !label.is_unshaped(), ", separate")]
                 .into_iter()
                 .filter_map(|(is_set, word)| is_set.then_some(word));
             let mark = label.mark.map(|mark| format!(", mark {mark:#x}")).unwrap_or_default();

@@ -6,10 +6,9 @@ use super::compiled::heading;
 use super::{BOLD, DIM};
 use crate::analyze::Subject;
 use crate::analyze::explain::{Assumption, Explanation};
-use crate::compile::scheduler::Sharing;
+use crate::compile::{self, scheduler::Sharing};
 use crate::diagnostic::Lines;
 use crate::matching::{Field, Packet};
-use crate::model::Direction;
 use crate::policy::{Choice, Reason};
 use crate::source::Source;
 use crate::units;
@@ -55,11 +54,12 @@ impl Story<'_> {
         let others = shown.map(|rival| format!("{}, by {}", subject.name(rival.class), place(*rival)));
         let hidden = rivals.len().saturating_sub(MOST_RIVALS_SHOWN);
         rows.push(("or else", others.chain((hidden > 0).then(|| format!("and {hidden} more"))).collect()));
-        if subject.section.direction == Direction::Downlink && chosen_by.class != subject.section.default {
+        let is_hidden = chosen_by.case.tests().any(|(field, _)| compile::is_hidden(field));
+        if subject.section.is_redirected() && subject.policy.conntrack && is_hidden {
             let default = subject.name(subject.section.default);
             rows.push((
                 "except",
-                vec![format!("the first packet of a connection from outside, which goes to {default}")],
+                vec![format!("behind NAT, the first packet of a connection from outside, which may go to {default}")],
             ));
         }
 
@@ -83,7 +83,8 @@ impl Story<'_> {
             let has_prio = class.leaf && subject.sharing() == Sharing::Borrowed;
             let prio = if has_prio { format!(", prio {}", class.prio) } else { String::new() };
             let (rate, ceil) = (units::rate(class.rate), units::rate(class.ceil));
-            steps.push(format!("{} ({id}): rate {rate}, ceil {ceil}{prio}", class.name));
+            let limits = if class.unshaped { "unshaped".into() } else { format!("rate {rate}, ceil {ceil}{prio}") };
+            steps.push(format!("{} ({id}): {limits}", class.name));
         }
         steps.push(format!("the queue: {}", subject.queue(self.explanation.chosen_by.class).name()));
         steps

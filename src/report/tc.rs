@@ -2,8 +2,8 @@
 
 use crate::firewall;
 use crate::model::{
-    Action, Curve, Discipline, FilterSlot, FlowMapping, Handle, Kind, Knob, Role, Setting, Shape, Stab, Unit, Verdict,
-    flow_keys,
+    Action, Curve, Discipline, FilterSlot, FlowMapping, Handle, Instruction, Kind, Knob, Role, Setting, Shape, Stab,
+    Unit, Verdict, flow_keys,
 };
 use crate::plan::{FilterEntry, Step, Tc};
 use crate::units;
@@ -181,6 +181,12 @@ fn filter(entry: &FilterEntry) -> String {
         FilterEntry::Tagged { priority, verdict: result } => {
             format!("basic match 'meta(priority eq {:#x})'{}", u32::from(*priority), verdict(result))
         }
+        FilterEntry::Program { code, verdict: result } => {
+            let words = code
+                .iter()
+                .map(|Instruction(operation, yes, no, operand)| format!(",{operation} {yes} {no} {operand}"));
+            format!("handle 1 bpf bytecode '{}{}'{}", code.len(), String::from_iter(words), verdict(result))
+        }
         FilterEntry::Flow { keys, divisor, mapping, .. } => {
             let FlowMapping { handle, base, hashes, mask, xor, rshift, addend } = *mapping;
             let choice = match hashes {
@@ -198,7 +204,8 @@ fn filter(entry: &FilterEntry) -> String {
 
 fn verdict(verdict: &Verdict) -> String {
     let action = |action: &Action| match action {
-        Action::Ctinfo { mask } => format!(" action ctinfo cpmark {mask:#x}"),
+        Action::Ctinfo { mask, zone: 0 } => format!(" action ctinfo cpmark {mask:#x}"),
+        Action::Ctinfo { mask, zone } => format!(" action ctinfo cpmark {mask:#x} zone {zone}"),
         Action::Tag { priority } => format!(" action skbedit priority {priority} continue"),
         Action::Untag => " action skbedit priority none".into(),
         Action::Connmark => " action connmark".into(),

@@ -8,7 +8,7 @@ use nix::time::{ClockId, clock_getres};
 use super::System;
 use crate::compile::{AUTO_KINDS, Needs};
 use crate::firewall;
-use crate::model::{Action, Features, Filter, Kind, MarkRestore, Qdisc, State, Table};
+use crate::model::{Action, Effect, Features, Filter, Kind, MarkRestore, Qdisc, State, Table};
 use crate::netlink::Socket;
 
 impl System {
@@ -43,6 +43,10 @@ impl System {
             ("u32", needs.u32 || (needs.classifies && skbedit)),
             ("flow", needs.flow),
             ("basic", needs.basic && skbedit),
+            (
+                "bpf",
+                needs.bpf || (needs.classifies && self.links.iter().any(|link| !link.facts.bridge_ports.is_empty())),
+            ),
         ];
         let in_use = |name: &str| filters.iter().any(|filter| filter.classifier.name() == name);
         let unknown: Vec<&str> =
@@ -50,7 +54,10 @@ impl System {
         let answers = if unknown.is_empty() { Some(Vec::new()) } else { Socket::have_classifiers(&unknown) };
         // With no way to ask: kernels that have the connection-mark actions have fw too.
         let answers = answers.unwrap_or_else(|| {
-            unknown.iter().map(|name| *name != "basic" && (*name != "fw" || self.mark_restore().is_some())).collect()
+            unknown
+                .iter()
+                .map(|name| !["basic", "bpf"].contains(name) && (*name != "fw" || self.mark_restore().is_some()))
+                .collect()
         });
         let has = |name| unknown.iter().zip(&answers).all(|(asked, answer)| *asked != name || *answer);
 
@@ -61,11 +68,13 @@ impl System {
             u32: has("u32"),
             flow: has("flow"),
             basic: has("basic"),
+            bpf: has("bpf"),
             mirred: !needs.mirred
                 || filters.iter().any(|filter| filter.redirects().next().is_some())
                 || self.socket.has_action("mirred") != Some(false),
             skbedit,
             mark_restore,
+            zones: if needs.mark_restore { self.zones() } else { BTreeSet::new() },
             ipv6: uses_ipv6(ip6tables && self.can_read(Table::Ip6tables)),
             iptables: firewall::is_installed(Table::Iptables),
             ip6tables,
@@ -74,6 +83,18 @@ impl System {
             jiffy_nanos: clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)
                 .map_or(Features::default().jiffy_nanos, |jiffy| jiffy.tv_nsec().max(1) as u64),
         }
+    }
+
+    /// A filter holds 32 actions, and each zone costs every download a look-up.
+    fn zones(&mut self) -> BTreeSet<u16> {
+        const MOST: usize = 8;
+        let survey = self.survey();
+        let rules = survey.tables.iter().flat_map(|table| table.chains.values()).flat_map(|chain| &chain.rules);
+        let named = rules.flat_map(|rule| &rule.effects).filter_map(|effect| match effect {
+            Effect::Zone(zone @ 1..) => Some(*zone),
+            _ => None,
+        });
+        BTreeSet::from_iter(named).into_iter().take(MOST).collect()
     }
 
     fn can_read(&self, table: Table) -> bool {

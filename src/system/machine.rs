@@ -63,7 +63,7 @@ impl Machine for System {
 
     fn begin(&mut self) -> Result<()> {
         signals::hold();
-        self.tables = Default::default();
+        (self.tables, self.survey) = Default::default();
         self.list_links()
     }
 

@@ -15,13 +15,14 @@ pub mod syslog;
 mod tables;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 pub use machine::{WATCHER, now};
 
 use crate::engine::no_such_interface;
 use crate::error::{During, ErrorKind, Result};
 use crate::journal::Journal;
-use crate::model::Handle;
+use crate::model::{Handle, Survey};
 use crate::netlink::{Counters, IngressFilter, Link, Queues, Socket};
 
 pub struct System {
@@ -29,6 +30,7 @@ pub struct System {
     /// As of the last observation or change.
     pub links: Vec<Link>,
     tables: tables::Tables,
+    survey: Option<Rc<Survey>>,
     /// Where a trial's watcher will look, and unknown spellings are remembered.
     journal: Option<Journal>,
 }
@@ -37,7 +39,7 @@ impl System {
     /// For devices and counters.
     pub fn open() -> Result<Self> {
         let socket = Socket::open().during(ErrorKind::Kernel, || "open a netlink socket".into())?;
-        let mut system = Self { socket, links: Vec::new(), tables: Default::default(), journal: None };
+        let mut system = Self { socket, links: Vec::new(), tables: Default::default(), survey: None, journal: None };
         system.list_links()?;
         Ok(system)
     }

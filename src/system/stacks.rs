@@ -56,7 +56,23 @@ pub fn relate(links: &mut [Link]) {
         let blurred = BTreeSet::from_iter(
             bridges.filter(|bridge| calls_netfilter(&links[*bridge])).flat_map(|bridge| reached(bridge, &above)),
         );
+        // Down from the upper, by the devices that lead to this one.
+        let tags_of = |upper: &usize| {
+            let next = |at: &usize| below.get(at)?.iter().copied().find(|lower| uppers.contains(lower));
+            let path = std::iter::successors(Some(*upper), next).take(uppers.len()).take_while(|at| *at != place);
+            let mut tags = Vec::from_iter(path.filter_map(|at| links[at].vlan_id));
+            tags.reverse();
+            (!tags.is_empty()).then(|| (links[*upper].name.clone(), tags))
+        };
+        let has_vrf = |upper: &usize| {
+            links[*upper]
+                .master
+                .and_then(|master| places.get(&master))
+                .is_some_and(|master| links[*master].kind == "vrf")
+        };
         LinkFacts {
+            tags: uppers.iter().filter_map(tags_of).collect(),
+            in_vrf: uppers.iter().any(has_vrf),
             blurred: names(&mut blurred.iter()),
             maps_priority: names(&mut mapping).into_iter().next(),
             uppers: names(&mut uppers.iter().filter(|upper| **upper != place)),

@@ -1,12 +1,19 @@
 //! Reads what other software has set up.
 
+use std::rc::Rc;
+
 use super::System;
 use crate::error::{During, ErrorKind, Result};
 use crate::firewall;
-use crate::model::{Concerns, Surroundings};
+use crate::model::{Concerns, Surroundings, Survey};
 use crate::netlink::{self, Link};
 
 impl System {
+    /// Once for each change, since it runs several programs.
+    pub(super) fn survey(&mut self) -> Rc<Survey> {
+        self.survey.get_or_insert_with(|| firewall::survey().into()).clone()
+    }
+
     /// Without privilege, only routing rules and bridges show.
     pub(super) fn look_around(&mut self, concerns: Concerns) -> Result<Surroundings> {
         let mut found = Surroundings::default();
@@ -15,7 +22,7 @@ impl System {
                 self.socket.mark_rules().during(ErrorKind::Kernel, || "read the routing rules".into())?;
         }
         if concerns.marks && netlink::is_privileged() {
-            found.firewall = firewall::survey();
+            found.firewall = self.survey();
             found
                 .mark_rules
                 .extend(netlink::ipsec_mark_rules().during(ErrorKind::Kernel, || "read the IPsec policies".into())?);

@@ -106,8 +106,8 @@ fn matches() {
     check("family", "Q034", 2, &matching("family: ipv6, src: 10.0.0.3"));
     check("ports_of_icmp", "Q035", 2, &matching("proto: icmp, dport: 80"));
     check("host_bits", "Q006", 0, &matching("src: 10.0.0.3/24"));
-    check("downlink_dscp", "Q036", 2, &matching("dscp: ef").replace("uplink", "downlink"));
-    check("not_mirrored", "Q037", 0, &(matching("tcp: ack") + "downlink: {rate: 50mbit, mirror: true}\n"));
+    check("downlink_user", "Q036", 2, &matching("user: 0").replace("uplink", "downlink"));
+    check("not_mirrored", "Q037", 0, &(matching("user: 0") + "downlink: {rate: 50mbit, mirror: true}\n"));
 }
 
 #[test]

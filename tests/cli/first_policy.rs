@@ -45,7 +45,7 @@ fn init_stays_just_below_the_line() {
 
 #[test]
 fn init_keeps_any_interface_name_as_text() {
-    for name in ["no", "null", "~", "1e3", "#1", "*a", "[a,b]", "a\"b\\", "'", "{{x}}", "-", "ü0", "\u{feff}\u{fffe}"]
+    for name in ["no", "null", "~", "1e3", "#1", "&a", "[a,b]", "a\"b\\", "'", "{{x}}", "-", "ü0", "\u{feff}\u{fffe}"]
     {
         let policy = success(qosctl(&format!("init --interface={name} --up 1mbit"), ""));
         assert_eq!(serde_yaml::from_str::<Value>(&policy).unwrap()["interface"], name);

@@ -1,6 +1,6 @@
 //! Runs compiled rules on a packet, as the kernel would.
 
-use qosctl::matching::Packet;
+use qosctl::matching::{Field, Packet};
 use qosctl::model::{Effect, Guard, Handle, Mark, Ruleset};
 
 #[derive(Default)]
@@ -26,23 +26,25 @@ impl Walk {
             self.rules += 1;
             let holds = |guard: &Guard| match guard {
                 Guard::Mark { of, bits, negated } => bits.holds(*self.mark_of(*of)) != *negated,
+                Guard::Local { holds, .. } => (packet.value(Field::Local) == Some(1)) == *holds,
                 guard => *guard == Guard::Unconfirmed,
             };
             if !(rule.case.holds(packet) && rule.guards.iter().all(holds)) {
                 continue;
             }
-            match rule.effect() {
-                None => {}
-                Some(Effect::SetMark(mark, bits)) => *self.mark_of(*mark) = bits.set_in(*self.mark_of(*mark)),
-                Some(&Effect::CopyMark { to, read, cleared }) => {
-                    let source = if to == Mark::Packet { self.connection_mark } else { self.mark };
-                    *self.mark_of(to) = *self.mark_of(to) & !cleared ^ source & read;
+            for effect in &rule.effects {
+                match effect {
+                    Effect::SetMark(mark, bits) => *self.mark_of(*mark) = bits.set_in(*self.mark_of(*mark)),
+                    &Effect::CopyMark { to, read, cleared } => {
+                        let source = if to == Mark::Packet { self.connection_mark } else { self.mark };
+                        *self.mark_of(to) = *self.mark_of(to) & !cleared ^ source & read;
+                    }
+                    Effect::Classify(class) => self.priority = Some(*class),
+                    Effect::Jump(next) => self.through(ruleset, next, packet, level + 1),
+                    Effect::Goto(next) => return self.through(ruleset, next, packet, level + 1),
+                    Effect::Return => return,
+                    other => panic!("the compiler wrote {other:?}"),
                 }
-                Some(Effect::Classify(class)) => self.priority = Some(*class),
-                Some(Effect::Jump(next)) => self.through(ruleset, next, packet, level + 1),
-                Some(Effect::Goto(next)) => return self.through(ruleset, next, packet, level + 1),
-                Some(Effect::Return) => return,
-                Some(other) => panic!("the compiler wrote {other:?}"),
             }
         }
     }

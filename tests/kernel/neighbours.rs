@@ -47,7 +47,7 @@ mod host {
             table(devices, "ip saddr 198.18.0.1 drop;");
             assert_doctor_finds(&host, "ingress-firewall");
             host.qosctl("clear").success();
-            assert_refused(&host, DOWNLINK, &["guard, chain in", "`uplink` of the LAN"]);
+            assert_refused(&host, DOWNLINK, &["guard, chain in", "via: lan0"]);
             host.apply(CLASSES);
         }
     }

@@ -11,7 +11,7 @@ uplink: {{rate: 100mbit, qdisc: pfifo, classes: [{{name: guest, match: [{entry}]
 }
 
 /// A LAN host and a far one in one network, with `lan0` and `wan0` of a bridge between them.
-fn bridged() -> [Namespace; 3] {
+pub fn bridged() -> [Namespace; 3] {
     let [bridge, lan, far] = ["bridge", "lan", "far"].map(Namespace::new);
     bridge.ip("link add br0 up type bridge");
     for (port, host, number) in [("lan0", &lan, 3), ("wan0", &far, 1)] {
@@ -56,7 +56,7 @@ mod host_and_lab {
         );
 
         let said = bridge.apply(&(policy + "firewall: iptables")).stderr;
-        assert!(said.contains("cross that bridge all go to the default class"), "{said}");
+        assert!(said.contains("cross that bridge match no `from`"), "{said}");
         bridge.qosctl("clear").success();
         bridge.snapshot().assert_same(&bare);
         assert_eq!(bridge.run("nft list tables bridge"), "");

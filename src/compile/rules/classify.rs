@@ -2,16 +2,48 @@
 
 use super::writer::{Turn, Writer};
 use crate::compile::Context;
-use crate::matching::Case;
+use crate::matching::{Case, Field};
 use crate::model::names::DEFAULT_MINOR;
-use crate::model::{Effect, Guard, Handle, Mark};
+use crate::model::{Direction, Effect, Guard, Handle, Mark};
 use crate::policy::ClassSpec;
 
 /// The order and the grouping of a class's entries mean nothing, so they do not show in the rules.
-fn turns<'a>(class: &'a ClassSpec, effect: &Effect, is_reversed: bool) -> impl Iterator<Item = Turn<'a>> {
+fn turns<'a>(
+    writer: &Writer,
+    context: &Context,
+    class: &'a ClassSpec,
+    effect: &Effect,
+    is_reversed: bool,
+) -> Vec<Turn<'a>> {
     let cases = class.matches.iter().flat_map(|entry| &entry.cases);
     let cases = Case::joined(cases.map(|case| if is_reversed { case.reversed() } else { case.clone() }).collect());
-    cases.into_iter().map(move |case| Turn { class: &class.name, case, guards: Vec::new(), effect: effect.clone() })
+    cases.into_iter().filter_map(|case| turn(writer, context, class, case, effect.clone(), is_reversed)).collect()
+}
+
+/// With the fields that no rule can test told by what it can.
+fn turn<'a>(
+    writer: &Writer,
+    context: &Context,
+    class: &'a ClassSpec,
+    mut case: Case,
+    effect: Effect,
+    is_reversed: bool,
+) -> Option<Turn<'a>> {
+    let is_leaving = (context.section.direction == Direction::Uplink) != is_reversed;
+    let (side, end) = if is_leaving { (Field::To, Field::Src) } else { (Field::From, Field::Dst) };
+    if let Some(names) = case.test(Field::Vlan).map(|test| writer.names_with_tags(test)) {
+        case = case.ignoring(Field::Vlan).and(side, names)?;
+    }
+    let mut guards = Vec::new();
+    if let Some(holds) = case.test(Field::Local).map(|test| test.holds(Some(1))) {
+        // What crosses a bridge, or leaves by the LAN's interface, is never this machine's.
+        match writer.is_for_frames() || context.section.via.is_some() {
+            true => (!holds).then_some(())?,
+            false => guards.push(Guard::Local { end, holds }),
+        }
+        case = case.ignoring(Field::Local);
+    }
+    Some(Turn { class: &class.name, case, guards, effect })
 }
 
 /// The mark by which the user's own firewall chooses the class.
@@ -31,7 +63,7 @@ pub fn to_priority(writer: &mut Writer, context: &Context, chain: &str, by_conne
                 |guards: Vec<Guard>| Turn { class: &class.name, case: Case::ANY, guards, effect: effect.clone() };
             all.extend(ways.into_iter().take(1 + usize::from(by_connection)).map(turn));
         }
-        all.extend(turns(class, &effect, false));
+        all.extend(turns(writer, context, class, &effect, false));
     }
     // Otherwise a privileged program could choose its own class, or none.
     writer.always(chain, class_with(DEFAULT_MINOR));
@@ -49,8 +81,16 @@ pub fn to_mark(writer: &mut Writer, context: &Context, chain: &str, is_reversed:
             takers.push((mark, &class.name));
             stretches.push((takers.len(), Vec::new()));
         }
-        let effect = writer.set_mark(Mark::Packet, context.ids[index].mark.unwrap_or(0));
-        stretches.last_mut().into_iter().for_each(|(_, own)| own.extend(turns(class, &effect, is_reversed)));
+        let marking = |mark| writer.set_mark(Mark::Packet, mark);
+        let half = |(case, mark): &(Case, u32)| {
+            let case = if is_reversed { case.reversed() } else { case.clone() };
+            turn(writer, context, class, case, marking(*mark), is_reversed)
+        };
+        let mut new = match context.split.by_connection.get(&index) {
+            Some(halves) => halves.iter().filter_map(half).collect(),
+            None => turns(writer, context, class, &marking(context.ids[index].mark.unwrap_or(0)), is_reversed),
+        };
+        stretches.last_mut().into_iter().for_each(|(_, own)| own.append(&mut new));
     }
     for (earlier, own) in stretches.drain(1..).rev().filter(|(_, own)| !own.is_empty()) {
         let stretch = format!("{chain}{earlier}");

@@ -13,7 +13,7 @@ pub fn write(writer: &mut Writer, downlink: &Context, interfaces: &Values) {
     let [before_routing, inbound, reply, down, back] =
         ["PRE", "IN", REPLY, "DOWN", "BACK"].map(|role| writer.name(role));
     for (hook, chain) in [("PREROUTING", &before_routing), ("INPUT", &inbound), ("FORWARD", &inbound)] {
-        writer.hook(hook, Field::From, interfaces, chain);
+        writer.hook(hook, &Case::of(Field::From, interfaces.clone()), chain);
     }
 
     // Other software may restore a whole connection mark, with our bits in it, ahead of routing.
@@ -26,7 +26,9 @@ pub fn write(writer: &mut Writer, downlink: &Context, interfaces: &Values) {
     // An ICMP error shares the mark of the connection that it is about.
     for family in Family::BOTH {
         let icmp = Case::of_family(family).and(Field::Proto, Values::one(family.icmp()));
-        icmp.iter().for_each(|icmp| writer.rule(&inbound, icmp, &[Guard::Related], Effect::Return, None));
+        for chain in [&inbound].into_iter().chain(writer.link.in_vrf.then_some(&reply)) {
+            icmp.iter().for_each(|icmp| writer.rule(chain, icmp, &[Guard::Related], Effect::Return, None));
+        }
     }
     if has_user_marks(downlink) {
         writer.copy_mark(&inbound, &[writer.mark_is(0)], Mark::Packet);

@@ -4,7 +4,7 @@
 //! what the back end cannot negate.
 
 use crate::firewall::Backend;
-use crate::matching::{Case, Family, Field, Test};
+use crate::matching::{Case, Family, Field, Syntax, Test, Values, interfaces};
 
 /// A jump costs a packet about as much as a few rules do.
 const MOST_MULTIPLIED: usize = 8;
@@ -32,6 +32,28 @@ pub fn by_family(case: &Case, backend: &dyn Backend) -> Vec<Case> {
     }
 }
 
+/// Cases in which no exception to a pattern of names has exceptions itself.
+pub fn by_layers(case: Case) -> Vec<Case> {
+    let cut = |cases: Vec<Case>, field| {
+        let pieces = |case: Case| {
+            let Some(test) = case.test(field).filter(|test| has_patterns(&test.values)) else { return vec![case] };
+            let whole = Values::from_iter(interfaces::outline(&test.values));
+            let (inside, outside) = match test.negated {
+                true => (whole.without(&test.values), Some(Test::from(whole).opposite())),
+                false => (test.values.clone(), None),
+            };
+            let tests = interfaces::layers(&inside).into_iter().map(Test::from).chain(outside);
+            tests.filter_map(|test| case.clone().ignoring(field).and(field, test)).collect()
+        };
+        cases.into_iter().flat_map(pieces).collect()
+    };
+    [Field::From, Field::To].into_iter().fold(vec![case], cut)
+}
+
+fn has_patterns(names: &Values) -> bool {
+    names.intervals().iter().any(|(low, high)| low != high)
+}
+
 pub fn stages(case: &Case, backend: &dyn Backend) -> Stages {
     let parts = |field, test: &Test| -> Vec<Test> {
         backend.alternatives(field, &test.values).into_iter().map(Test::from).collect()
@@ -51,6 +73,9 @@ pub fn stages(case: &Case, backend: &dyn Backend) -> Stages {
 
     let (mut stages, mut choices) = (Stages::default(), Vec::new());
     for (field, test) in case.tests() {
+        if field.syntax() == Syntax::Interface && has_patterns(&test.values) {
+            stages.exceptions.extend(alone(field, &parts(field, &interfaces::gaps(&test.values).into())));
+        }
         match parts(field, test) {
             parts if !test.negated => choices.push((field, parts)),
             parts if parts.len() == 1 && backend.negates(field, case) => choices.push((field, vec![test.clone()])),

@@ -21,7 +21,7 @@ pub use walk::most_rules;
 use super::Context;
 use crate::diagnostic::{Code, Diagnostics};
 use crate::firewall::{self, Backend};
-use crate::matching::{Case, Field, UDP, Values, syntax};
+use crate::matching::{Case, Field, UDP, Values, interfaces};
 use crate::model::{Direction, Effect, Features, FirewallKind, LinkFacts, Mark, Ruleset, Table};
 use crate::policy::Policy;
 use writer::Writer;
@@ -29,35 +29,56 @@ use writer::Writer;
 /// At about 130 instructions each, more cost a router as much as all else that it does for a packet.
 const MANY_RULES: usize = 100;
 
+/// `via` is the interface that queues the downlink, if any.
 pub fn build(
     policy: &Policy,
     interfaces: &[(&String, &LinkFacts)],
+    via: Option<(&String, &LinkFacts)>,
     contexts: &[Context],
     features: &Features,
     problems: &mut Diagnostics,
 ) -> BTreeMap<Table, Ruleset> {
-    let classifying = |direction| {
-        contexts.iter().find(|context| context.section.direction == direction && context.section.classifies())
+    let with_rules = |direction, is_redirected| {
+        let mut all = contexts.iter().filter(|context| context.carrier.priority || context.carrier.mark);
+        all.find(|context| (context.section.direction, context.section.is_redirected()) == (direction, is_redirected))
     };
-    let (uplink, downlink) = (classifying(Direction::Uplink), classifying(Direction::Downlink));
-    let Some(first) = uplink.or(downlink) else { return BTreeMap::new() };
+    let uplink = with_rules(Direction::Uplink, false);
+    let (downlink, on_lan) = (with_rules(Direction::Downlink, true), with_rules(Direction::Downlink, false));
+    let Some(first) = uplink.or(downlink).or(on_lan) else { return BTreeMap::new() };
 
     let backend = choose_backend(policy, first, features, problems);
     check_names(policy, backend, problems);
     let mut writer = Writer::new(backend, backend.abilities().tables_for(features.ipv6).collect(), policy.mark_mask);
     let mut frames = Writer::new(firewall::backend(Table::Bridge.kind()), vec![Table::Bridge], policy.mark_mask);
+    let sees_frames = reach::can_see_frames(policy, features);
     for (interface, link) in interfaces {
-        (writer.interface, frames.interface) = (interface.to_string(), interface.to_string());
+        writer.turn_to(interface, link);
+        frames.turn_to(interface, link);
         let names = by_names([*interface].into_iter().chain(&link.uppers), backend);
         downlink.into_iter().for_each(|downlink| downloads::write(&mut writer, downlink, &names));
-        let sees_frames = reach::can_see_frames(policy, features);
-        let blurred = by_names(link.blurred.iter().filter(|_| sees_frames), backend);
-        uploads::write(&mut writer, uplink, downlink, &names.without(&blurred), policy.conntrack);
-        if let Some(uplink) = uplink.filter(|_| sees_frames) {
-            let ports = by_names(&link.bridge_ports, frames.backend);
-            uploads::write_for_frames(&mut frames, uplink, &ports, !blurred.is_empty());
+
+        let on_bridge = uplink.filter(|uplink| sees_frames && !uplink.carrier.frames_alone);
+        let is_left_to_frames = sees_frames || uplink.is_some_and(|uplink| uplink.carrier.frames_alone);
+        let blurred = by_names(link.blurred.iter().filter(|_| is_left_to_frames), backend);
+        if uplink.or(downlink).is_some() {
+            uploads::write(&mut writer, uplink, downlink, &names.without(&blurred), policy.conntrack);
         }
-        reach::check(policy, interface, link, features, problems);
+        let ports = by_names(&link.bridge_ports, frames.backend);
+        if let Some(uplink) = on_bridge {
+            uploads::write_for_frames(&mut frames, uplink, &Case::of(Field::To, ports.clone()), !blurred.is_empty());
+        }
+        if let Some((on_lan, (lan, lan_link))) = on_lan.zip(via) {
+            let between = |from: Values, to: Values| Case::of(Field::From, from).and(Field::To, to).unwrap_or_default();
+            let exits = by_names([lan].into_iter().chain(&lan_link.uppers), backend);
+            uploads::write_via(&mut writer, on_lan, &between(names, exits), policy.conntrack);
+            let lan_ports = by_names(&lan_link.bridge_ports, frames.backend);
+            if sees_frames && !ports.is_empty() && !lan_ports.is_empty() {
+                uploads::write_for_frames(&mut frames, on_lan, &between(ports, lan_ports), false);
+            }
+        }
+        for context in uplink.into_iter().chain(downlink).chain(on_lan) {
+            reach::check(context, interface, link, sees_frames, problems);
+        }
     }
     let firewall = writer.finish().into_iter().chain(frames.finish()).collect();
     if let Some(most) = Some(most_rules(&firewall)).filter(|most| *most > MANY_RULES) {
@@ -87,31 +108,25 @@ fn choose_backend(
 
 /// Neither firewall can quote these characters.
 fn can_name(interface: &str, backend: &dyn Backend) -> bool {
-    !interface.contains(['"', '\\']) && !interface.ends_with(backend.abilities().wildcard)
+    let start = interface.strip_suffix(interfaces::WILDCARD).unwrap_or(interface);
+    !start.contains(['"', '\\']) && !start.ends_with(backend.abilities().wildcard)
 }
 
 fn check_names(policy: &Policy, backend: &dyn Backend, problems: &mut Diagnostics) {
-    let mut names = Vec::from_iter(policy.interfaces.iter().map(|name| (name.value.clone(), name.span)));
+    let own = policy.interfaces.iter().chain(policy.sections.iter().flat_map(|section| &section.via));
+    let mut names = Vec::from_iter(own.map(|name| (name.value.clone(), name.span)));
     for entry in policy.sections.iter().flat_map(|section| &section.classes).flat_map(|class| &class.matches) {
-        let listed = entry
-            .cases
-            .iter()
-            .flat_map(|case| [Field::From, Field::To].map(|field| case.test(field)))
-            .flatten()
-            .flat_map(|test| test.values.intervals());
-        names.extend(listed.map(|name| (syntax::show_interface(*name, '*'), entry.span)));
+        let tests =
+            entry.cases.iter().flat_map(|case| [Field::From, Field::To].map(|field| case.test(field))).flatten();
+        let layers = tests.flat_map(|test| interfaces::layers(&test.values));
+        let listed = layers.flat_map(|layer| [interfaces::gaps(&layer), layer].map(|part| interfaces::outline(&part)));
+        names.extend(listed.flatten().map(|name| (interfaces::show(name, interfaces::WILDCARD), entry.span)));
     }
     let wildcard = backend.abilities().wildcard;
-    for (name, span) in names {
-        if !can_name(&name, backend) {
-            let message = format!("the firewall would misread the interface name `{name}`");
-            problems.error(
-                Code::Interface,
-                span,
-                message,
-                format!("name one interface, with no quote, backslash or final `{wildcard}`"),
-            );
-        }
+    for (name, span) in names.into_iter().filter(|(name, _)| !can_name(name, backend)) {
+        let message = format!("the firewall would misread the interface name `{name}`");
+        let fix = format!("write it with no quote, backslash or final `{wildcard}`; a pattern ends in `*`");
+        problems.error(Code::Interface, span, message, fix);
     }
 }
 
@@ -142,6 +157,7 @@ fn udp() -> Case {
     Case::of(Field::Proto, Values::one(UDP))
 }
 
-fn by_names<'a>(interfaces: impl IntoIterator<Item = &'a String>, backend: &dyn Backend) -> Values {
-    Values::each(interfaces.into_iter().filter(|name| can_name(name, backend)).map(|name| syntax::interface(name)))
+fn by_names<'a>(names: impl IntoIterator<Item = &'a String>, backend: &dyn Backend) -> Values {
+    let usable = names.into_iter().filter(|name| can_name(name, backend));
+    usable.map(|name| interfaces::parse(name, interfaces::WILDCARD)).collect()
 }

@@ -1,33 +1,49 @@
 //! Traffic that the rules cannot see, as far as the interface's place among the others tells.
 
+use crate::compile::Context;
 use crate::diagnostic::{Code, Diagnostics};
+use crate::matching::Field;
 use crate::model::{Direction, Features, FirewallKind, LinkFacts};
-use crate::policy::{Policy, Section};
+use crate::policy::Policy;
 
 /// Only nftables has rules for frames that cross a bridge.
 pub fn can_see_frames(policy: &Policy, features: &Features) -> bool {
     features.nft && policy.firewall.is_none_or(|named| named.value == FirewallKind::Nftables)
 }
 
-pub fn check(policy: &Policy, name: &str, link: &LinkFacts, features: &Features, problems: &mut Diagnostics) {
-    for section in policy.sections.iter().filter(|section| Section::classifies(section)) {
-        if let Some(ppp) = link.pppoe.first() {
-            let message = format!(
-                "`{name}` carries PPPoE, so the firewall never sees its name, and no packet would find its class"
-            );
-            let fix = format!("name the PPP device, `interface: {ppp}`, and count the framing with `link`");
-            problems.error(Code::Interface, section.span, message, fix);
-        }
-        let fix = match section.direction {
-            _ if link.bridge_ports.is_empty() => continue,
-            Direction::Uplink if can_see_frames(policy, features) => continue,
-            Direction::Uplink => "install nftables, and leave `firewall` out or write `firewall: nftables`",
-            Direction::Downlink => "shape those as the `uplink` of the port that they leave by",
-        };
-        let message = format!(
-            "`{name}` is in a bridge, and on its {} the frames that cross that bridge all go to the default class",
-            section.direction
-        );
-        problems.warn(Code::Fallback, section.span, message, fix);
+pub fn check(context: &Context, name: &str, link: &LinkFacts, sees_frames: bool, problems: &mut Diagnostics) {
+    let (section, carrier) = (context.section, context.carrier);
+    if let Some(ppp) = link.pppoe.first() {
+        let message =
+            format!("`{name}` carries PPPoE, so the firewall never sees its name, and no packet would find its class");
+        let fix = format!("name the PPP device, `interface: {ppp}`, and count the framing with `link`");
+        problems.error(Code::Interface, section.span, message, fix);
     }
+    if link.bridge_ports.is_empty() {
+        return;
+    }
+    let use_nft = "install nftables, and leave `firewall` out or write `firewall: nftables`";
+    let port = section.test_of(|field| matches!(field, Field::From | Field::To));
+    let tag = section.test_of(|field| field == Field::Vlan);
+    let (what, fix) = match section.direction {
+        _ if section.via.is_some() && !sees_frames => {
+            let message = format!("`{name}` is in a bridge, and the downloads that cross it would not be shaped");
+            problems.error(Code::Interface, section.span, message, use_nft);
+            return;
+        }
+        _ if tag.is_some() && (section.via.is_some() || (carrier.frames_alone && port.is_some())) => {
+            let message = format!("on the bridge of `{name}`, `vlan` cannot be tested beside `from` or under `via`");
+            problems.error(Code::Interface, section.span, message, "give each port an `uplink` that tests no `from`");
+            return;
+        }
+        _ if !section.is_redirected() && (sees_frames || carrier.frames_alone) => return,
+        Direction::Uplink if !carrier.frames => ("all go to the default class", use_nft),
+        Direction::Downlink if !carrier.frames => ("all go to the default class", "queue them with `via`"),
+        _ if port.is_none() => return,
+        Direction::Uplink => ("match no `from`", use_nft),
+        Direction::Downlink => ("match no `to`", "queue them with `via`"),
+    };
+    let message =
+        format!("`{name}` is in a bridge, and on its {} the frames that cross that bridge {what}", section.direction);
+    problems.warn(Code::Fallback, section.span, message, fix);
 }

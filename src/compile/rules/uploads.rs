@@ -7,7 +7,7 @@ use super::downloads::{self, REPLY};
 use super::writer::Writer;
 use super::{classify, has_user_marks, reset_marks, udp};
 use crate::compile::Context;
-use crate::matching::{Field, Values};
+use crate::matching::{Case, Family, Field, Values};
 use crate::model::{Effect, Guard, Mark, Masked};
 
 /// A connection with any other mark is left alone: its owner may restore it whole.
@@ -25,7 +25,7 @@ pub fn write(
     may_track: bool,
 ) {
     let out = writer.name("OUT");
-    writer.hook("POSTROUTING", Field::To, interfaces, &out);
+    writer.hook("POSTROUTING", &Case::of(Field::To, interfaces.clone()), &out);
     downlink.into_iter().for_each(|downlink| foresee_replies(writer, &out, uplink, downlink));
     uplink.into_iter().for_each(|uplink| give_class(writer, &out, uplink, may_track && downlink.is_none()));
     if writer.shares_priority_with_others() && downlink.is_some_and(|downlink| !has_user_marks(downlink)) {
@@ -33,8 +33,15 @@ pub fn write(
     }
 }
 
+/// Downloads that leave by the LAN's interface are classified as uploads are.
+pub fn write_via(writer: &mut Writer, downlink: &Context, path: &Case, may_track: bool) {
+    let chain = writer.name("VIA");
+    writer.hook("POSTROUTING", path, &chain);
+    give_class(writer, &chain, downlink, may_track);
+}
+
 fn give_class(writer: &mut Writer, out: &str, uplink: &Context, by_connection: bool) {
-    let (up, carrier) = (writer.name("UP"), uplink.carrier);
+    let (up, carrier) = (writer.name(if uplink.section.via.is_some() { "DOWN" } else { "UP" }), uplink.carrier);
     if carrier.priority || writer.shares_priority_with_others() {
         classify::to_priority(writer, uplink, &up, by_connection);
     }
@@ -55,13 +62,18 @@ fn give_class(writer: &mut Writer, out: &str, uplink: &Context, by_connection: b
 }
 
 /// Frames that cross a bridge meet no other rule.
-pub fn write_for_frames(writer: &mut Writer, uplink: &Context, ports: &Values, routed_too: bool) {
-    if ports.is_empty() {
+pub fn write_for_frames(writer: &mut Writer, uplink: &Context, path: &Case, routed_too: bool) {
+    if path.required(Field::To).is_none_or(Values::is_empty) {
         return;
     }
-    let out = writer.name("OUT");
+    let out = writer.name(if uplink.section.via.is_some() { "VIA" } else { "OUT" });
+    // nft cannot look behind a second tag, so such frames are left to the filters.
+    let paths = match uplink.carrier.frames {
+        true => Vec::from_iter(Family::BOTH.into_iter().filter_map(|family| path.within(family))),
+        false => vec![path.clone()],
+    };
     for hook in ["FORWARD"].into_iter().chain(routed_too.then_some("OUTPUT")) {
-        writer.hook(hook, Field::To, ports, &out);
+        paths.iter().for_each(|path| writer.hook(hook, path, &out));
     }
     match uplink.carrier.priority {
         true => classify::to_priority(writer, uplink, &out, false),
@@ -81,8 +93,13 @@ fn foresee_replies(writer: &mut Writer, out: &str, uplink: Option<&Context>, dow
     }
     // If the default class has no mark, its connections never look classified.
     let once = (downlink.default_mark() == 0).then_some(Guard::Unconfirmed);
-    let guards =
-        [vec![writer.is_classified(Mark::Connection, false), writer.mark_is(0)], Vec::from_iter(once)].concat();
+    // In a VRF no rule can tell a download by its interface, so only uploads bring an edit to its connection.
+    let guards = match writer.link.in_vrf {
+        true => vec![writer.mark_is(0)],
+        false => {
+            [vec![writer.is_classified(Mark::Connection, false), writer.mark_is(0)], Vec::from_iter(once)].concat()
+        }
+    };
     writer.when(out, &guards, Effect::Jump(writer.name(REPLY)));
     if takes_marked && downlink.section.mirrored {
         writer.copy_mark(
@@ -94,7 +111,7 @@ fn foresee_replies(writer: &mut Writer, out: &str, uplink: Option<&Context>, dow
 }
 
 fn set_marks(writer: &mut Writer, out: &str, uplink: &Context, by_connection: bool) {
-    let chain = writer.name("MARK");
+    let chain = writer.name(if uplink.section.via.is_some() { "DNMARK" } else { "MARK" });
     if has_user_marks(uplink) && by_connection {
         writer.copy_mark(out, &[writer.mark_is(0)], Mark::Packet);
     }

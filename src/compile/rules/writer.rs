@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::lists::{self, Stages};
 use super::tree::Arranger;
 use crate::firewall::{Abilities, Backend};
-use crate::matching::{Case, Field, Values};
+use crate::matching::{Case, Field, Test, Values, interfaces, vlan};
 use crate::model::names::{self, CHAIN_PREFIX, LIST_ROLE, TREE_ROLE};
-use crate::model::{Effect, Guard, Mark, Masked, Rule, Ruleset, Table};
+use crate::model::{Effect, Guard, LinkFacts, Mark, Masked, Rule, Ruleset, Table};
 
 /// nftables nests 15 chains, and a classifier is at most the fifth.
 const MOST_LEVELS: usize = 9;
@@ -25,7 +25,8 @@ pub struct Turn<'a> {
 pub struct Writer {
     pub backend: &'static dyn Backend,
     /// Whose rules are being written.
-    pub interface: String,
+    interface: String,
+    pub link: LinkFacts,
     pub mask: u32,
     tables: Vec<Table>,
     rulesets: BTreeMap<Table, Ruleset>,
@@ -33,7 +34,21 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(backend: &'static dyn Backend, tables: Vec<Table>, mask: u32) -> Self {
-        Self { backend, interface: String::new(), mask, tables, rulesets: BTreeMap::new() }
+        Self { backend, interface: String::new(), link: LinkFacts::default(), mask, tables, rulesets: BTreeMap::new() }
+    }
+
+    pub fn turn_to(&mut self, interface: &str, link: &LinkFacts) {
+        (self.interface, self.link) = (interface.into(), link.clone());
+    }
+
+    pub fn is_for_frames(&self) -> bool {
+        self.tables == [Table::Bridge]
+    }
+
+    /// Of the interface and its uppers, those whose frames pass the test.
+    pub fn names_with_tags(&self, test: &Test) -> Values {
+        let passes = |name: &&String| test.holds(self.link.tags.get(*name).and_then(|tags| vlan::value(tags)));
+        super::by_names([&self.interface].into_iter().chain(&self.link.uppers).filter(passes), self.backend)
     }
 
     pub fn finish(self) -> BTreeMap<Table, Ruleset> {
@@ -83,6 +98,13 @@ impl Writer {
         let (role, of) = if to == Mark::Connection { ("SAVE", Mark::Packet) } else { ("RESTORE", Mark::Connection) };
         let (helper, ours) = (self.name(role), self.mask);
         if !self.has_chain(&helper) {
+            // Mostly neither mark has other bits.
+            let only_ours = |of| Guard::Mark { of, bits: Masked { value: 0, mask: !ours }, negated: false };
+            let whole = vec![Effect::CopyMark { to, read: u32::MAX, cleared: u32::MAX }, Effect::Return];
+            for table in self.tables.clone() {
+                let guards = vec![only_ours(of), only_ours(to)];
+                self.chain(table, &helper).push(Rule { guards, effects: whole.clone(), ..Rule::default() });
+            }
             let bits = (0..32).map(|bit| 1 << bit).filter(|bit| ours & bit != 0);
             for bits in bits.flat_map(|mask| [mask, 0].map(|value| Masked { value, mask })) {
                 self.when(&helper, &[Guard::Mark { of, bits, negated: false }], Effect::SetMark(to, bits));
@@ -128,7 +150,7 @@ impl Writer {
             for Turn { class, case, guards, effect } in &turns {
                 // On a bridge this would switch connection tracking on.
                 let is_possible = |_: &Case| table != Table::Bridge || case.test(Field::ConnBytes).is_none();
-                for case in self.in_table(case, table).into_iter().filter(is_possible) {
+                for case in self.in_table(case, table).into_iter().filter(is_possible).flat_map(lists::by_layers) {
                     let stages = lists::stages(&case, self.backend);
                     let lists = stages.lists.len();
                     list_levels =
@@ -181,17 +203,24 @@ impl Writer {
         }
     }
 
-    /// Sends the packets that have one of those interfaces at a netfilter hook to `chain`, by way of the one chain that
+    /// Sends the packets on one of those paths at a netfilter hook to `chain`, by way of the one chain that
     /// all interfaces share there.
-    pub fn hook(&mut self, hook: &str, side: Field, interfaces: &Values, chain: &str) {
+    pub fn hook(&mut self, hook: &str, paths: &Case, chain: &str) {
         let shared = format!("{CHAIN_PREFIX}{hook}");
         if !self.has_chain(&shared) {
             for table in &self.tables {
                 self.rulesets.entry(*table).or_default().inlets.push(self.backend.inlet(*table, hook, &shared));
             }
         }
-        for interface in interfaces.points() {
-            self.rule(&shared, &Case::of(side, Values::one(interface)), &[], Effect::Jump(chain.into()), None);
+        let each = |paths: Vec<Case>, side| match paths.first().and_then(|path| path.required(side)) {
+            Some(names) => {
+                let names = interfaces::outline(names).into_iter();
+                names.flat_map(|name| paths.iter().filter_map(move |path| path.clone().and(side, name))).collect()
+            }
+            None => paths.clone(),
+        };
+        for path in [Field::From, Field::To].into_iter().fold(vec![paths.clone()], each) {
+            self.rule(&shared, &path, &[], Effect::Jump(chain.into()), None);
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::units;
 pub static DESIGN: Design = Design {
     grammar: Grammar {
         section_keys: &["qdisc", "classes", "default"],
-        class_keys: &["ceil", "classes", "per_host", "separate", "latency"],
+        class_keys: &["ceil", "classes", "per_host", "separate", "unshaped", "latency"],
         ..Grammar::PLAIN
     },
     sharing: Sharing::Weighted,
@@ -29,6 +29,13 @@ fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
 }
 
 fn shape(class: &ClassSpec, context: &Context, problems: &mut Diagnostics) -> Shape {
+    if class.unshaped {
+        return Shape::Hfsc {
+            real_time: None,
+            link_share: Some(Curve { m1: 0, d: 0, m2: u32::MAX }),
+            upper_limit: None,
+        };
+    }
     let mut line = |bits| {
         let m2 = u32::try_from(context.byte_rate(bits)).unwrap_or_else(|_| {
             problems.error(Code::BadValue, class.span, "HFSC cannot count above 34 Gbit", "use `scheduler: htb`");

@@ -10,8 +10,8 @@ use crate::units;
 
 pub static DESIGN: Design = Design {
     grammar: Grammar {
-        section_keys: &["r2q", "burst", "qdisc", "classes", "default"],
-        class_keys: &["ceil", "prio", "classes", "per_host", "separate", "burst", "cburst", "quantum"],
+        section_keys: &["r2q", "burst", "qdisc", "classes", "default", "via"],
+        class_keys: &["ceil", "prio", "classes", "per_host", "separate", "unshaped", "burst", "cburst", "quantum"],
         most_levels: Some(8),
         ..Grammar::PLAIN
     },
@@ -41,7 +41,11 @@ impl<'a> Shapes<'a> {
     fn new(context: &'a Context<'a>, problems: &mut Diagnostics) -> Self {
         let frame = context.wire.frame();
         let derived = || {
-            context.section.leaves().map(|(_, class)| class).filter(|class| class.quantum.is_none() && class.rate > 0)
+            context
+                .section
+                .leaves()
+                .map(|(_, class)| class)
+                .filter(|class| class.quantum.is_none() && class.rate > 0 && !class.unshaped)
         };
         let divisors = match context.section.r2q {
             Some(r2q) => {

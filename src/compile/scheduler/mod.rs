@@ -68,7 +68,7 @@ impl Context<'_> {
 
     /// The handle of the qdisc that holds the classes.
     pub(super) fn handle(&self) -> u16 {
-        names::handle(&self.device, self.design().slot)
+        names::handle(&self.device, if self.section.via.is_some() { Slot::Via } else { self.design().slot })
     }
 
     pub(super) fn build_tree(&self, problems: &mut Diagnostics) -> Qdisc {
@@ -89,7 +89,9 @@ fn classful(
     shape: impl Fn(&ClassSpec, &mut Diagnostics) -> Shape,
 ) -> Qdisc {
     let section = context.section;
-    let mut qdisc = Qdisc::new(context.handle(), Discipline::new(kind).with(Knob::Default, DEFAULT_MINOR.into()));
+    // With no default, HTB lets what is no download pass.
+    let default = if section.via.is_some() { 0 } else { DEFAULT_MINOR };
+    let mut qdisc = Qdisc::new(context.handle(), Discipline::new(kind).with(Knob::Default, default.into()));
     for (class, ids) in section.classes.iter().zip(&context.ids) {
         let parent = if section.grammar.nests() { parent_minor(class, &context.ids) } else { 0 };
         qdisc.classes.insert(ids.minor, Class { parent, shape: shape(class, problems) });

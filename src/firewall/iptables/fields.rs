@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crate::firewall::words::{self, number};
 use crate::matching::syntax::{self, show_range};
-use crate::matching::{Case, Family, Field, Interval, NoNames, Syntax, TCP, TcpKind, UDP, Values};
+use crate::matching::{Case, Family, Field, Interval, NoNames, Syntax, TCP, TcpKind, UDP, Values, interfaces};
 use crate::model::Masked;
 
 pub const WILDCARD: char = '+';
@@ -21,9 +21,9 @@ const BUILT_IN_PROTOCOLS: &str =
 
 /// The matches whose options are read.
 #[rustfmt::skip]
-pub const MODULES: [&str; 19] = [
+pub const MODULES: [&str; 20] = [
     "tcp", "udp", "sctp", "dccp", "multiport", "mark", "connmark", "state", "conntrack", "owner", "dscp", "tos",
-    "length", "connbytes", "comment", "iprange", "u32", "set", "udplite",
+    "length", "connbytes", "comment", "iprange", "u32", "set", "udplite", "addrtype",
 ];
 
 pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
@@ -61,8 +61,8 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
     };
     let ranges = || Vec::from_iter(intervals.iter().map(|range| show_range(*range, ':'))).join(",");
     Some(match field {
-        // The table tells the family, and a class's mark is a guard.
-        Field::Family | Field::Mark => return None,
+        // The table tells the family, and the compiler turns the others into guards and interfaces.
+        Field::Family | Field::Mark | Field::Local | Field::Vlan => return None,
         Field::Proto => own_module.map_or(format!("{not}-p {low}"), |name| format!("-p {name}")),
         Field::Src => address('s', "src"),
         Field::Dst => address('d', "dst"),
@@ -71,8 +71,8 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
             Some(module) => format!("-m {module} --{} {}", field.name(), ranges()),
             None => format!("-m multiport {not}--{}s {}", field.name(), ranges()),
         },
-        Field::From => format!("{not}-i {}", syntax::show_interface((low, high), WILDCARD)),
-        Field::To => format!("{not}-o {}", syntax::show_interface((low, high), WILDCARD)),
+        Field::From => format!("{not}-i {}", interfaces::show((low, high), WILDCARD)),
+        Field::To => format!("{not}-o {}", interfaces::show((low, high), WILDCARD)),
         Field::User => format!("-m owner {not}--uid-owner {low}"),
         Field::Dscp => format!("-m dscp {not}--dscp {low:#04x}"),
         Field::Length => format!("-m length {not}--length {}", ranges()),
@@ -98,7 +98,7 @@ fn bare_acknowledgement(family: Family) -> String {
 pub fn parse(option: &str, argument: &str, inexact: &mut Option<&'static str>) -> Option<(Field, Values)> {
     let listed = |field: Field| Some((field, list(field.syntax(), argument)?));
     let one = |field| Some((field, Values::one(number::<u64>(argument)?)));
-    let interfaces = |field| Some((field, syntax::parse_interfaces(argument, WILDCARD).into()));
+    let interfaces = |field| Some((field, interfaces::parse(argument, WILDCARD).into()));
     match option {
         "-s" | "--src-range" => listed(Field::Src),
         "-d" | "--dst-range" => listed(Field::Dst),

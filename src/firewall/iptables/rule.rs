@@ -39,6 +39,9 @@ fn spell_guard(guard: &Guard) -> Option<String> {
         }
         Guard::InSet(Probe { set, field, .. }) => Some(format!("-m set --match-set {set} {}", field.name())),
         Guard::Unconfirmed => Some("-m conntrack ! --ctstatus CONFIRMED".into()),
+        Guard::Local { end, holds } => {
+            Some(format!("-m addrtype {}--{}-type LOCAL", if *holds { "" } else { "! " }, end.name()))
+        }
         Guard::Related => Some("-m conntrack --ctstate RELATED".into()),
         Guard::EitherPort(_) | Guard::State { .. } | Guard::Unknown(_) => None,
     }
@@ -66,7 +69,7 @@ fn spell_effect(effect: &Effect) -> Option<String> {
         Effect::Jump(chain) => format!("-j {chain}"),
         Effect::Goto(chain) => format!("-g {chain}"),
         Effect::Return => "-j RETURN".into(),
-        Effect::Accept | Effect::Flowtable | Effect::Unknown(_) => return None,
+        Effect::Accept | Effect::Flowtable | Effect::Zone(_) | Effect::Unknown(_) => return None,
     })
 }
 
@@ -139,6 +142,8 @@ impl<'a> Parser<'a> {
                 self.rule.guards.push(Guard::Mark { of, bits: masked(bits)?, negated });
             }
             ("--match-set", [set, side]) if !negated => self.rule.guards.push(Guard::InSet(probe(set, side)?)),
+            ("--src-type", ["LOCAL"]) => self.rule.guards.push(Guard::Local { end: Field::Src, holds: !negated }),
+            ("--dst-type", ["LOCAL"]) => self.rule.guards.push(Guard::Local { end: Field::Dst, holds: !negated }),
             ("--ctstatus", ["CONFIRMED"]) if negated => self.rule.guards.push(Guard::Unconfirmed),
             ("--ctstate", ["RELATED"]) if !negated => self.rule.guards.push(Guard::Related),
             ("--state" | "--ctstate", [states]) if !states.contains("NAT") => {
@@ -191,6 +196,7 @@ fn effects(is_goto: bool, words: &[&str]) -> Option<Vec<Effect>> {
         ["TPROXY", .., "--tproxy-mark", bits] => {
             return Some(vec![Effect::SetMark(Mark::Packet, masked(bits)?), Effect::Jump("TPROXY".into())]);
         }
+        ["CT", .., "--zone" | "--zone-orig" | "--zone-reply", zone] if zone != "mark" => Effect::Zone(number(zone)?),
         ["RETURN"] => Effect::Return,
         ["ACCEPT"] => Effect::Accept,
         ["FLOWOFFLOAD", ..] => Effect::Flowtable,

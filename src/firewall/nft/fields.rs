@@ -1,8 +1,10 @@
 //! Each field's test in nft's words, and back.
 
 use crate::firewall::words::{self, number};
-use crate::matching::syntax::{self, show_range};
-use crate::matching::{Case, Family, Field, Interval, Item, NoNames, PROTOCOLS, Syntax, TCP, TcpKind, Test, Values};
+use crate::matching::syntax::show_range;
+use crate::matching::{
+    Case, Family, Field, Interval, Item, NoNames, PROTOCOLS, Syntax, TCP, TcpKind, Test, Values, interfaces,
+};
 
 pub const WILDCARD: char = '*';
 /// The kernel limits a batch in a user namespace, and a rule cannot be cut in two.
@@ -16,6 +18,8 @@ const FIN_SYN_RST_ACK: u8 = 0x17;
 pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
     let most = match field {
         Field::Tcp | Field::ConnBytes => 1,
+        // Older releases take no pattern in a set.
+        Field::From | Field::To if values.intervals().iter().any(|(low, high)| low != high) => 1,
         _ => MOST_IN_A_RULE,
     };
     field.syntax().intervals(values).chunks(most).map(|part| part.iter().copied().collect()).collect()
@@ -63,12 +67,12 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
         Field::Tcp if test.values.contains(TcpKind::Syn as u128) => return Some(format!("tcp flags {SYN:#x}")),
         Field::Tcp => return Some(format!("tcp flags & {FIN_SYN_RST_ACK:#x} == {ACK:#x} {}", no_payload(family?))),
         Field::ConnBytes => "ct bytes".into(),
-        // A class's mark is a guard.
-        Field::Mark => return None,
+        // The compiler turns these into guards and interfaces.
+        Field::Mark | Field::Local | Field::Vlan => return None,
     };
     let show = |(low, high): Interval| match field.syntax() {
         Syntax::Address => Syntax::Address.show(Item { family, low, high }),
-        Syntax::Interface => format!("\"{}\"", syntax::show_interface((low, high), WILDCARD)),
+        Syntax::Interface => format!("\"{}\"", interfaces::show((low, high), WILDCARD)),
         Syntax::Dscp => format!("{low:#04x}"),
         Syntax::AtLeast if high == u128::MAX => format!(">= {low}"),
         _ => show_range((low, high), '-'),
@@ -162,9 +166,7 @@ fn value(syntax: Syntax, word: &str) -> Option<Interval> {
         (Syntax::Family, "6" | "10" | "ipv6") => one(Family::V6 as u8),
         (Syntax::Proto, "icmp") => one(Family::V4.icmp()),
         (Syntax::Proto, "ipv6-icmp") => one(Family::V6.icmp()),
-        (Syntax::Interface, _) => {
-            word.starts_with('"').then(|| syntax::parse_interfaces(&words::unquoted(word), WILDCARD))
-        }
+        (Syntax::Interface, _) => word.starts_with('"').then(|| interfaces::parse(&words::unquoted(word), WILDCARD)),
         (Syntax::Family, _) => None,
         _ => match number::<u64>(low).zip(number::<u64>(high)) {
             Some((low, high)) if syntax != Syntax::Address => Some((low.into(), high.into())),

@@ -33,6 +33,9 @@ fn spell_guard(guard: &Guard, family: Option<Family>) -> Option<String> {
         Guard::Mark { of, bits, negated } => Some(marks::spell_test(*of, *bits, *negated)),
         Guard::InSet(probe) => Some(format!("{} == @{}", key(probe, family), probe.set)),
         Guard::Unconfirmed => Some("ct status & 0x8 == 0x0".into()),
+        Guard::Local { end, holds } => {
+            Some(format!("{} {}0", if *end == Field::Src { "iif" } else { "oif" }, if *holds { "" } else { "!= " }))
+        }
         Guard::Related => Some("ct state 0x4".into()),
         Guard::EitherPort(_) | Guard::State { .. } | Guard::Unknown(_) => None,
     }
@@ -49,7 +52,7 @@ fn spell_effect(effect: &Effect, family: Option<Family>) -> Option<String> {
         Effect::Jump(chain) => format!("jump {chain}"),
         Effect::Goto(chain) => format!("goto {chain}"),
         Effect::Return => "return".into(),
-        Effect::Accept | Effect::Flowtable | Effect::Unknown(_) => return None,
+        Effect::Accept | Effect::Flowtable | Effect::Zone(_) | Effect::Unknown(_) => return None,
     })
 }
 
@@ -57,7 +60,7 @@ pub fn parse(text: &str) -> Rule {
     let mut words = words::split(text, &['{', '}', ',', '(', ')']);
     words.retain(|word| !matches!(*word, "(" | ")"));
     let (mut rule, mut rest) = (Rule { listed: Some(text.into()), ..Rule::default() }, &words[..]);
-    let parsers = [statement, connection, marks::parse, probe, test];
+    let parsers = [statement, guard, marks::parse, probe, test];
     while let [first, after @ ..] = rest {
         let mut attempts = parsers.iter().map(|parser| {
             let mut left = rest;
@@ -81,6 +84,8 @@ fn statement(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
         ["meta", "priority", "set", class, ..] => (Some(Effect::Classify(handle(&words::unquoted(class))?)), 4),
         ["jump", chain, ..] => (Some(Effect::Jump(words::unquoted(chain))), 2),
         ["goto", chain, ..] => (Some(Effect::Goto(words::unquoted(chain))), 2),
+        ["ct", "zone", "set", zone, ..] => (Some(Effect::Zone(words::number(zone)?)), 4),
+        ["ct", "original" | "reply", "zone", "set", zone, ..] => (Some(Effect::Zone(words::number(zone)?)), 5),
         ["return", ..] => (Some(Effect::Return), 1),
         ["accept", ..] => (Some(Effect::Accept), 1),
         ["flow", "add" | "offload", _, ..] => (Some(Effect::Flowtable), 3),
@@ -91,8 +96,11 @@ fn statement(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
     Some(())
 }
 
-fn connection(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
+fn guard(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
+    let local = |side, holds| Guard::Local { end: if side == "iif" { Field::Src } else { Field::Dst }, holds };
     let (guard, length) = match **rest {
+        [side @ ("iif" | "oif"), "0", ..] => (local(side, true), 2),
+        [side @ ("iif" | "oif"), "!=", "0", ..] => (local(side, false), 3),
         ["ct", "status", "!", "0x8" | "confirmed", ..] => (Guard::Unconfirmed, 4),
         ["ct", "status", "&", "0x8" | "confirmed", "==", "0x0" | "0", ..] => (Guard::Unconfirmed, 6),
         ["ct", "state", "0x4" | "related", ref after @ ..] if after.first() != Some(&",") => (Guard::Related, 3),

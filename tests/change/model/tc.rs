@@ -195,6 +195,7 @@ fn put_filter(filters: &mut Filters, slot: FilterSlot, protocol: u16, entry: &Fi
             FilterEntry::Fw { mask, mark, verdict } => Classifier::Fw { mask, entries: [(mark, verdict)].into() },
             FilterEntry::U32(node) => Classifier::U32 { nodes: vec![U32Node { handle: 1, ..node }] },
             FilterEntry::Tagged { priority, verdict } => Classifier::Tagged { priority, verdict },
+            FilterEntry::Program { code, verdict } => Classifier::Program { code, verdict },
             FilterEntry::Flow { keys, divisor, perturb, mapping } => {
                 Classifier::Flow { keys, divisor, perturb, mapping }
             }
@@ -215,6 +216,9 @@ fn put_filter(filters: &mut Filters, slot: FilterSlot, protocol: u16, entry: &Fi
         }
         (Classifier::U32 { nodes }, FilterEntry::U32(new)) => {
             nodes.push(U32Node { handle: nodes.len() as u32 + 1, ..new });
+        }
+        (old @ Classifier::Program { .. }, FilterEntry::Program { code, verdict }) if replaces => {
+            *old = Classifier::Program { code, verdict };
         }
         _ => return Err("the priority is taken"),
     }

@@ -48,12 +48,12 @@ fn a_packet_that_cannot_exist_is_refused() {
         ("port=22", "say which end"),
         ("22", "there is no `=`"),
         ("dport=22 dport=23", "given twice"),
-        ("dport=22-23", "one port"),
+        ("dport=22-23", "a packet has one"),
         ("src=10.0.0.0/8", "not one address"),
         ("src=10.0.0.1 dst=::1", "both IPv4 and IPv6"),
         ("proto=icmp dport=22", "no ports"),
         ("proto=udp tcp=syn", "another protocol"),
-        ("user=0 from=lan0", "no local owner"),
+        ("user=0 from=lan0", "both forwarded"),
         ("--downlink user=0", "a download"),
     ];
     cases.iter().for_each(|(packet, words)| assert_refused(&format!("explain - {packet}"), OFFICE, words));

@@ -4,8 +4,8 @@
 
 use super::Generator;
 
-/// The last five cannot classify a download.
-pub const MATCH_KEYS: [&str; 14] = [
+/// The last two cannot classify a download.
+pub const MATCH_KEYS: [&str; 16] = [
     "proto",
     "src",
     "dst",
@@ -15,11 +15,13 @@ pub const MATCH_KEYS: [&str; 14] = [
     "port",
     "family",
     "conn_bytes",
-    "from",
-    "user",
     "dscp",
     "length",
     "tcp",
+    "local",
+    "vlan",
+    "from",
+    "user",
 ];
 /// IPv4, then IPv6, around the addresses of the lab's sites.
 pub const ADDRESSES: [[&str; 7]; 2] = [
@@ -51,7 +53,7 @@ impl Generator {
     }
 
     fn match_keys(&mut self, is_downlink: bool) -> Vec<String> {
-        let possible = if is_downlink { &MATCH_KEYS[..9] } else { &MATCH_KEYS[..] };
+        let possible = if is_downlink { &MATCH_KEYS[..14] } else { &MATCH_KEYS[..] };
         let allowed = self.variety.match_keys.iter().copied().filter(|key| possible.contains(key));
         let count = self.pick(&[1, 1, 2, 2, 3]);
         let mut keys = self.rng.choose_multiple(allowed, count);
@@ -76,7 +78,9 @@ impl Generator {
                 "sport" | "dport" | "port" => self.one_or_two(&PORTS),
                 "family" => ["ipv4", "ipv6"][family].into(),
                 "conn_bytes" => self.pick(&["2000", "64k", "10mb"]).into(),
-                "from" => self.one_or_two(&["lan0", "lan1"]),
+                "from" => self.one_or_two(&["lan0", "lan1", "lan*", "l*", "lan1*"]),
+                "local" => self.pick(&["true", "false"]).into(),
+                "vlan" => self.one_or_two(&["7", "200", "5-9", "200.7", "7.200"]),
                 "user" => self.one_or_two(&["root", "1000", "65534"]),
                 "dscp" => self.one_or_two(&DSCPS),
                 "length" => self.one_or_two(&["64", "0-128", "1000-1500"]),

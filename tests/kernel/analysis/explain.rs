@@ -16,9 +16,11 @@ use crate::support::*;
 
 const FLOWS_FOR_EACH_POLICY: usize = 200;
 
-struct Bench {
-    gateway: Namespace,
-    _hosts: [Namespace; 3],
+pub struct Bench {
+    pub gateway: Namespace,
+    pub hosts: [Namespace; 3],
+    /// What the devices above `wan0` add to a packet's words.
+    tags: String,
     /// The LAN devices' hosts, then the far host.
     outside: [RawSender; 3],
     users: [RawSender; 3],
@@ -26,7 +28,7 @@ struct Bench {
 
 impl Bench {
     /// `layers` are the kinds of the devices above `wan0`, from the lowest.
-    fn new(layers: &[&str]) -> Self {
+    pub fn new(layers: &[&str]) -> Self {
         let gateway = Namespace::new("gw");
         let hosts = [LAN_DEVICES[0], LAN_DEVICES[1], "wan0"].map(|device| silent_host(&gateway, device));
         let top = layers.iter().zip(0..).fold("wan0".to_owned(), |lower, (kind, level)| {
@@ -71,7 +73,9 @@ impl Bench {
             })
         };
         let (users, outside) = (USERS.map(owned_by), hosts.each_ref().map(RawSender::new));
-        Self { gateway, _hosts: hosts, outside, users }
+        let ids = Vec::from_iter(layers.iter().filter_map(|kind| kind.split(" id ").nth(1)?.split(' ').next()));
+        let tags = if ids.is_empty() { String::new() } else { format!(" vlan={}", ids.join(".")) };
+        Self { gateway, hosts, tags, outside, users }
     }
 
     fn send(&self, probe: &Probe) {
@@ -84,7 +88,7 @@ impl Bench {
     }
 
     /// As `conntrack -F`, with no process start.
-    fn forget_connections(&self) {
+    pub fn forget_connections(&self) {
         const DELETE_CONNECTIONS: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 2;
         let open = || Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(libc::NETLINK_NETFILTER.into()));
         let request = [&20u32.to_ne_bytes()[..], &DELETE_CONNECTIONS.to_ne_bytes(), &1u16.to_ne_bytes(), &[0; 12]];
@@ -92,7 +96,7 @@ impl Bench {
     }
 
     /// Returns how many packets went up and down, and how many of them not to the default class.
-    fn compare(&self, yaml: &str, rng: &mut Rng) -> [usize; 3] {
+    pub fn compare(&self, yaml: &str, rng: &mut Rng) -> [usize; 3] {
         let (mut input, links) = (random::input(yaml), BTreeMap::new());
         let compiled = input.compile(&Features::default(), &links, &[]);
         let subjects = Subject::all(input.policy.as_ref().unwrap(), &compiled, &links);
@@ -110,9 +114,17 @@ impl Bench {
 
         // The packets that are bound for one class go together, so that a stray one has none to hide among.
         let mut batches: BTreeMap<(usize, usize, usize), Vec<&Probe>> = BTreeMap::new();
+        let is_via = subjects.iter().any(|subject| subject.section.via.is_some());
         for (round, probe) in flows.iter().flat_map(|flow| flow.iter().enumerate()) {
             let side = usize::from(matches!(probe.sender, Sender::Far));
-            batches.entry((round, side, predict(&subjects[side], &probe.words))).or_default().push(probe);
+            // There a download is counted first, and only a forwarded one is queued.
+            if side == 1 && is_via && (probe.words.contains("local=") || yaml.contains("conn_bytes")) {
+                continue;
+            }
+            batches
+                .entry((round, side, predict(&subjects[side], &(probe.words.clone() + &self.tags))))
+                .or_default()
+                .push(probe);
         }
         let mut meters: Vec<ClassMeter> =
             subjects.iter().map(|subject| self.gateway.meter(&subject.section.direction.to_string())).collect();
@@ -186,7 +198,7 @@ fn agree(policies: u64, variety: Variety) {
     assert!(with_trees > 0 && tally.values().map(|[up, down, _]| up + down).sum::<usize>() >= 1000);
 }
 
-fn in_the_lab() -> Variety {
+pub fn in_the_lab() -> Variety {
     let (schedulers, firewalls) = (&["htb", "hfsc", "qfq"], &["iptables", "nftables"]);
     Variety { schedulers, firewalls, device: false, ..Variety::everything() }
 }
@@ -238,6 +250,28 @@ mod long {
 
 mod host {
     use super::*;
+
+    /// With no connection marks here, a downlink goes by its frames, or is queued on the LAN's interface.
+    #[test]
+    #[ignore]
+    fn and_so_it_does_for_downloads() {
+        const SHOWN: [&str; 8] = ["proto", "src", "sport", "family", "dscp", "length", "tcp", "vlan"];
+        let (bench, mut downloads) = (Bench::new(&[]), 0);
+        for seed in 0..lab_setting("SAMPLES", 12) {
+            let match_keys = if seed % 2 == 0 { &SHOWN[..] } else { &random::MATCH_KEYS };
+            let small =
+                Variety { schedulers: &["htb"], rates: &[10_000_000_000], kinds: &[], tuning: false, ..in_the_lab() };
+            let mut generator = Generator::new(seed, Variety { match_keys, marks: false, many_hosts: false, ..small });
+            let sketch = std::iter::repeat_with(|| generator.policy())
+                .find(|sketch| matches!(&sketch.downlink, Downlink::Own(own) if own.plain_leaves().count() > 2))
+                .unwrap();
+            let via = if seed % 2 == 0 { "downlink:\n" } else { "downlink:\n  via: lan0\n" };
+            let policy = sketch.yaml().replace("downlink:\n", via);
+            bench.gateway.apply(&policy);
+            downloads += bench.compare(&policy, &mut generator.rng)[1];
+        }
+        assert!(downloads > 1000, "{downloads}");
+    }
 
     /// A small kernel has no fw filter, so there the rules choose the class itself.
     #[test]

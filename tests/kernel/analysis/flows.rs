@@ -114,7 +114,7 @@ impl Flows<'_> {
                 // An echo reply; the gateway checks no sums.
                 bytes[family.pick(20, 40)] = family.pick(0, 129);
             }
-            let exit = if matches!(sender, Sender::Lan(_)) { " to=lan0" } else { "" };
+            let exit = if matches!(sender, Sender::Lan(_)) { " to=lan0" } else { " local=true" };
             // A download is queued before it is counted.
             let words = format!("{words}{exit} conn_bytes={carried}");
             carried += bytes.len();

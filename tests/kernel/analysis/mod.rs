@@ -2,6 +2,7 @@
 
 mod explain;
 mod flows;
+mod neighbours;
 mod simulate;
 
 use crate::support::*;
