@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use nix::net::if_::{if_indextoname, if_nameindex, if_nametoindex};
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,8 @@ pub struct Bindings {
     pub users: BTreeMap<String, u32>,
     /// By alternative name.
     pub interfaces: BTreeMap<String, String>,
+    /// Contents, by the path as the policy writes it.
+    pub files: BTreeMap<String, Rc<str>>,
 }
 
 /// Asks this machine only for the names that are not bound yet, and binds them.

@@ -42,6 +42,11 @@ impl Source {
             && self.interface.as_ref().or(other.interface.as_ref()).is_none()
     }
 
+    /// Whether both have one text, and the files that it names had one content.
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        self.text == other.text && self.bindings.files == other.bindings.files
+    }
+
     /// `-` is standard input.
     pub fn read(path: &Path, interface: Option<&str>) -> Result<Self> {
         let is_stdin = path == Path::new("-");

@@ -52,8 +52,10 @@ fn random_policies_come_back_as_the_same_kernel_state() {
         })
         .collect();
     // The kernel keeps a burst as a time, so its size is rounded, and `mirror` scales the two differently.
+    // Quanta at their bounds do not show the r2q.
     for failure in &failures {
-        assert!(failure.contains("mirror: true") || failure.contains("a tbf with burst"), "{failure}");
+        let causes = ["mirror: true", "a tbf with burst", "had a quantum of"];
+        assert!(causes.iter().any(|cause| failure.contains(cause)), "{failure}");
         assert!(failure.contains("not quite what the kernel holds"), "{failure}");
     }
     println!("{} of {count} differ, and say so", failures.len());

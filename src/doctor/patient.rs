@@ -20,7 +20,7 @@ const TYPICAL: &str = "
 interface: typical
 uplink:
   rate: 100mbit
-  classes: [{name: some, match: [{dport: 443}]}, {name: other}]
+  classes: [{name: some, match: [{src: 10.0.0.0/8, dport: 443}]}, {name: other}]
 downlink: {rate: 100mbit, mirror: true}
 ";
 

@@ -217,7 +217,7 @@ impl Deployment {
             counts_unclassified: false,
             ..tree.clone()
         };
-        (self.digest == other.digest || self.source.text == other.source.text)
+        (self.digest == other.digest || self.source.says_the_same_as(&other.source))
             && (self.trees == other.trees || self.trees.iter().map(unmarked).eq(other.trees.iter().map(unmarked)))
     }
 

@@ -11,35 +11,68 @@ mod long {
     const PORT: u16 = 1003;
     const FIREWALLS: [&str; 2] = ["iptables", "nftables"];
 
-    /// For a packet of one stream, and for a connection's first. The guest's clock counts one
-    /// instruction a nanosecond, and one CPU does all the work. Each is the least of three rounds.
-    fn instructions(site: &Site, source: IpAddr) -> [f64; 2] {
+    /// The guest's clock counts one instruction a nanosecond, and one CPU does all the work. It is the
+    /// least of three rounds. With `is_first`, each packet opens a connection.
+    fn instructions(site: &Site, source: IpAddr, is_first: bool) -> f64 {
         let (sender, to) = (RawSender::new(&site.lan), Family::V4.unanswering());
-        [0, 1].map(|step| {
-            let packet = |number| Packet::udp((source, 10_000 + number * step), (to, PORT)).ip_length(1000).bytes();
-            let packets = Vec::from_iter((0..PACKETS).map(packet));
-            let round = |_| {
-                site.gateway.run("conntrack -F");
-                let started = Instant::now();
-                packets.iter().for_each(|bytes| sender.send_bytes(bytes, to));
-                started.elapsed().as_nanos() as f64 / f64::from(PACKETS)
-            };
-            (0..3).map(round).fold(f64::MAX, f64::min)
-        })
+        let port = |number| 10_000 + number * u16::from(is_first);
+        let packet = |number| Packet::udp((source, port(number)), (to, PORT)).ip_length(1000).bytes();
+        let packets = if is_first { Vec::from_iter((0..PACKETS).map(packet)) } else { vec![packet(0); PACKETS.into()] };
+        let round = |_| {
+            site.gateway.run("conntrack -F");
+            let started = Instant::now();
+            packets.iter().for_each(|bytes| sender.send_bytes(bytes, to));
+            started.elapsed().as_nanos() as f64 / f64::from(PACKETS)
+        };
+        (0..3).map(round).fold(f64::MAX, f64::min)
     }
 
-    /// Above the same path with no shaper, which `set_up` then gives it.
-    fn added(source: IpAddr, set_up: impl FnOnce(&Namespace)) -> [f64; 2] {
-        let site = Site::direct();
-        site.silence_neighbours();
-        site.gateway.ip("route add 100.64.0.0/10 dev lan0");
-        let bare = instructions(&site, source);
-        set_up(&site.gateway);
-        let shaped = instructions(&site, source);
-        let listing = site.gateway.run("tc -s qdisc show dev wan0 root");
-        let sent: u16 = listing.split(" pkt").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
-        assert!(sent >= 6 * PACKETS, "{listing}");
-        [shaped[0] - bare[0], shaped[1] - bare[1]]
+    /// Above the same path with no shaper.
+    struct Cost {
+        site: Site,
+        source: IpAddr,
+        bare: f64,
+        stream: f64,
+        first: f64,
+    }
+
+    impl Cost {
+        fn of(source: IpAddr, set_up: impl FnOnce(&Namespace)) -> Self {
+            let site = Site::direct();
+            site.silence_neighbours();
+            site.gateway.ip("route add 100.64.0.0/10 dev lan0");
+            let both = || [false, true].map(|is_first| instructions(&site, source, is_first));
+            let bare = both();
+            set_up(&site.gateway);
+            let shaped = both();
+            let listing = site.gateway.run("tc -s qdisc show dev wan0 root");
+            let sent: u16 = listing.split(" pkt").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
+            assert!(sent >= 6 * PACKETS, "{listing}");
+            Self { site, source, bare: bare[0], stream: shaped[0] - bare[0], first: shaped[1] - bare[1] }
+        }
+
+        /// What each hook costs the stream, by taking them away in turn, and what is left for the queues.
+        fn profile(&self, firewall: &str) -> String {
+            let table = if firewall == "iptables" { "ip mangle " } else { "inet qosctl QOSCTL-" };
+            let (mut left, mut parts) = (self.stream, Vec::new());
+            self.site.gateway.tc("filter del dev wan0 root");
+            for hook in ["PREROUTING", "FORWARD", "POSTROUTING"] {
+                let script = format!("flush chain {table}{hook}; delete chain {table}{hook}");
+                if self.site.gateway.command("nft").arg(script).output().unwrap().status.success() {
+                    let now = instructions(&self.site, self.source, false) - self.bare;
+                    parts.push(format!("{hook} {:.0}", std::mem::replace(&mut left, now) - now));
+                }
+            }
+            format!("{}, queues {left:.0}", parts.join(", "))
+        }
+
+        fn report(&self, work: &str, firewall: &str, beside: f64, goal: f64) {
+            let (Self { stream, first, .. }, ratio) = (self, self.stream / beside);
+            let missed = if ratio > goal { format!(": **missed**; {}", self.profile(firewall)) } else { String::new() };
+            println!(
+                "| {work}, {firewall} | {stream:.0} | {first:.0} | {beside:.0} | {ratio:.2}× | at most {goal}×{missed} |"
+            );
+        }
     }
 
     fn policy(firewall: &str, is_mirrored: bool, queue: &str, classes: &str) -> String {
@@ -48,11 +81,6 @@ mod long {
             "interface: wan0\nfirewall: {firewall}\nmark_mask: 0xffff0000\n{downlink}
 uplink: {{rate: 10gbit, qdisc: {queue}, classes: [{classes}{{name: other}}]}}"
         )
-    }
-
-    fn row(work: &str, [stream, first]: [f64; 2], beside: f64, goal: f64) {
-        let (ratio, missed) = (stream / beside, if stream > goal * beside { ": **missed**" } else { "" });
-        println!("| {work} | {stream:.0} | {first:.0} | {beside:.0} | {ratio:.2}× | at most {goal}×{missed} |");
     }
 
     fn ports(classes: u16) -> impl Iterator<Item = u16> {
@@ -68,9 +96,10 @@ uplink: {{rate: 10gbit, qdisc: {queue}, classes: [{classes}{{name: other}}]}}"
             let config = String::from(
                 "FIREQOS_DEFAULT_QDISC=fq_codel\ninterface wan0 world output rate 10000mbit minrate 1mbit\n",
             ) + &String::from_iter(ports(classes).map(class));
-            added(Family::V4.lan(), |host| {
+            Cost::of(Family::V4.lan(), |host| {
                 drop(host.run(&format!("fireqos {} start", host.write("qos.conf", &config))))
-            })[0]
+            })
+            .stream
         };
         let [at_3, at_30] = [3, 30].map(fireqos);
         println!();
@@ -82,12 +111,12 @@ uplink: {{rate: 10gbit, qdisc: {queue}, classes: [{classes}{{name: other}}]}}"
             for (firewall, is_mirrored) in
                 FIREWALLS.into_iter().flat_map(|firewall| [(firewall, false), (firewall, true)])
             {
-                let cost = added(Family::V4.lan(), |host| {
+                let cost = Cost::of(Family::V4.lan(), |host| {
                     drop(host.apply(&policy(firewall, is_mirrored, "fq_codel", &classes)))
                 });
-                row(
-                    &format!("{count} classes, {firewall}{}", if is_mirrored { ", mirror" } else { "" }),
-                    cost,
+                cost.report(
+                    &format!("{count} classes{}", if is_mirrored { ", mirror" } else { "" }),
+                    firewall,
                     beside,
                     goal,
                 );
@@ -109,9 +138,9 @@ uplink: {{rate: 10gbit, qdisc: {queue}, classes: [{classes}{{name: other}}]}}"
         for firewall in FIREWALLS {
             let [few, many] = [3, 3000].map(|count| {
                 let policy = policy(firewall, false, "pfifo", &String::from_iter((0..count).map(class)));
-                added(address(count / 2).into(), |host| drop(host.apply(&policy)))
+                Cost::of(address(count / 2).into(), |host| drop(host.apply(&policy)))
             });
-            row(&format!("3,000 subscribers, {firewall}"), many, few[0], 1.5);
+            many.report("3,000 subscribers", firewall, few.stream, 1.5);
         }
     }
 }

@@ -3,7 +3,7 @@
 use libc::{BPF_ALU, BPF_JEQ, BPF_LDX, BPF_LSH, BPF_MISC, BPF_OR, BPF_RSH, BPF_ST, BPF_STX, BPF_TAX, BPF_X};
 
 use super::program::{
-    ABSENT, ADD_OFFSET, Assembler, Frames, NETWORK, Spot, Plain, add, ancillary, and, constant, read, recall,
+    ABSENT, ADD_OFFSET, Assembler, Frames, NETWORK, Plain, Spot, add, ancillary, and, constant, read, recall,
     recall_offset, word_of,
 };
 use crate::matching::{Family, Field, TCP, TcpKind, vlan};

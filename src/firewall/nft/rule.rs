@@ -13,8 +13,10 @@ pub fn spell(rule: &Rule) -> String {
     let family = rule.case.family();
     let has_probe = matches!(rule.effect(), Some(Effect::LookUp(..)))
         || rule.guards.iter().any(|guard| matches!(guard, Guard::InSet(_)));
-    let tested = rule.case.tests().map(|(field, _)| field).filter(|field| *field != Field::Family || !has_probe);
-    let words = (tested.filter_map(|field| fields::spell(field, &rule.case)))
+    let mut tested = Vec::from_iter(rule.case.tests().filter(|(field, _)| *field != Field::Family || !has_probe));
+    // A look-up among several protocols costs more than any comparison, and seldom decides.
+    tested.sort_by_key(|(field, test)| *field == Field::Proto && test.values.only().is_none());
+    let words = (tested.into_iter().map(|(field, _)| field).filter_map(|field| fields::spell(field, &rule.case)))
         .chain(rule.guards.iter().filter_map(|guard| spell_guard(guard, family)))
         .chain(rule.effects.iter().filter_map(|effect| spell_effect(effect, family)))
         .chain(rule.comment.as_ref().map(|comment| format!("comment \"{comment}\"")));

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use qosctl::analyze::classify::{self, FirstMatch};
 use qosctl::analyze::{Subject, explain::explain};
-use qosctl::bindings::Resolver;
+use qosctl::matching::NoNames;
 use qosctl::model::{Direction, Features};
 use socket2::{Domain, Socket, Type};
 
@@ -87,6 +88,15 @@ impl Bench {
         sender.send_bytes(&probe.bytes, probe.to);
     }
 
+    fn described(&self, probe: &Probe) -> qosctl::matching::Packet {
+        let mut packet = qosctl::matching::Packet::default();
+        for (key, value) in probe.words.split(' ').chain(self.tags.split(' ')).filter_map(|word| word.split_once('=')) {
+            packet.set(key, value, &NoNames).unwrap();
+        }
+        packet.check(matches!(probe.sender, Sender::Far)).unwrap();
+        packet
+    }
+
     /// As `conntrack -F`, with no process start.
     pub fn forget_connections(&self) {
         const DELETE_CONNECTIONS: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 2;
@@ -114,6 +124,8 @@ impl Bench {
 
         // The packets that are bound for one class go together, so that a stray one has none to hide among.
         let mut batches: BTreeMap<(usize, usize, usize), Vec<&Probe>> = BTreeMap::new();
+        // `explain` makes this order anew for each packet, which is slow in the lab.
+        let orders = Vec::from_iter(subjects.iter().map(FirstMatch::new));
         let is_via = subjects.iter().any(|subject| subject.section.via.is_some());
         for (round, probe) in flows.iter().flat_map(|flow| flow.iter().enumerate()) {
             let side = usize::from(matches!(probe.sender, Sender::Far));
@@ -122,7 +134,7 @@ impl Bench {
                 continue;
             }
             batches
-                .entry((round, side, predict(&subjects[side], &(probe.words.clone() + &self.tags))))
+                .entry((round, side, orders[side].choice(&classify::completed(&self.described(probe), 1500)).class))
                 .or_default()
                 .push(probe);
         }
@@ -130,6 +142,7 @@ impl Bench {
             subjects.iter().map(|subject| self.gateway.meter(&subject.section.direction.to_string())).collect();
         let mut tally = [0; 3];
         for ((_, side, class), probes) in batches {
+            assert_eq!(explain(&subjects[side], &self.described(probes[0])).chosen_by.class, class);
             let counted = meters[side].packets_during(|| probes.iter().for_each(|probe| self.send(probe)));
             let expected = BTreeMap::from([(subjects[side].name(class).to_owned(), probes.len() as u64)]);
             let words: Vec<&str> = probes.iter().map(|probe| probe.words.as_str()).collect();
@@ -140,15 +153,6 @@ impl Bench {
         }
         tally
     }
-}
-
-fn predict(subject: &Subject, words: &str) -> usize {
-    let mut packet = qosctl::matching::Packet::default();
-    for (key, value) in words.split(' ').filter_map(|word| word.split_once('=')) {
-        packet.set(key, value, &Resolver::default()).unwrap();
-    }
-    packet.check(subject.section.direction == Direction::Downlink).unwrap();
-    explain(subject, &packet).chosen_by.class
 }
 
 /// Gives every class overlapping addresses and nothing else, enough of them for a tree of chains.
