@@ -2,12 +2,15 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use nix::net::if_::{if_indextoname, if_nameindex, if_nametoindex};
 use serde::{Deserialize, Serialize};
 
 use crate::matching::Names;
+
+const MOST_FILE_BYTES: u64 = 16 << 20;
 
 /// A generation stores these, so that it means the same whatever the machine says later.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,11 +29,18 @@ pub struct Bindings {
 pub struct Resolver {
     bound: RefCell<Bindings>,
     services: OnceCell<String>,
+    /// What a file's path is relative to.
+    directory: PathBuf,
 }
 
 impl Resolver {
-    pub fn new(bound: Bindings) -> Self {
-        Self { bound: bound.into(), ..Self::default() }
+    /// For the policy at that path.
+    pub fn new(bound: Bindings, policy: &str) -> Self {
+        Self {
+            bound: bound.into(),
+            directory: Path::new(policy).parent().unwrap_or(Path::new("")).into(),
+            ..Self::default()
+        }
     }
 
     pub fn finish(self) -> Bindings {
@@ -43,6 +53,28 @@ fn bind<T: Clone>(bound: &mut BTreeMap<String, T>, name: &str, look_up: impl FnO
 }
 
 impl Names for Resolver {
+    fn file(&self, path: &str) -> Result<Rc<str>, String> {
+        if let Some(text) = self.bound.borrow().files.get(path) {
+            return Ok(text.clone());
+        }
+        let place = self.directory.join(path);
+        let text = match std::fs::metadata(&place) {
+            // A FIFO would hang a hook.
+            Ok(file) if !file.is_file() || file.len() > MOST_FILE_BYTES => {
+                Err("it is no plain file of up to 16 MiB".into())
+            }
+            _ => std::fs::read_to_string(&place).map_err(|error| error.to_string()),
+        };
+        let text = text.map_err(|cause| format!("cannot read {}: {cause}", place.display()))?;
+        Ok(self
+            .bound
+            .borrow_mut()
+            .files
+            .entry(path.into())
+            .or_insert(text.trim_start_matches('\u{feff}').into())
+            .clone())
+    }
+
     /// Not bound: a deployment stores its own interfaces.
     fn interfaces(&self) -> Vec<String> {
         let all = if_nameindex();

@@ -87,7 +87,7 @@ pub struct Input {
 
 impl Input {
     pub fn new(mut source: Source) -> Self {
-        let (mut problems, names) = (Diagnostics::default(), Resolver::new(source.bindings));
+        let (mut problems, names) = (Diagnostics::default(), Resolver::new(source.bindings, &source.path));
         let mut policy = policy::parse(&source.text, &names, compile::scheduler::grammar, &mut problems);
         source.bindings = names.finish();
         if let (Some(policy), Some(name)) = (&mut policy, &source.interface) {

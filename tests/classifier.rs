@@ -8,8 +8,8 @@ use common::firewall::Walk;
 use common::random::{Generator, Variety, input};
 use common::{Witness, frame};
 use fastrand::Rng;
-use qosctl::compile::most_rules;
-use qosctl::matching::{Case, Family, Field, Item, Packet, TcpKind, interfaces, syntax, vlan};
+use qosctl::compile::{is_hidden, most_rules};
+use qosctl::matching::{Case, Family, Field, Item, Packet, Reach, TcpKind, interfaces, syntax, vlan};
 use qosctl::model::names::{DEFAULT_MINOR, UNSEEN_PRIO};
 use qosctl::model::{Direction, Features, FilterSlot, LinkFacts, Table};
 
@@ -35,7 +35,13 @@ fn packet_near(cases: &[&Case], side: Field, rng: &mut Rng) -> Packet {
             Some((least, most)) => Some(value.unwrap_or_else(|| rng.u128(least..=most)).clamp(least, most)),
             None => value,
         };
-        let value = value.filter(|_| packet.can_have(field));
+        let tail = chosen
+            .iter()
+            .flat_map(|case| case.tests())
+            .find(|(own, _)| matches!(own, Field::Tail(end, _) if end.address() == field));
+        let tail = tail.filter(|_| family == Family::V6 && rng.bool()).and_then(|(_, test)| test.values.least());
+        let value =
+            value.map(|value| tail.map_or(value, |tail| value >> 64 << 64 | tail)).filter(|_| packet.can_have(field));
         value.into_iter().for_each(|value| packet.assume(field, value));
     }
     if packet.value(Field::Tcp) == Some(TcpKind::Ack as u128) {
@@ -71,21 +77,34 @@ fn check(policy: &str, packets: usize, rng: &mut Rng) -> (usize, usize) {
             if section.via.is_some() {
                 packet.0.extend([(Field::To, Item::one(interfaces::number("lan0"))), (Field::Local, Item::one(0u8))]);
             }
-            let expected = &tree.classes[section.choices().find(|choice| choice.case.holds(&packet)).unwrap().class];
+            let class = section.choices().find(|choice| choice.case.holds(&packet)).unwrap().class;
+            let expected = &tree.classes[class];
 
             let own = packet.family().unwrap().pick(Table::Iptables, Table::Ip6tables);
             let ruleset = compiled.state.firewall.get(&own).or(compiled.state.firewall.get(&Table::Nft));
             let mark = packet.value(Field::Mark).unwrap_or(0) as u32;
             let mut walk = Walk { mark, ..Walk::default() };
             let hook = if section.is_redirected() { "QOSCTL-FORWARD" } else { "QOSCTL-POSTROUTING" };
+            // What only an upload shows reaches the download by its connection.
+            if section.is_redirected() && section.test_of(|field| field.facts().reach == Reach::Carried).is_some() {
+                let upload = Packet(packet.0.iter().map(|(field, item)| (field.reversed(), *item)).collect());
+                let mut first = Walk::default();
+                ruleset.inspect(|ours| first.through(ours, "QOSCTL-POSTROUTING", &upload, 1));
+                walk.connection_mark = first.connection_mark;
+                if section.classes.iter().any(|class| class.takes_marked.is_some()) {
+                    continue;
+                }
+            }
             ruleset.filter(|ours| ours.chains.contains_key(hook)).inspect(|ours| walk.through(ours, hook, &packet, 1));
             let filtered = |mark| frame::class_of(tree.scheduler(&compiled.state).unwrap(), &packet, mark);
             let carried = if section.is_redirected() { walk.connection_mark } else { walk.mark };
             let minor = walk.priority.map(|class| class.minor).or(filtered(carried)).unwrap_or(DEFAULT_MINOR);
             assert_eq!(minor, expected.minor, "on the {}, {packet:?} is not in {}", section.direction, expected.name);
 
+            assert_eq!(walk.dscp, section.dscp_of(class), "on the {}, {packet:?}", section.direction);
+
             // A connection's first packet has no mark.
-            let is_shown = |field| ![Field::To, Field::Local, Field::ConnBytes].contains(&field);
+            let is_shown = |field| !is_hidden(field) || [Field::Dst, Field::Dport].contains(&field);
             if section.is_redirected()
                 && section.test_of(|field| !is_shown(field)).is_none()
                 && mark == 0
@@ -119,6 +138,22 @@ fn so_do_their_downlinks_on_the_lans_interface() {
     for seed in 0..40 {
         let mut generator = Generator::new(seed, Variety { schedulers: &["htb"], ..Variety::everything() });
         let policy = generator.policy().yaml().replace("downlink:\n", "downlink:\n  via: lan0\n");
+        let _witness = Witness(format!("seed {seed}:\n{policy}"));
+        check(&policy, 100, &mut generator.rng);
+    }
+}
+
+#[test]
+fn and_its_dscp() {
+    for seed in 0..100 {
+        let mut generator = Generator::new(seed, Variety::everything());
+        let mut with_keys = |line: &str| match (line.trim_start().strip_prefix("- name:"), generator.rng.u8(..6)) {
+            (Some(_), dscp @ 0..3) => format!("{line}\n{}  set_dscp: {}\n", line.split('-').next().unwrap(), dscp * 23),
+            (None, 0..3) if line.ends_with("link:") => format!("{line}\n  wash: true\n"),
+            _ => format!("{line}\n"),
+        };
+        let policy =
+            String::from_iter(Generator::new(seed, Variety::everything()).policy().yaml().lines().map(&mut with_keys));
         let _witness = Witness(format!("seed {seed}:\n{policy}"));
         check(&policy, 100, &mut generator.rng);
     }

@@ -1,7 +1,9 @@
 //! The first-match order of a section, and the class that it gives a packet.
 
 use super::Subject;
-use crate::matching::{Case, CaseIndex, Family, Field, Item, Packet, Syntax, TCP, TcpKind, Values, interfaces};
+use crate::matching::{
+    Case, CaseIndex, Family, Field, Item, Lens, Packet, Syntax, TCP, TcpKind, Test, Values, interfaces,
+};
 use crate::policy::Choice;
 
 /// A section's choices, ready for thousands of packets.
@@ -49,8 +51,8 @@ pub fn completed(packet: &Packet, full_length: u16) -> Packet {
     }
     // With the options that Linux sends.
     let length = match packet.value(Field::Tcp) {
-        Some(kind) if kind == TcpKind::Syn as u128 => family.header_length() + 40,
-        Some(kind) if kind == TcpKind::Ack as u128 => family.header_length() + 32,
+        Some(kind) if kind == TcpKind::Syn as u128 || kind == TcpKind::SynAck as u128 => family.header_length() + 40,
+        Some(kind) if kind != TcpKind::Data as u128 => family.header_length() + 32,
         _ => full_length,
     };
     packet.assume(Field::Length, length);
@@ -86,6 +88,13 @@ pub fn example(region: &Case, full_length: u16, is_download: bool) -> Option<Pac
         let family = Some(family).filter(|_| field.syntax() == Syntax::Address);
         packet.0.insert(field, Item { family, ..Item::one(value) });
     }
+    for end in [Field::Src, Field::Dst] {
+        let has_tail = |field: &Field| matches!(field.keyed(), (own, Lens::Tail(_)) if own == end);
+        if region.tests().any(|(field, _)| has_tail(&field)) {
+            packet.0.retain(|field, _| !has_tail(field));
+            packet.0.insert(end, Item { family: Some(family), ..Item::one(address_with_tail(region, end)?) });
+        }
+    }
     packet.0.entry(Field::Proto).and_modify(|proto| {
         if proto.low == family.icmp().into() {
             *proto = Item::ICMP;
@@ -100,4 +109,24 @@ pub fn example(region: &Case, full_length: u16, is_download: bool) -> Option<Pac
         .collect();
     packet.0.retain(|field, _| !misfits.contains(field));
     packet.check(is_download).ok().map(|()| packet)
+}
+
+/// The algebra takes an address and its last bits for two fields, and a packet has one value for both.
+fn address_with_tail(region: &Case, end: Field) -> Option<u128> {
+    let tests = Vec::from_iter(region.tests().filter_map(|(field, test)| match field.keyed() {
+        (own, Lens::Whole) if own == end => Some((u128::MAX, test)),
+        (own, Lens::Tail(bits)) if own == end => Some((u128::MAX >> (128 - bits), test)),
+        _ => None,
+    }));
+    let edges =
+        |test: &Test| Vec::from_iter(test.values.intervals().iter().take(8).flat_map(|(low, high)| [*low, *high]));
+    let near = |value: u128| [1, 0, 2].map(|step| value.wrapping_add(step));
+    let starts = region.test(end).map_or(Vec::new(), edges).into_iter().chain([0xfd << 120]).flat_map(near);
+    let with_tails = |start: u128| {
+        let tails = tests.iter().flat_map(|(mask, test)| edges(test).into_iter().map(move |tail| (*mask, tail)));
+        let ending =
+            tails.flat_map(move |(mask, tail)| [start, (start | mask).wrapping_add(1)].map(|at| at & !mask | tail));
+        [start].into_iter().chain(ending)
+    };
+    starts.flat_map(with_tails).find(|address| tests.iter().all(|(mask, test)| test.holds(Some(address & mask))))
 }

@@ -35,7 +35,11 @@ pub fn explain<'a>(subject: &Subject<'a>, packet: &Packet) -> Explanation<'a> {
     let tested: BTreeSet<Field> =
         order.choices.iter().flat_map(|choice| choice.case.tests()).map(|(field, _)| field).collect();
     let assumptions = (tested.into_iter())
-        .filter(|field| known.value(*field).is_none() && known.can_have(*field))
+        .filter(|field| match field {
+            Field::In(..) => !known.has(*field),
+            Field::Tail(..) => false,
+            _ => known.value(*field).is_none() && known.can_have(*field),
+        })
         .map(|field| Assumption { field, value: completed.0.get(&field).map(|item| field.syntax().show(*item)) })
         .collect();
 

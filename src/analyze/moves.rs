@@ -18,6 +18,8 @@ use crate::model::Direction;
 /// each test only so often.
 const WORK_FOR_EACH_TEST: usize = 300;
 const LEAST_WORK: usize = 2_000_000;
+/// The fields that tell a forwarded packet from this machine's own, and so can contradict each other.
+const ORIGIN: std::ops::RangeInclusive<Field> = Field::From..=Field::User;
 
 #[derive(Serialize)]
 pub struct Move {
@@ -139,7 +141,10 @@ impl<'a> Search<'a> {
         // A part that no packet is in must not stand for those with its digest.
         let is_empty = |half: &Case| {
             let values = half.required(field).zip(field.domain(half.family()));
+            let is_contradictory =
+                |packet: Packet| packet.0.keys().any(|own| ORIGIN.contains(own) && !packet.can_have(*own));
             values.is_some_and(|(values, domain)| values.overlapping(domain).is_empty())
+                || (ORIGIN.contains(&field) && is_contradictory(Packet::sample(half)))
         };
         halves.into_iter().flatten().filter(|half| !is_empty(half)).for_each(|half| self.visit(half, &rules));
     }

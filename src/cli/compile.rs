@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::model::{Features, State, Table};
 use crate::plan::{self, Step};
 use crate::policy::At;
-use crate::report::{compiled, dot, tc};
+use crate::report::{compiled, dnsmasq, dot, tc};
 use crate::source::Input;
 use crate::system::System;
 use crate::{firewall, netlink};
@@ -38,6 +38,8 @@ enum CompileFormat {
     Ip6tables,
     /// Input for `nft -f`
     Nft,
+    /// The lines that make dnsmasq fill the sets of `domains`
+    Dnsmasq,
     /// The classes, steps and rules
     Json,
     /// The classes as a graph, for Graphviz's `dot`
@@ -46,7 +48,11 @@ enum CompileFormat {
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let mut input = load::input(&args.policy, globals)?;
-    let features = running_kernel(&input).unwrap_or_default();
+    let mut features = running_kernel(&input).unwrap_or_default();
+    // The lines must suit the firewall that `apply` would choose here.
+    features.iptables = args.format != CompileFormat::Dnsmasq
+        || firewall::is_installed(Table::Iptables)
+        || !firewall::is_installed(Table::Nft);
     let table = match args.format {
         CompileFormat::Iptables => Some(Table::Iptables),
         CompileFormat::Ip6tables => Some(Table::Ip6tables),
@@ -75,6 +81,9 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         CompileFormat::Tree => compiled::tree(&result),
         CompileFormat::Dot => {
             input.policy.iter().map(|policy| dot::graph(&Subject::all(policy, &result, &links))).collect()
+        }
+        CompileFormat::Dnsmasq => {
+            input.policy.iter().map(|policy| dnsmasq::configuration(policy, &result.state)).collect()
         }
         CompileFormat::Tc => tc::batch(&steps()),
         CompileFormat::Json => compiled::json(&result, &steps()),

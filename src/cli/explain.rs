@@ -19,8 +19,8 @@ pub struct Args {
     /// The packet, such as `proto=tcp dport=22`
     ///
     /// The keys are those of `match`, each with one value: family, proto, src, dst, sport, dport,
-    /// from, to, vlan (7, or 200.5), local, user, dscp, length, tcp (syn, ack or data) and conn_bytes.
-    /// `mark` is a mark that your own firewall set.
+    /// from, to, vlan (7, or 200.5), local, mac, user, dscp, length, tcp (also `data`) and conn_bytes.
+    /// An address may be a set's name. `mark` is a mark that your own firewall set.
     #[arg(value_name = "KEY=VALUE")]
     keys: Vec<String>,
 }
@@ -31,8 +31,8 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     args.question.ask(globals, |source, subjects| {
         // Each interface's copy classifies alike.
         let subject = &subjects[0];
-        packet
-            .check(subject.section.direction == Direction::Downlink)
+        (subject.policy.sets.settle(&mut packet))
+            .and_then(|()| packet.check(subject.section.direction == Direction::Downlink))
             .map_err(|error| Error::new(ErrorKind::Usage, error.cause).fix(error.fix))?;
         let story = Story { source, subject, packet: &packet, explanation: explain(subject, &packet) };
         output::print(&match args.question.format {

@@ -125,7 +125,7 @@ fn bits(mask: u32) -> impl Iterator<Item = (usize, u32)> {
 }
 
 /// The number's bits in the mask's places.
-fn spread(number: u64, mask: u32) -> u32 {
+pub fn spread(number: u64, mask: u32) -> u32 {
     bits(mask).fold(0, |mark, (place, bit)| mark | (number as u32 >> place & 1) << bit)
 }
 

@@ -33,7 +33,7 @@ impl Carrier {
             return Self::default();
         }
         if section.is_redirected() {
-            return Self::of_redirected(policy, section, features);
+            return Self::of_redirected(policy, section, features, problems);
         }
         let vlan = links.iter().find_map(|link| link.maps_priority.as_deref());
         if let Some(vlan) = vlan.filter(|_| !features.fw) {
@@ -52,15 +52,31 @@ impl Carrier {
         // Under `via`, a frame does not tell whether it is a download.
         let is_bridged = section.via.is_none() && links.iter().any(|link| !link.bridge_ports.is_empty());
         let frames_alone = is_bridged && section.test_of(|field| field == Field::Vlan).is_some();
-        Self { priority, mark: !priority || names_mark, noted, frames: is_bridged && features.bpf, frames_alone }
+        // The user's own marks leave no room for others that would pick a DSCP.
+        let shows_dscp = takes_marked && section.sets_dscp();
+        Self {
+            priority,
+            mark: !priority || names_mark || shows_dscp,
+            noted,
+            frames: is_bridged && features.bpf,
+            frames_alone,
+        }
     }
 
-    fn of_redirected(policy: &Policy, section: &Section, features: &Features) -> Self {
+    fn of_redirected(policy: &Policy, section: &Section, features: &Features, problems: &mut Diagnostics) -> Self {
         let can_restore = features.mark_restore.is_some() && features.skbedit && features.fw;
-        let shows_all =
-            || section.choices().flat_map(|choice| choice.case.tests()).all(|(field, _)| !split::is_hidden(field));
+        let shows_all = || {
+            section
+                .choices()
+                .flat_map(|choice| choice.case.tests())
+                .all(|(field, _)| !split::is_hidden(field) || field == Field::User)
+        };
         let mark =
             policy.conntrack && split::needs_connections(section) && (can_restore || !features.bpf || !shows_all());
+        if let Some((entry, _)) = section.test_of(|field| field == Field::User).filter(|_| !mark) {
+            let message = "`mirror` leaves this match out: this kernel cannot read a connection's mark at ingress";
+            problems.warn(Code::NotMirrored, entry.span, message, "load act_ctinfo, act_skbedit and cls_fw");
+        }
         // With no filter for it, a mirror leaves out what tests each packet.
         Self {
             mark,

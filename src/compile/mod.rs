@@ -166,6 +166,9 @@ pub fn compile(
     }
     let via = policy.via().map(|name| (name, target.links.get(name).unwrap_or(&usual)));
     compiled.state.firewall = rules::build(policy, &present, via, &contexts, target.features, problems);
+    let sets = compiled.state.firewall.values().flat_map(|ruleset| &ruleset.sets).filter(|(_, set)| set.is_open);
+    let sets = BTreeSet::from_iter(sets.map(|(name, _)| name.clone()));
+    compiled.trees.iter_mut().take(1).for_each(|tree| tree.sets.extend(sets.iter().cloned()));
     // Its rules wait for it.
     compiled.state.devices.retain(|name, _| Some(name) != policy.via() || target.links.contains_key(name));
     compiled
@@ -256,6 +259,7 @@ impl Context<'_> {
             device: self.device.clone(),
             handle: self.handle(),
             rate: section.rate,
+            sets: Vec::new(),
             counts_unclassified: steering::counts_unclassified(self),
             classes: section.classes.iter().enumerate().map(label).collect(),
         }

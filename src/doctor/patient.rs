@@ -9,6 +9,7 @@ use crate::engine::{Kernel, Machine};
 use crate::error::Result;
 use crate::firewall;
 use crate::model::{Features, State, Table};
+use crate::neighbours::absent;
 use crate::netlink::{self, Link};
 use crate::plan::Scope;
 use crate::policy::Policy;
@@ -52,6 +53,7 @@ impl Patient {
         for group in groups {
             input.groups = vec![group.clone()];
             let compiled = input.compile(&features, &system.links(), &earlier);
+            absent::report(&policy, &group, &system.links(), &mut input.problems);
             let interfaces = if is_typical { Vec::new() } else { group };
             let mut links = Vec::new();
             for name in &interfaces {
@@ -66,7 +68,9 @@ impl Patient {
             subjects.push(Self { policy: policy.clone(), interfaces, links, compiled, observed: observed.clone() });
         }
         for problem in input.problems.into_sorted() {
-            if problem.severity == Severity::Error || problem.code == Code::Fallback {
+            if problem.severity == Severity::Warning && problem.code == Code::Interface {
+                report.find(Check::NoInterface, None, problem.message, problem.fix);
+            } else if problem.severity == Severity::Error || problem.code == Code::Fallback {
                 report.find(Check::MissingFeature, None, problem.message, problem.fix);
             }
         }

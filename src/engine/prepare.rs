@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::journal::{Deployment, Operation, Original};
 use crate::model::names::{self, DOWNLINK_IFB_PREFIX};
 use crate::model::{Device, Qdisc, State, Tree};
-use crate::neighbours::Tenant;
+use crate::neighbours::{self, Tenant};
 use crate::plan::{self, Scope};
 use crate::source::Input;
 
@@ -117,6 +117,13 @@ impl Session<'_> {
         new_trees.retain(|tree| tree.root(&wanted).is_some());
         deployments.extend(self.latest.deployments_of(|name| request.is_sweep || !replaced(name)));
         deployments.sort_by(|a, b| a.interfaces.cmp(&b.interfaces));
+        let kept = BTreeSet::from_iter(
+            deployments.iter().flat_map(|deployment| &deployment.trees).flat_map(|tree| &tree.sets),
+        );
+        let sets = observed.firewall.values().flat_map(|ruleset| &ruleset.sets);
+        scope
+            .spare_sets
+            .extend(sets.filter(|(name, set)| set.is_open && !kept.contains(name)).map(|(name, _)| name.clone()));
         let transition = Transition::new(scope, &observed, wanted);
         Ok(Some(Prepared { transition, old_trees, new_trees, named, deployments, foreign }))
     }
@@ -207,6 +214,10 @@ impl Session<'_> {
         }
         if !present.is_empty() {
             self.spare_neighbours(input, &group, &compiled)?;
+            input
+                .policy
+                .iter()
+                .for_each(|policy| neighbours::absent::report(policy, &group, target.links, &mut input.problems));
         }
         // An absent member of a shared budget keeps its record, or its flapping would make generations.
         let original = |name: &String| Some((name.clone(), self.latest.holder(name)?.originals.get(name)?.clone()));

@@ -40,7 +40,10 @@ impl Undo {
                 root => built.extend(root.map(|root| (name.clone(), root.clone()))),
             }
         }
-        Self { scope: scope.clone(), before, built }
+        let names = |state: &State| {
+            BTreeSet::from_iter(state.firewall.values().flat_map(|ruleset| ruleset.sets.keys().cloned()))
+        };
+        Self { scope: Scope { spare_sets: &names(wanted) - &names(&before), ..scope.clone() }, before, built }
     }
 
     /// Works from wherever the change was left. `touched` holds tables that are known to have changed.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, backend};
-use crate::matching::Family;
 use crate::matching::syntax::parse_network;
+use crate::matching::{Family, sets};
 use crate::model::{AddressSet, Rule, Ruleset, Table};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,19 +56,20 @@ impl Listing {
         let backend = backend(table.kind());
         let chain = |texts: &[String]| texts.iter().map(|text| backend.parse_rule(table, text)).collect();
         let element = |(key, value): (&String, &String)| Some((parse_network(key).ok()?, backend.parse_element(value)));
-        let set = |ListedSet { declaration, elements }: &ListedSet| AddressSet {
+        let set = |name: &str, ListedSet { declaration, elements }: &ListedSet| AddressSet {
+            is_open: name.starts_with(sets::PREFIX),
             family: if ["ipv6", "inet6"].iter().any(|word| declaration.contains(word)) {
                 Family::V6
             } else {
                 Family::V4
             },
-            is_map: backend.abilities().elements_mark || declaration.contains(" : "),
+            is_map: declaration.contains("skbinfo") || declaration.contains(" : "),
             elements: elements.iter().filter_map(element).collect(),
         };
         Ruleset {
             chains: self.chains.iter().map(|(name, texts)| (name.clone(), chain(texts))).collect(),
             inlets: self.inlets.iter().map(|inlet| backend.parse_inlet(table, inlet)).collect(),
-            sets: self.sets.iter().map(|(name, own)| (name.clone(), set(own))).collect(),
+            sets: self.sets.iter().map(|(name, own)| (name.clone(), set(name, own))).collect(),
         }
     }
 }

@@ -8,12 +8,12 @@ mod words;
 
 use std::collections::BTreeSet;
 
-pub use iptables::{ACK_IS_NEAREST, MANGLE_PRIORITY, dscps_of_tos};
+pub use iptables::{ACK_IS_NEAREST, MANGLE_PRIORITY, dscps_of_tos, ipset_creations};
 pub use listing::Listing;
 pub use nft::PRIORITY as NFT_PRIORITY;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::matching::{Case, Family, Field, Test, Values};
+use crate::matching::{Case, Family, Field, Interval, Test, Values};
 use crate::model::{AddressSet, Element, FirewallKind, Inlet, Rule, Survey, Table};
 use crate::plan::RulesetChange;
 
@@ -62,8 +62,6 @@ pub struct Abilities {
     pub shares_priority: bool,
     /// One rule can copy some bits of one mark to the other.
     pub copies_bits: bool,
-    /// An element holds a prefix and a mark; otherwise an address, and a chain to go to.
-    pub elements_mark: bool,
     /// At the end of an interface's name, it stands for any ending.
     pub wildcard: char,
     pub package: &'static str,
@@ -79,6 +77,14 @@ pub fn backend(kind: FirewallKind) -> &'static dyn Backend {
     match kind {
         FirewallKind::Iptables => &iptables::Iptables,
         FirewallKind::Nftables => &nft::Nftables,
+    }
+}
+
+/// The parts of a list that have a spelling.
+fn spellable(field: Field, values: &Values) -> Vec<Interval> {
+    match field {
+        Field::Tail(..) => values.points().map(|value| (value, value)).collect(),
+        _ => field.syntax().intervals(values),
     }
 }
 

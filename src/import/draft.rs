@@ -14,6 +14,8 @@ pub struct PolicyDraft {
     pub mark_mask: Option<u32>,
     pub nftables: bool,
     pub conntrack: bool,
+    /// By name, as they are written.
+    pub sets: Vec<(String, String)>,
     pub device: Vec<(Setting, u64)>,
     pub sections: Vec<SectionDraft>,
 }
@@ -37,6 +39,7 @@ pub struct SectionDraft {
     pub burst: Option<String>,
     pub mirror: Option<Mirror>,
     pub via: Option<String>,
+    pub wash: bool,
 }
 
 /// What a mirrored downlink still says for itself.
@@ -101,6 +104,7 @@ impl SectionDraft {
             burst: None,
             mirror: None,
             via: None,
+            wash: false,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::yaml;
-use crate::matching::{Case, Entry, Family, Field, Item, Key, Syntax, TCP, UDP, Values, interfaces};
+use crate::matching::{Case, Entry, Family, Field, Item, Key, Syntax, TCP, TcpKind, UDP, Values, interfaces};
 
 /// The entries stand for exactly these cases, and so compile to the rules that they were read from.
 pub fn of(cases: &[Case]) -> Vec<String> {
@@ -23,15 +23,22 @@ fn entries_for(case: &Case) -> Vec<Entry> {
         if test.negated {
             entries.iter_mut().for_each(|entry| entry.not.extend(ways.clone()));
         } else {
-            let both = |entry: &Entry, way: &Entry| Entry {
-                keys: entry.keys.clone().into_iter().chain(way.keys.clone()).collect(),
-                not: [&entry.not[..], &way.not].concat(),
+            // A key stands once in an entry, so a second test under it is an exception's exception.
+            let both = |entry: &Entry, way: &Entry| match way.keys.keys().any(|key| entry.keys.contains_key(key)) {
+                true => Entry {
+                    not: [&entry.not[..], &[Entry { not: vec![way.clone()], ..Entry::default() }]].concat(),
+                    ..entry.clone()
+                },
+                false => Entry {
+                    keys: entry.keys.clone().into_iter().chain(way.keys.clone()).collect(),
+                    not: [&entry.not[..], &way.not].concat(),
+                },
             };
             entries = entries.iter().flat_map(|entry| ways.iter().map(move |way| both(entry, way))).collect();
         }
     }
     for entry in &mut entries {
-        if entry.keys.keys().any(|key| key.field.syntax() == Syntax::Address) {
+        if entry.keys.values().flatten().any(|item| item.family.is_some()) {
             entry.keys.remove(&Key::of(Field::Family));
         }
         let protocols = entry.keys.remove(&Key::of(Field::Proto));
@@ -43,16 +50,31 @@ fn entries_for(case: &Case) -> Vec<Entry> {
 
 /// Entries that between them hold where `field` has one of `values`.
 fn ways_to_say(field: Field, values: &Values, family: Option<Family>) -> Vec<Entry> {
+    let (keyed, lens) = field.keyed();
     let (syntax, icmp) = (field.syntax(), family.map(|family| u128::from(family.icmp())));
     let listing = |items: Vec<Item>| {
         let mut entry = Entry::default();
-        entry.insert(Key::of(field), items);
+        entry.insert(Key::of(keyed), items);
         entry
     };
     let item = |(low, high)| match field {
         Field::Proto if Some(low) == icmp => Item::ICMP,
-        _ => Item { family: family.filter(|_| syntax == Syntax::Address), low, high },
+        _ => Item { lens, family: family.filter(|_| field.syntax() == Syntax::Address), low, high },
     };
+    match field {
+        Field::In(_, set) if values.contains(0) => {
+            return vec![Entry { not: vec![listing(vec![Item::in_set(set)])], ..Entry::default() }];
+        }
+        Field::Tail(..) => return vec![listing(values.points().map(|value| item((value, value))).collect())],
+        Field::Tcp if values.contains(TcpKind::Syn as u128) && !values.spans(TcpKind::ANY_SYN) => {
+            let not = vec![listing(vec![item(TcpKind::SynAck.alone())])];
+            return vec![Entry {
+                not,
+                ..listing(syntax.intervals(&values.union(&TcpKind::ANY_SYN.into())).into_iter().map(item).collect())
+            }];
+        }
+        _ => {}
+    }
     if syntax == Syntax::Interface {
         let names = |values: &Values| listing(syntax.intervals(values).into_iter().map(item).collect());
         let layer = |layer: &Values| {

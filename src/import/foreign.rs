@@ -164,7 +164,7 @@ fn choose_default(section: &mut SectionDraft, qdisc: &Qdisc, rest: &[u16], notes
 }
 
 fn is_sayable(case: &Case, minor: u16, section: &SectionDraft, notes: &mut Notes) -> bool {
-    let key = (case.field_with(Reach::UplinkOnly).or(case.field_with(Reach::EachPacket)))
+    let key = (case.field_with(Reach::Carried).or(case.field_with(Reach::EachPacket)))
         .or(case.test(Field::To).map(|_| Field::From))
         .map(Field::name);
     let Some(key) = key.filter(|_| section.direction == Direction::Downlink) else { return true };

@@ -195,8 +195,7 @@ impl ChainRunner<'_> {
     /// `Ok(None)` for a rule that none of this pass's packets meet.
     fn question(&self, rule: &Rule) -> Result<Option<Condition>, String> {
         let mut question = Condition { cases: vec![rule.case.clone()], marks: Vec::new() };
-        let (mut obstacle, mut opens) =
-            (None, rule.case.required(Field::Tcp) == Some(&Values::one(TcpKind::Syn as u128)));
+        let (mut obstacle, mut opens) = (None, rule.case.required(Field::Tcp) == Some(&TcpKind::ANY_SYN.into()));
         let classifies = matches!(rule.effect(), Some(Effect::SetMark(Mark::Packet, _) | Effect::Classify(_)));
         for guard in &rule.guards {
             let guard = match guard {
@@ -248,6 +247,7 @@ impl ChainRunner<'_> {
         match (obstacle, rule.effect()) {
             _ if question.cases.is_empty() => Ok(None),
             (_, Some(Effect::Unknown(target))) => Err(format!("a policy cannot do `{target}`")),
+            (_, Some(Effect::SetDscp(_))) => Err("import does not turn a DSCP rule into `set_dscp`".into()),
             (_, Some(Effect::LookUp(..))) => Err("a policy cannot name an ipset".into()),
             (Some(obstacle), _) => Err(obstacle),
             _ => Ok(Some(question)),
@@ -264,7 +264,7 @@ impl ChainRunner<'_> {
                 (Pass::First | Pass::Reply, Field::Tcp) => Some(TcpKind::Syn as u128),
                 (Pass::First, Field::ConnBytes) => Some(0),
                 // A reply's size, DSCP and owner say nothing of the packets that go out.
-                (Pass::Reply, _) if matches!(field.facts().reach, Reach::UplinkOnly | Reach::EachPacket) => None,
+                (Pass::Reply, _) if matches!(field.facts().reach, Reach::Carried | Reach::EachPacket) => None,
                 _ => return seen.and(field, test.clone()),
             };
             test.holds(known).then_some(seen)

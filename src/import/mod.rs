@@ -94,6 +94,7 @@ pub fn import(live: &Live) -> Imported {
         link: link::of(&places, &facts, &mut notes),
         nftables: false,
         conntrack: true,
+        sets: Vec::new(),
         mark_mask: None,
         device: device.settings.clone().into_iter().filter(|(setting, _)| live.settings.contains(setting)).collect(),
         sections: Vec::new(),
@@ -113,6 +114,7 @@ pub fn import(live: &Live) -> Imported {
         }
         draft.sections.push(section);
     }
+    own::add_dscps_and_sets(&mut draft, live, &mut notes);
     other_ingress_filters(device, &places, &mut draft, &mut notes);
     if draft.sections.is_empty() {
         return Imported { policy: None, notes: notes.list };

@@ -6,10 +6,10 @@ use std::collections::{HashMap, HashSet};
 use ipnet::IpNet;
 
 use super::chains::OwnChains;
-use super::draft::{ClassDraft, SectionDraft};
+use super::draft::{ClassDraft, PolicyDraft, SectionDraft};
 use super::{Live, Notes, Place, hosts, order};
 use crate::firewall;
-use crate::matching::{Case, Field, Reach, Values};
+use crate::matching::{Case, Field, Item, Reach, SetId, Syntax, Values};
 use crate::model::names::{self, DEFAULT_MINOR, EACH_PACKET_PRIO, UNSEEN_PRIO};
 use crate::model::{Classifier, Direction, Effect, Element, FilterSlot, Guard, Mark, Masked, Probe, Rule, Table};
 use crate::policy::Reason;
@@ -69,6 +69,32 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
     reader.mask
 }
 
+/// Only the record tells which class a DSCP is for, and which domains a set is.
+pub fn add_dscps_and_sets(draft: &mut PolicyDraft, live: &Live, notes: &mut Notes) {
+    let Some(policy) = live.recorded else {
+        let sets_dscp = |role: &str| live.state.firewall.keys().any(|table| has_chain(live, *table, role));
+        if ["UPDSCP", "INDSCP", "VIADSCP"].into_iter().any(sets_dscp) {
+            notes.add("`set_dscp` and `wash` are left out, since there is no record of the policy");
+        }
+        return;
+    };
+    let set = |(id, _, domains): (SetId, _, &[String])| match domains {
+        [] => (id.name(), "{external: true}".into()),
+        _ => (id.name(), format!("{{domains: [{}]}}", domains.join(", "))),
+    };
+    draft.sets = policy.sets.open().map(set).collect();
+    for (draft, section) in
+        draft.sections.iter_mut().filter_map(|draft| policy.section(draft.direction).map(|section| (draft, section)))
+    {
+        let dscps =
+            HashMap::<_, _>::from_iter(section.classes.iter().filter_map(|class| Some((&class.name, class.set_dscp?))));
+        draft.wash = section.wash;
+        draft.for_each(|class| {
+            _ = dscps.get(&class.name).map(|dscp| class.give("set_dscp", Syntax::Dscp.show(Item::one(*dscp))))
+        });
+    }
+}
+
 struct RuleReader<'a> {
     live: &'a Live<'a>,
     /// By minor. Only the journal knows the order of classes that no packet could confuse.
@@ -106,7 +132,14 @@ impl<'a> RuleReader<'a> {
         };
         let is_in_program =
             |field: Field| section.is_redirected() && (field.facts().reach == Reach::EachPacket || self.mask.is_none());
-        section.test_of(|field| field == Field::Vlan || is_in_program(field))?;
+        let is_carried = |field: Field| section.mirrored && field.facts().reach == Reach::Carried;
+        let has_sets = self.live.state.firewall.values().any(|ruleset| !ruleset.sets.is_empty());
+        section.test_of(|field| {
+            field == Field::Vlan
+                || is_in_program(field)
+                || is_carried(field)
+                || (has_sets && !self.live.recorded.is_some_and(|policy| policy.sets.0.is_empty()))
+        })?;
         let labels = &self.live.labels.iter().find(|tree| tree.device == place.device)?.classes;
         let choices = section.choices().filter(|choice| !matches!(choice.reason, Reason::Default));
         choices.map(|choice| Some((choice.case.clone(), labels.get(choice.class)?.minor))).collect()

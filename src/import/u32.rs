@@ -69,10 +69,10 @@ pub fn cases(keys: &[U32Key], family: Family, inexact: &mut Option<&'static str>
         ranges.into_iter().try_fold(Case::of_family(family), |case, (field, range)| case.and(field, range))?;
     let kind = match bits.take(8 * (header + 13), 8) {
         (_, 0) => None,
-        (SYN, SYN) => Some(TcpKind::Syn),
+        (SYN, SYN) => Some(TcpKind::ANY_SYN),
         (ACK, _) if longest < 128 => {
             *inexact = Some(ACK_IS_NEAREST);
-            Some(TcpKind::Ack)
+            Some(TcpKind::Ack.alone())
         }
         _ => return None,
     };
@@ -89,6 +89,6 @@ pub fn cases(keys: &[U32Key], family: Family, inexact: &mut Option<&'static str>
     };
     let dscps = dscps_of_tos(Masked { value: tos as u32, mask: tos_mask as u32 }, inexact)?;
     case = case.and(Field::Proto, protocols)?.and(Field::Dscp, dscps)?;
-    case = kind.into_iter().try_fold(case, |case, kind| case.and(Field::Tcp, Values::one(kind as u128)))?;
+    case = kind.into_iter().try_fold(case, |case, kind| case.and(Field::Tcp, kind))?;
     bits.0.is_empty().then(|| vec![case])
 }

@@ -69,6 +69,8 @@ pub fn render(draft: &PolicyDraft) -> String {
     pairs.extend(draft.nftables.then(|| ("firewall", "nftables".into())));
     pairs.extend((!draft.conntrack).then(|| ("conntrack", "false".into())));
     pairs.extend((!device.is_empty()).then(|| ("device", mapping(&device))));
+    let sets = Vec::from_iter(draft.sets.iter().map(|(name, set)| (&name[..], set.clone())));
+    pairs.extend((!sets.is_empty()).then(|| ("sets", mapping(&sets))));
     block("", &pairs) + &draft.sections.iter().map(section).collect::<String>()
 }
 
@@ -122,6 +124,7 @@ fn section(section: &SectionDraft) -> String {
     let mut pairs = Pairs::new();
     pairs.extend((section.rate > 0).then(|| ("rate", rate_literal(section.rate))));
     pairs.extend(section.mirror.map(|_| ("mirror", "true".into())));
+    pairs.extend(section.wash.then(|| ("wash", "true".into())));
     pairs.extend(section.via.as_ref().map(|via| ("via", scalar(via))));
     if section.mirror.is_none() && section.scheduler != Scheduler::Htb {
         pairs.push(("scheduler", section.scheduler.name().into()));

@@ -6,6 +6,7 @@
 
 mod folder;
 mod history;
+mod ipsets;
 mod lock;
 mod namespace;
 mod records;

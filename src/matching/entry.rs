@@ -1,8 +1,8 @@
 //! One entry of a `match` list, as it is written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Case, Family, Field, Item, Reach, Syntax, TCP, UDP, Values};
+use super::{Case, Family, Field, Item, Lens, Reach, Syntax, TCP, UDP, Values};
 
 /// Each `not` with several keys can cut every case in several.
 const MOST_CASES: usize = 1000;
@@ -53,7 +53,7 @@ impl Entry {
     pub fn insert(&mut self, key: Key, mut items: Vec<Item>) {
         if matches!(key.field.syntax(), Syntax::Port | Syntax::Length) {
             let joined: Values = items.iter().map(|item| item.interval()).collect();
-            items = joined.intervals().iter().map(|&(low, high)| Item { family: None, low, high }).collect();
+            items = joined.intervals().iter().copied().map(Item::spanning).collect();
         }
         items.sort();
         items.dedup();
@@ -80,8 +80,9 @@ impl Entry {
 
     /// `usual` are the protocols that a port stands for: TCP, UDP and those of the entries around this.
     fn cases_of(&self, family: Family, usual: &Values, work_left: &mut usize) -> Option<Vec<Case>> {
-        let values = |key: Key| -> Values {
-            let own = self.items(key).iter().filter(|item| item.family.is_none_or(|own| own == family));
+        let values = |key: Key, lens: Lens| -> Values {
+            let own =
+                self.items(key).iter().filter(|item| item.lens == lens && item.family.is_none_or(|own| own == family));
             let is_icmp = |item: &Item| key.field == Field::Proto && *item == Item::ICMP;
             own.map(|item| if is_icmp(item) { Item::one(family.icmp()) } else { *item }.interval()).collect()
         };
@@ -90,13 +91,21 @@ impl Entry {
             Some(protocols) => Vec::from_iter(start.and(Field::Proto, protocols)),
             None => vec![start],
         };
-        for key in self.keys.keys() {
-            let values = &values(*key);
-            let narrowed = |case: Case| key.fields().filter_map(move |field| case.clone().and(field, values.clone()));
+        for (key, items) in &self.keys {
+            let lenses = BTreeSet::from_iter(items.chunk_by(|a, b| a.lens == b.lens).map(|alike| alike[0].lens));
+            let lists = lenses.into_iter().map(|lens| (lens, values(*key, lens)));
+            let tests = Vec::from_iter(
+                lists.flat_map(|(lens, values)| key.fields().map(move |field| (field.through(lens), values.clone()))),
+            );
+            (cases.len() * tests.len() <= 4 * MOST_CASES).then_some(())?;
+            let narrowed =
+                |case: Case| tests.iter().filter_map(move |(field, values)| case.clone().and(*field, values.clone()));
             cases = cases.into_iter().flat_map(narrowed).collect();
         }
         for exception in &self.not {
-            for taken in exception.cases_of(family, &usual.union(&values(Key::of(Field::Proto))), work_left)? {
+            for taken in
+                exception.cases_of(family, &usual.union(&values(Key::of(Field::Proto), Lens::Whole)), work_left)?
+            {
                 let cut: Vec<Case> = cases.extract_if(.., |case| case.meets(&taken)).collect();
                 let work = cut.iter().map(|case| (case.size() + taken.size()) * taken.tests().count());
                 *work_left = work_left.checked_sub(cases.len() + work.sum::<usize>())?;
@@ -105,6 +114,18 @@ impl Entry {
             }
         }
         Some(cases)
+    }
+
+    /// With each item replaced by those that `members` has for it, if any.
+    pub fn expanded<'a>(self, members: &mut impl FnMut(Item) -> Option<&'a [Item]>) -> Self {
+        let mut entry =
+            Self { not: self.not.into_iter().map(|inner| inner.expanded(members)).collect(), ..Self::default() };
+        for (key, items) in self.keys {
+            let mut all = Vec::new();
+            items.iter().for_each(|item| all.extend(members(*item).unwrap_or(&[*item])));
+            entry.insert(key, all);
+        }
+        entry
     }
 
     /// In one canonical spelling.

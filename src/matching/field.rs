@@ -1,30 +1,62 @@
 //! What can be tested of a packet.
 
 use ipnet::IpNet;
-use strum::VariantArray;
+use strum::IntoEnumIterator;
 
-use super::{Interval, PROTOCOLS_WITH_PORTS, Syntax, TCP};
+use super::{Interval, PROTOCOLS_WITH_PORTS, SetId, Syntax, TCP};
 
 /// A field comes after those that it depends on: addresses after the family, ports after the protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
 pub enum Field {
     Family,
     Proto,
     Src,
     Dst,
+    /// So many of an IPv6 address's last bits.
+    #[strum(disabled)]
+    Tail(End, u8),
+    /// Whether an address is in a set that others fill.
+    #[strum(disabled)]
+    In(End, SetId),
     Sport,
     Dport,
     From,
     To,
     Vlan,
     Local,
+    Mac,
     User,
     Dscp,
     Length,
     Tcp,
     ConnBytes,
     Mark,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum End {
+    Src,
+    Dst,
+}
+
+impl End {
+    pub fn address(self) -> Field {
+        if self == Self::Src { Field::Src } else { Field::Dst }
+    }
+
+    fn other(self) -> Self {
+        if self == Self::Src { Self::Dst } else { Self::Src }
+    }
+}
+
+/// What an item of a list of addresses asks of the address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lens {
+    #[default]
+    Whole,
+    Tail(u8),
+    In(SetId),
 }
 
 pub struct FieldFacts {
@@ -48,24 +80,43 @@ pub enum Reach {
     EachPacket,
     /// On an uplink; `mirror` turns it around.
     Mirrored,
-    /// On an uplink. No download shows it.
-    UplinkOnly,
+    /// On an uplink. No download shows it, so `mirror` keeps the class in the connection's mark.
+    Carried,
     DownlinkOnly,
     /// Nowhere; it only describes a packet.
     Described,
 }
 
 impl Field {
+    /// Those with a key of their own.
     pub fn all() -> impl DoubleEndedIterator<Item = Self> {
-        Self::VARIANTS.iter().copied()
+        Self::iter()
     }
 
     pub fn name(self) -> &'static str {
-        self.into()
+        self.keyed().0.into()
+    }
+
+    /// The field whose key stands for this one too, and how.
+    pub fn keyed(self) -> (Self, Lens) {
+        match self {
+            Self::Tail(end, bits) => (end.address(), Lens::Tail(bits)),
+            Self::In(end, set) => (end.address(), Lens::In(set)),
+            _ => (self, Lens::Whole),
+        }
+    }
+
+    pub fn through(self, lens: Lens) -> Self {
+        let end = if self == Self::Src { End::Src } else { End::Dst };
+        match lens {
+            Lens::Whole => self,
+            Lens::Tail(bits) => Self::Tail(end, bits),
+            Lens::In(set) => Self::In(end, set),
+        }
     }
 
     pub fn facts(self) -> FieldFacts {
-        use Reach::{BothWays, Described, DownlinkOnly, EachPacket, Mirrored, UplinkOnly};
+        use Reach::{BothWays, Carried, Described, DownlinkOnly, EachPacket, Mirrored};
         let plain = |syntax, reach, description| FieldFacts {
             syntax,
             reach,
@@ -90,11 +141,13 @@ impl Field {
         match self {
             Self::Family => plain(Syntax::Family, BothWays, "The IP version."),
             Self::Proto => plain(Syntax::Proto, BothWays, "The protocol, by name or number."),
-            Self::Src => address(Self::Dst, "The source address, prefix or range."),
+            Self::Src => address(Self::Dst, "The source address, prefix, range, IPv6 host part or set."),
             Self::Dst => FieldFacts {
-                either: Some(("host", "An address, prefix or range at either end.")),
-                ..address(Self::Src, "The destination address, prefix or range.")
+                either: Some(("host", "An address, prefix, range, IPv6 host part or set at either end.")),
+                ..address(Self::Src, "The destination address, prefix, range, IPv6 host part or set.")
             },
+            Self::Tail(end, bits) => address(Self::Tail(end.other(), bits), ""),
+            Self::In(end, set) => FieldFacts { syntax: Syntax::Switch, ..address(Self::In(end.other(), set), "") },
             Self::Sport => port(Self::Dport, "The source port: a number, a range or a service."),
             Self::Dport => FieldFacts {
                 either: Some(("port", "A port at either end.")),
@@ -104,12 +157,13 @@ impl Field {
             Self::To => interface(Self::From, DownlinkOnly, "The interface that a download leaves by."),
             Self::Vlan => plain(Syntax::Vlan, EachPacket, "The frame's outer tag, or {outer: 200, inner: 5}."),
             Self::Local => plain(Syntax::Switch, BothWays, "Sent by, or to, this machine; false for forwarded."),
-            Self::User => plain(Syntax::User, UplinkOnly, "The owner of locally sent traffic."),
+            Self::Mac => plain(Syntax::Mac, Carried, "The LAN device that sent it."),
+            Self::User => plain(Syntax::User, Carried, "The owner of locally sent traffic."),
             Self::Dscp => plain(Syntax::Dscp, EachPacket, "The DSCP, by name or number."),
             Self::Length => plain(Syntax::Length, EachPacket, "The IP length, such as 64 or 0-128."),
             Self::Tcp => FieldFacts {
                 protocols: &[TCP],
-                ..plain(Syntax::Tcp, EachPacket, "A first packet, or a bare acknowledgement.")
+                ..plain(Syntax::Tcp, EachPacket, "A first or last packet, or a bare acknowledgement.")
             },
             Self::ConnBytes => plain(Syntax::AtLeast, BothWays, "The connection has carried at least this much."),
             Self::Mark => plain(Syntax::Mark, Described, "The mark that your own firewall set."),
@@ -126,6 +180,9 @@ impl Field {
 
     /// The values of a field that no packet of its protocols lacks.
     pub fn domain(self, family: Option<Family>) -> Option<Interval> {
+        if let Self::Tail(_, bits) = self {
+            return Some((0, u128::MAX >> (128 - bits)));
+        }
         match self.syntax() {
             Syntax::Family | Syntax::Switch => Some((0, 1)),
             Syntax::Proto => Some((1, 255)),
@@ -133,8 +190,8 @@ impl Field {
             Syntax::Port => Some((0, 65_535)),
             Syntax::Dscp => Some((0, 63)),
             Syntax::Length => Some((family.unwrap_or(Family::V4).header_length().into(), 65_535)),
-            Syntax::Tcp => Some((TcpKind::Data as u128, TcpKind::Ack as u128)),
-            Syntax::Interface | Syntax::Vlan | Syntax::User | Syntax::AtLeast | Syntax::Mark => None,
+            Syntax::Tcp => Some((TcpKind::Data as u128, TcpKind::Rst as u128)),
+            Syntax::Interface | Syntax::Vlan | Syntax::Mac | Syntax::User | Syntax::AtLeast | Syntax::Mark => None,
         }
     }
 }
@@ -175,10 +232,30 @@ impl Family {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TcpKind {
-    /// Neither of the others.
+    /// None of the others.
     Data,
-    /// SYN is set, with or without ACK.
+    /// Without ACK.
     Syn,
+    SynAck,
     /// ACK is set, SYN, FIN and RST are not, and there is no payload.
     Ack,
+    Fin,
+    Rst,
+}
+
+impl TcpKind {
+    /// What a policy's `syn` takes.
+    pub const ANY_SYN: Interval = (Self::Syn as u128, Self::SynAck as u128);
+    /// The kinds that flags alone tell: each with the flags that are tested, and those that are set.
+    pub const BY_FLAGS: [(Interval, u8, u8); 5] = [
+        (Self::ANY_SYN, 0x02, 0x02),
+        (Self::Syn.alone(), 0x12, 0x02),
+        (Self::SynAck.alone(), 0x12, 0x12),
+        (Self::Fin.alone(), 0x07, 0x01),
+        (Self::Rst.alone(), 0x06, 0x04),
+    ];
+
+    pub const fn alone(self) -> Interval {
+        (self as u128, self as u128)
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Case, Family, Field, Item, Names, Syntax};
+use super::{Case, Family, Field, Item, Lens, Names, SetId, Syntax};
 use crate::diagnostic::suggest;
 use crate::units::UnitError;
 
@@ -32,7 +32,10 @@ impl Packet {
 
     pub fn set(&mut self, key: &str, text: &str, names: &dyn Names) -> Result<(), UnitError> {
         let field = Self::field(key)?;
-        self.0.insert(field, field.syntax().parse_one(text, names)?);
+        match SetId::named(text).filter(|_| field.syntax() == Syntax::Address) {
+            Some(set) => self.0.insert(field.through(Lens::In(set)), Item::one(1u8)),
+            None => self.0.insert(field, field.syntax().parse_one(text, names)?),
+        };
         Ok(())
     }
 
@@ -49,6 +52,12 @@ impl Packet {
         match (field, self.0.get(&field)) {
             (Field::Family, None) => self.family().map(|family| family as u128),
             (Field::Proto, Some(&Item::ICMP)) => Some(self.family().unwrap_or(Family::V4).icmp().into()),
+            (Field::Tail(end, bits), None) => {
+                let address = self.0.get(&end.address()).filter(|_| self.family() == Some(Family::V6));
+                address.map(|address| address.low & u128::MAX >> (128 - bits))
+            }
+            (Field::In(..), None) => Some(0),
+            (Field::Local, None) if self.has(Field::Mac) => Some(0),
             (Field::Local, None) if self.has(Field::User) => Some(1),
             (Field::Local, None) if self.has(Field::From) || self.has(Field::To) => Some(0),
             (_, item) => item.map(|item| item.low),
@@ -57,7 +66,15 @@ impl Packet {
 
     /// Each key that was given, with its value as `set` reads it.
     pub fn given(&self) -> Vec<(&'static str, String)> {
-        self.0.iter().map(|(field, item)| (field.name(), field.syntax().show(*item))).collect()
+        let told = |(field, item): (&Field, &Item)| match *field {
+            Field::In(_, set) => (item.low == 1).then(|| (field.name(), set.name())),
+            Field::Tail(..) => Some((
+                field.name(),
+                Syntax::Address.show(Item { lens: Lens::Whole, family: Some(Family::V6), ..*item }),
+            )),
+            _ => Some((field.name(), field.syntax().show(*item))),
+        };
+        self.0.iter().filter_map(told).collect()
     }
 
     pub fn family(&self) -> Option<Family> {
@@ -75,8 +92,8 @@ impl Packet {
         let (only, proto) = (field.facts().protocols, self.value(Field::Proto));
         let local = self.0.get(&Field::Local).map(|local| local.low == 1);
         match field {
-            Field::From | Field::To => !self.has(Field::User) && local != Some(true),
-            Field::User => !self.has(Field::From) && local != Some(false),
+            Field::From | Field::To | Field::Mac => !self.has(Field::User) && local != Some(true),
+            Field::User => !self.has(Field::From) && !self.has(Field::Mac) && local != Some(false),
             _ => only.is_empty() || proto.is_none_or(|proto| only.contains(&(proto as u8))),
         }
     }
@@ -94,6 +111,7 @@ impl Packet {
         };
         packet.0.keys().all(fits_protocol)
             && case.tests().all(|(field, test)| match packet.value(field) {
+                _ if matches!(field, Field::In(..)) && !packet.has(field) => true,
                 None => test.negated || packet.can_have(field),
                 value => test.holds(value),
             })
@@ -104,9 +122,9 @@ impl Packet {
         if self.families().min() != self.families().max() {
             return Err(UnitError::new("the packet is both IPv4 and IPv6", "keep to one family"));
         }
-        if is_download && (self.has(Field::From) || self.has(Field::User)) {
+        if is_download && self.has(Field::From) {
             return Err(UnitError::new(
-                "a download comes in by the policy's interface, so it has no `from` and no `user`",
+                "a download comes in by the policy's interface, so it has no `from`",
                 "remove the key; `to` names the interface that it leaves by",
             ));
         }

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::interfaces::{self, WILDCARD};
 use super::vocabulary::{DSCP_NAMES, PROTOCOLS, SERVICES};
-use super::{Family, Interval, Names, TcpKind, Values, vlan};
+use super::{Family, Interval, Lens, Names, SetId, TcpKind, Values, vlan};
 use crate::units::{self, UnitError, integer, size_within, word};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,6 +18,7 @@ pub enum Syntax {
     Interface,
     Vlan,
     Switch,
+    Mac,
     User,
     Dscp,
     Length,
@@ -28,8 +29,9 @@ pub enum Syntax {
 }
 
 /// One value of a list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Item {
+    pub lens: Lens,
     /// Of an address.
     pub family: Option<Family>,
     pub low: u128,
@@ -38,19 +40,26 @@ pub struct Item {
 
 impl Item {
     /// Stands in for a protocol that has another number in each family.
-    pub const ICMP: Self = Self { family: None, low: 0, high: 0 };
+    pub const ICMP: Self = Self { lens: Lens::Whole, family: None, low: 0, high: 0 };
 
     pub fn one(value: impl Into<u128>) -> Self {
         let value = value.into();
-        Self { family: None, low: value, high: value }
+        Self::spanning((value, value))
     }
 
     pub fn network(network: IpNet) -> Self {
-        Self { family: Some(Family::of(network)), low: number(network.network()), high: number(network.broadcast()) }
+        Self {
+            family: Some(Family::of(network)),
+            ..Self::spanning((number(network.network()), number(network.broadcast())))
+        }
     }
 
-    fn spanning((low, high): Interval) -> Self {
-        Self { family: None, low, high }
+    pub fn in_set(set: SetId) -> Self {
+        Self { lens: Lens::In(set), ..Self::one(1u8) }
+    }
+
+    pub fn spanning((low, high): Interval) -> Self {
+        Self { low, high, ..Self::default() }
     }
 
     pub fn interval(self) -> Interval {
@@ -58,7 +67,14 @@ impl Item {
     }
 }
 
-const TCP_KINDS: &[(&str, TcpKind)] = &[("syn", TcpKind::Syn), ("ack", TcpKind::Ack), ("data", TcpKind::Data)];
+const TCP_KINDS: &[(&str, TcpKind)] = &[
+    ("syn", TcpKind::Syn),
+    ("syn-ack", TcpKind::SynAck),
+    ("ack", TcpKind::Ack),
+    ("fin", TcpKind::Fin),
+    ("rst", TcpKind::Rst),
+    ("data", TcpKind::Data),
+];
 
 impl Syntax {
     /// The names that a policy can write for a value.
@@ -70,7 +86,7 @@ impl Syntax {
             Self::Proto => [vec![("icmp", Item::ICMP.low)], numbered(PROTOCOLS)].concat(),
             Self::Dscp => numbered(DSCP_NAMES),
             Self::Switch => vec![("false", 0), ("true", 1)],
-            Self::Tcp => TCP_KINDS[..2].iter().map(|(name, kind)| (*name, *kind as u128)).collect(),
+            Self::Tcp => TCP_KINDS[..5].iter().map(|(name, kind)| (*name, *kind as u128)).collect(),
             _ => Vec::new(),
         }
     }
@@ -95,7 +111,11 @@ impl Syntax {
             Self::User => parse_user(text, names).map(Item::one),
             Self::Dscp if is_numeric => integer(0..=63)(text).map(Item::one),
             Self::Dscp => named("DSCP name"),
-            Self::Tcp => named("kind of TCP packet"),
+            Self::Tcp => named("kind of TCP packet").map(|item| match item.interval() == TcpKind::Syn.alone() {
+                true => Item::spanning(TcpKind::ANY_SYN),
+                false => item,
+            }),
+            Self::Mac => parse_mac(text).map(Item::one),
             Self::AtLeast => {
                 size_within(1..=i64::MAX as u64)(text).map(|bytes| Item { high: u128::MAX, ..Item::one(bytes) })
             }
@@ -125,12 +145,16 @@ impl Syntax {
 
     pub fn show(self, item: Item) -> String {
         match self {
-            Self::Address => {
-                let family = item.family.unwrap_or(Family::V4);
-                network(family, item.interval()).map_or_else(
+            Self::Address => match (item.lens, item.family.unwrap_or(Family::V4)) {
+                (Lens::In(set), _) => set.name(),
+                (Lens::Tail(bits), _) => format!("{}/{}", address(Family::V6, item.low), tail_mask(bits)),
+                (Lens::Whole, family) => network(family, item.interval()).map_or_else(
                     || format!("{}-{}", address(family, item.low), address(family, item.high)),
                     show_network,
-                )
+                ),
+            },
+            Self::Mac => {
+                Vec::from_iter(item.low.to_be_bytes()[10..].iter().map(|byte| format!("{byte:02x}"))).join(":")
             }
             Self::Interface => interfaces::show(item.interval(), WILDCARD),
             Self::Vlan => vlan::show(item.interval()),
@@ -148,6 +172,9 @@ impl Syntax {
             Self::Address | Self::Port | Self::Length | Self::AtLeast => values.intervals().into(),
             Self::Interface => interfaces::outline(values),
             Self::Vlan => vlan::intervals(values),
+            Self::Tcp if values.spans(TcpKind::ANY_SYN) => {
+                [vec![TcpKind::ANY_SYN], self.intervals(&values.without(&TcpKind::ANY_SYN.into()))].concat()
+            }
             _ => values.points().map(|value| (value, value)).collect(),
         }
     }
@@ -184,7 +211,40 @@ pub fn parse_network(text: &str) -> Result<IpNet, UnitError> {
     })
 }
 
+pub fn tail_mask(bits: u8) -> IpAddr {
+    address(Family::V6, u128::MAX >> (128 - bits))
+}
+
+/// `::3` and `::ffff:ffff:ffff:ffff`.
+pub fn parse_tail(value: &str, mask: &str) -> Result<Item, UnitError> {
+    let bits = |text: &str| text.trim().parse().ok().map(Ipv6Addr::to_bits);
+    match bits(value).zip(bits(mask)) {
+        Some((value, mask @ 1..)) if mask.wrapping_add(1).is_power_of_two() && value & !mask == 0 => {
+            Ok(Item { lens: Lens::Tail(mask.count_ones() as u8), family: Some(Family::V6), ..Item::one(value) })
+        }
+        _ => Err(UnitError::new(
+            format!("`{value}/{mask}` is not the last bits of an IPv6 address"),
+            "write it like `\"::3/::ffff:ffff:ffff:ffff\"`, with no bits outside the mask",
+        )),
+    }
+}
+
+/// With colons, or with hyphens or dots as other systems show it.
+fn parse_mac(text: &str) -> Result<u64, UnitError> {
+    let groups = Vec::from_iter(text.trim().split([':', '-', '.']));
+    let is_whole = [3, 6].contains(&groups.len())
+        && groups
+            .iter()
+            .all(|group| group.len() * groups.len() == 12 && group.bytes().all(|digit| digit.is_ascii_hexdigit()));
+    u64::from_str_radix(&groups.concat(), 16).ok().filter(|_| is_whole).ok_or_else(|| {
+        UnitError::new(format!("`{text}` is not a MAC address"), "write it like `\"02:00:00:00:0c:01\"`")
+    })
+}
+
 fn parse_addresses(text: &str) -> Result<Item, UnitError> {
+    if let Some((value, mask)) = text.split_once('/').filter(|(_, mask)| mask.contains(':')) {
+        return parse_tail(value, mask);
+    }
     let end = |text: &str| text.trim().parse().ok().map(|address: IpAddr| Item::network(address.into()));
     let ends = text.split_once(['-', '–']).and_then(|(first, last)| Some((first, end(first)?, last, end(last))));
     match ends {

@@ -1,5 +1,7 @@
 //! Names of protocols, services and DSCP values.
 
+use std::rc::Rc;
+
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 /// TCP, UDP, DCCP, SCTP and UDP-Lite.
@@ -46,6 +48,8 @@ pub trait Names {
     fn user_id(&self, name: &str) -> Option<u32>;
     /// The device that has this as an alternative name.
     fn interface_behind(&self, name: &str) -> Option<String>;
+    /// The text of a file that a policy names, or why it cannot be read.
+    fn file(&self, path: &str) -> Result<Rc<str>, String>;
     /// Those that exist now.
     fn interfaces(&self) -> Vec<String>;
 }
@@ -54,6 +58,10 @@ pub trait Names {
 pub struct NoNames;
 
 impl Names for NoNames {
+    fn file(&self, _: &str) -> Result<Rc<str>, String> {
+        Err("no file can be read here".into())
+    }
+
     fn interfaces(&self) -> Vec<String> {
         Vec::new()
     }

@@ -35,6 +35,9 @@ pub struct Tree {
     /// Every packet that the classifier sees passes the catch-all filter by.
     #[serde(default)]
     pub counts_unclassified: bool,
+    /// The kernel's names of the policy's sets that others fill.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sets: Vec<String>,
     /// In file order, parents before their children.
     pub classes: Vec<Label>,
 }

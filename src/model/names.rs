@@ -52,7 +52,11 @@ pub fn hash(text: &str) -> u64 {
         .bytes()
         .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     // FNV's low bits mix poorly, and callers take remainders.
-    (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16
+    mix(hash) >> 16
+}
+
+pub fn mix(bits: u64) -> u64 {
+    (bits ^ (bits >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// Depends on the device's name, so that a renamed device can be told from its successor.
@@ -91,6 +95,9 @@ pub fn chain(interface: &str, role: &str) -> String {
 pub const LIST_ROLE: char = 'L';
 /// Begins the role of a chain that is one branch of a tree.
 pub const TREE_ROLE: char = 'T';
+
+/// Begins the role of a set that holds one list.
+pub const SET_ROLE: char = 'S';
 
 /// iptables leaves nine characters for the role.
 pub fn hashed_chain(interface: &str, role: char, digest: u64) -> String {

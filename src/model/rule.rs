@@ -55,6 +55,8 @@ pub enum Effect {
         cleared: u32,
     },
     Classify(Handle),
+    /// Keeps the ECN bits.
+    SetDscp(u8),
     /// Does what the set's element for the packet says; the flag asks for its priority too.
     LookUp(Probe, bool),
     /// A chain, or a target that has no say in a packet's class.

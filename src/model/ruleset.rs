@@ -119,7 +119,15 @@ pub struct AddressSet {
     pub family: Family,
     /// Otherwise it only tells membership.
     pub is_map: bool,
+    /// Others fill it, so its elements are neither read nor written.
+    pub is_open: bool,
     pub elements: BTreeMap<IpNet, Element>,
+}
+
+impl AddressSet {
+    pub fn open(family: Family) -> Self {
+        Self { family, is_map: false, is_open: true, elements: BTreeMap::new() }
+    }
 }
 
 /// What a set does with a packet that it holds.

@@ -42,6 +42,7 @@ fn tree(name: &str, state: &State) -> Option<Tree> {
     };
     Some(Tree {
         counts_unclassified: false,
+        sets: Vec::new(),
         interface: if feeders.is_empty() { name.into() } else { feeders.join(",") },
         direction: if is_downlink { Direction::Downlink } else { Direction::Uplink },
         device: name.into(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::matching::{Field, interfaces};
+use crate::matching::{Field, SetId, interfaces, sets};
 use crate::model::names::{self, DOWNLINK_IFB_PREFIX, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT};
 use crate::model::{Device, FilterSlot, Ingress, Inlet, Rule, Ruleset, State, Table};
 
@@ -20,6 +20,9 @@ pub struct Scope {
     /// A jump of ours keeps its place ahead of other rules while it leads nowhere, for an interface that will be back.
     #[serde(default)]
     pub keeps_jumps: bool,
+    /// Sets that others fill belong to no interface. These go, unless they are wanted or a rule names them.
+    #[serde(default)]
+    pub spare_sets: BTreeSet<String>,
 }
 
 impl Scope {
@@ -59,7 +62,7 @@ impl Scope {
         let part = |ruleset: &Ruleset| Ruleset {
             chains: copy_if(&ruleset.chains, |name| holds_name(name) || names::chain_tag(name).is_none()),
             inlets: ruleset.inlets.clone(),
-            sets: copy_if(&ruleset.sets, &holds_name),
+            sets: copy_if(&ruleset.sets, |name| holds_name(name) || name.starts_with(sets::PREFIX)),
         };
         State {
             devices: state
@@ -117,14 +120,17 @@ impl Scope {
         let merged = |table| {
             self.merge(observed.firewall.get(&table).unwrap_or(&empty), part.firewall.get(&table).unwrap_or(&empty))
         };
-        State {
-            devices,
-            firewall: Table::ALL
-                .into_iter()
-                .map(|table| (table, merged(table)))
-                .filter(|(_, ruleset)| !ruleset.is_empty())
-                .collect(),
+        let mut firewall = BTreeMap::from(Table::ALL.map(|table| (table, merged(table))));
+        for (table, ruleset) in &observed.firewall {
+            for (name, set) in ruleset.sets.iter().filter(|(_, set)| set.is_open) {
+                let has_moved = part.firewall.values().any(|wanted| wanted.sets.contains_key(name));
+                if !(has_moved || self.spare_sets.contains(name)) || is_named(name, *table, &firewall) {
+                    firewall.entry(*table).or_default().sets.insert(name.clone(), set.clone());
+                }
+            }
         }
+        firewall.retain(|_, ruleset| !ruleset.is_empty());
+        State { devices, firewall }
     }
 
     fn merge(&self, observed: &Ruleset, part: &Ruleset) -> Ruleset {
@@ -165,6 +171,14 @@ impl Scope {
         merged.inlets = inlets.filter(|inlet| merged.chains.contains_key(inlet.chain())).cloned().collect();
         merged
     }
+}
+
+/// Whether a rule tests that set of the table's.
+fn is_named(set: &str, table: Table, firewall: &BTreeMap<Table, Ruleset>) -> bool {
+    let users = firewall.iter().filter(|(own, _)| **own == table || (table == Table::Ipset && own.family().is_some()));
+    let mut tests = users.flat_map(|(_, ruleset)| ruleset.chains.values()).flatten().flat_map(|rule| rule.case.tests());
+    let id = SetId::from_kernel(set).map(|(id, _)| id);
+    tests.any(|(field, _)| matches!(field, Field::In(_, own) if Some(own) == id))
 }
 
 /// Whether a jump is to the rules of the very interface that it names. Those have the last word over

@@ -5,17 +5,17 @@ use std::rc::Rc;
 use super::reader::{Fields, Reader};
 use super::yaml::Node;
 use super::{
-    At, Burst, ClassSpec, DEFAULT_PRIO, MOST_CLASSES, Match, Queue, Section, UNLIMITED_RATE, grammar, matches,
+    At, Burst, ClassSpec, DEFAULT_PRIO, MOST_CLASSES, Match, Queue, Section, UNLIMITED_RATE, grammar, matches, mirror,
     per_host, queue,
 };
 use crate::diagnostic::{Code, Span};
-use crate::matching::{Case, Field, Values};
+use crate::matching::{Case, Field, NoNames, Syntax, Values};
 use crate::model::Kind;
 use crate::units::{self, Share, UnitError, integer, size_within, within};
 
 pub const KEYS: &[&str] = &[
     "name", "rate", "ceil", "prio", "qdisc", "match", "classes", "per_host", "separate", "burst", "cburst", "quantum",
-    "mark", "latency", "unshaped",
+    "mark", "latency", "unshaped", "set_dscp", "down",
 ];
 const LONGEST_NAME: usize = 100;
 
@@ -30,7 +30,7 @@ impl UnratedClass {
     pub const NAMELESS: &str = "?";
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Written {
     Omitted,
     Invalid,
@@ -114,6 +114,8 @@ impl ClassList<'_> {
             cburst: reader.optional(fields, "cburst", parse_burst),
             quantum: reader.optional(fields, "quantum", size_within(1..=1 << 30)),
             mark,
+            set_dscp: read_dscp(fields, reader),
+            down: fields.get("down").and_then(|node| mirror::Down::read(node, &self.ignored_keys, reader)).map(Rc::new),
             latency: reader
                 .optional(fields, "latency", |text| within(units::parse_time(text)?, 100..=10_000_000, units::time)),
             queue: fields
@@ -148,11 +150,11 @@ impl ClassList<'_> {
 
     /// Never empty, so that a class whose entries were refused still counts as having some.
     fn read_matches(&self, node: &Node, reader: &mut Reader) -> Vec<Match> {
-        let items = reader.items(node);
+        let items = reader.leaves(node);
         let refused = |span| Match { span, text: String::new(), cases: Vec::new() };
         let read =
             |item: &Node| matches::read(item, self.section.direction, reader).unwrap_or_else(|| refused(item.span));
-        if items.is_empty() { vec![refused(node.span)] } else { items.iter().map(read).collect() }
+        if items.is_empty() { vec![refused(node.span)] } else { items.into_iter().map(read).collect() }
     }
 
     fn forbid_what_is_ignored(&self, fields: Fields, leaf: bool, parent: Option<usize>, reader: &mut Reader) {
@@ -177,8 +179,9 @@ impl ClassList<'_> {
 
 /// A class of its own, and not HTB's direct queue, so that it has counters.
 fn unshaped(class: ClassSpec, fields: Fields, reader: &mut Reader) -> UnratedClass {
-    let limits =
-        Vec::from_iter(KEYS.iter().copied().filter(|key| !["name", "match", "mark", "unshaped"].contains(key)));
+    let limits = Vec::from_iter(
+        KEYS.iter().copied().filter(|key| !["name", "match", "mark", "set_dscp", "unshaped"].contains(key)),
+    );
     reader.forbid(fields, &limits, "on an unshaped class", "remove it, or remove `unshaped`");
     if class.parent.is_some() {
         reader.forbid(fields, &["unshaped"], "below the top level", "move the class up");
@@ -212,7 +215,11 @@ fn parse_name(text: &str) -> Result<String, UnitError> {
     Ok(text.into())
 }
 
-fn read_prio(fields: Fields, reader: &mut Reader) -> Option<u8> {
+pub fn read_dscp(fields: Fields, reader: &mut Reader) -> Option<u8> {
+    reader.optional(fields, "set_dscp", |text| Syntax::Dscp.parse(text, &NoNames)).map(|dscp| dscp.value.low as u8)
+}
+
+pub fn read_prio(fields: Fields, reader: &mut Reader) -> Option<u8> {
     let prio = reader.optional(fields, "prio", units::parse_integer)?;
     if prio.value > 7 {
         return reader.refuse(

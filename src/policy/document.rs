@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::reader::{Fields, Reader};
 use super::yaml::Node;
-use super::{At, Policy, Section, expect, link, marks, section};
+use super::{At, Policy, Section, expect, link, marks, matches, section, sets};
 use crate::diagnostic::Code;
 use crate::matching::{Field, interfaces};
 use crate::model::{Direction, FirewallKind, Setting, names};
@@ -20,6 +20,7 @@ pub const KEYS: &[&str] = &[
     "firewall",
     "conntrack",
     "device",
+    "sets",
     "uplink",
     "downlink",
     "expect",
@@ -37,6 +38,7 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
         )),
     });
 
+    reader.sets = sets::read(fields, reader).into();
     let uplink = fields.entry("uplink").and_then(|entry| section::read(entry, Direction::Uplink, None, reader));
     let downlink =
         fields.entry("downlink").and_then(|entry| section::read(entry, Direction::Downlink, uplink.as_ref(), reader));
@@ -44,6 +46,15 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
         reader.required(fields, "uplink", "a policy", "{rate: 20mbit}");
     }
     let sections: Vec<_> = uplink.into_iter().chain(downlink).collect();
+    let has_mirror = sections.iter().any(|section| section.mirrored)
+        || (fields.has("downlink") && sections.len() < 2 && fields.has("uplink"));
+    let unmirrored = sections
+        .iter()
+        .filter(|section| !section.mirrored && (!has_mirror || section.direction == Direction::Downlink));
+    for down in unmirrored.flat_map(|section| &section.classes).flat_map(|class| &class.down) {
+        let fix = "put it on an uplink's class, and write `downlink: {rate: 100mbit, mirror: true}`";
+        reader.problems.error(Code::NoEffect, down.span, "`down` has no effect unless the class is mirrored", fix);
+    }
     if !sections.is_empty() && sections.iter().all(|section| !section.grammar.shapes) {
         reader.forbid(fields, &["link"], "with no shaper", "remove it, or choose a scheduler");
     }
@@ -57,6 +68,7 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
     sections.iter().filter(|_| !conntrack).for_each(|section| forbid_tracking(section, reader));
     Some(Policy {
         conntrack,
+        sets: reader.sets.clone(),
         shared,
         interfaces,
         link: fields.get("link").and_then(|node| link::read(node, reader)),
@@ -82,9 +94,12 @@ fn forbid_tracking(section: &Section, reader: &mut Reader) {
     if let Some(mark) = section.classes.iter().find_map(|class| class.mark).filter(|_| is_redirected) {
         refuse(mark.span, "a download's `mark`", "add `via` with the LAN's interface");
     }
-    let needs_it = |field| field == Field::ConnBytes || (is_redirected && matches!(field, Field::To | Field::Local));
+    let needs_it = |field| {
+        field == Field::ConnBytes
+            || (is_redirected && matches!(field, Field::To | Field::Local | Field::In(..) | Field::Tail(..)))
+    };
     if let Some((entry, field)) = section.test_of(needs_it) {
-        refuse(entry.span, &format!("`{}`", field.name()), "match by other keys");
+        refuse(entry.span, &format!("this `{}`", field.name()), "match by other keys");
     }
 }
 
@@ -93,6 +108,7 @@ fn interfaces(fields: Fields, reader: &mut Reader) -> Vec<At<String>> {
     let mut found: BTreeMap<String, At<String>> = BTreeMap::new();
     let machine = reader.names;
     for name in reader.values(node, |text| interfaces::present_name(text, machine)) {
+        matches::warn_of_odd_name(&name.value, name.span, reader);
         if names::is_ifb(&name.value) {
             reader.problems.error(
                 Code::Interface,

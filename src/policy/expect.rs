@@ -90,6 +90,7 @@ fn read_packet(node: &Node, direction: Direction, reader: &mut Reader) -> Option
             reader.value(node, |text| packet.set(&entry.key, text, names));
         }
     }
+    refuse(reader.sets.clone().settle(&mut packet), Code::BadValue, node.span, reader)?;
     refuse(packet.check(direction == Direction::Downlink), Code::ImpossibleMatch, node.span, reader).map(|()| packet)
 }
 

@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use super::Match;
 use super::reader::{Fields, Reader};
 use super::yaml::{Node, Value};
-use crate::diagnostic::Code;
+use crate::diagnostic::{Code, Span};
 use crate::matching::syntax::parse_network;
-use crate::matching::{Entry, Family, Field, Item, Key, Reach, Syntax};
+use crate::matching::{Entry, Family, Field, Item, Key, Lens, Reach, Syntax};
 use crate::model::Direction;
 use crate::units::integer;
 
@@ -22,6 +22,26 @@ pub fn read(node: &Node, direction: Direction, reader: &mut Reader) -> Option<Ma
     if reader.problems.errors() > errors_before {
         return None;
     }
+    let (text, has_exceptions, sets, mut is_too_large) =
+        (entry.text(), !entry.not.is_empty(), reader.sets.clone(), false);
+    let entry = if sets.0.is_empty() {
+        entry
+    } else {
+        entry.expanded(&mut |item| {
+            let members = sets.members_of(item)?;
+            is_too_large |= members.len() > reader.work_left;
+            reader.work_left = reader.work_left.saturating_sub(members.len());
+            Some(members).filter(|_| !is_too_large)
+        })
+    };
+    if is_too_large {
+        return reader.refuse(
+            Code::Limit,
+            node.span,
+            "the policy names its sets too often for their size",
+            "name each in fewer entries",
+        );
+    }
     match entry.cases(&mut reader.work_left) {
         None => reader.refuse(
             Code::Limit,
@@ -33,9 +53,9 @@ pub fn read(node: &Node, direction: Direction, reader: &mut Reader) -> Option<Ma
             Code::ImpossibleMatch,
             node.span,
             "no packet can satisfy all of these keys",
-            if entry.not.is_empty() { "split them over two entries" } else { "narrow `not`, which takes them all" },
+            if !has_exceptions { "split them over two entries" } else { "narrow `not`, which takes them all" },
         ),
-        Some(cases) => Some(Match { span: node.span, text: entry.text(), cases }),
+        Some(cases) => Some(Match { span: node.span, text, cases }),
     }
 }
 
@@ -45,27 +65,29 @@ fn read_entry(node: &Node, direction: Direction, reader: &mut Reader) -> Option<
     for (key, written) in Key::all().filter_map(|key| Some((key, fields.entry(key.name())?))) {
         let syntax = key.field.syntax();
         let mut items = Vec::new();
-        for node in reader.items(&written.node) {
+        let sets = reader.sets.clone();
+        let parse = |text: &str| if syntax == Syntax::Address { sets.parse(text) } else { syntax.parse(text, names) };
+        for node in reader.leaves(&written.node) {
+            match (&node.value, syntax) {
+                (Value::Text(text), Syntax::Address) => warn_of_host_bits(text, written.node.span, reader),
+                (Value::Text(text), Syntax::Interface) => warn_of_odd_name(text, node.span, reader),
+                _ => {}
+            }
             let texts = spellings(node, syntax, reader);
-            items.extend(
-                texts.iter().filter_map(|node| Some(reader.value(node, |text| syntax.parse(text, names))?.value)),
-            );
+            items.extend(texts.iter().filter_map(|node| Some(reader.value(node, parse)?.value)));
         }
         entry.insert(key, items);
-        if syntax == Syntax::Address {
-            warn_of_host_bits(&written.node, reader);
-        }
         let reach = key.field.facts().reach;
         if direction == Direction::Uplink && reach == Reach::DownlinkOnly {
             let message =
                 format!("`{}` cannot classify uploads, which all leave by the policy's interface", key.name());
             reader.problems.error(Code::WrongDirection, written.span, message, "write `from` for the LAN's interface");
         }
-        if direction == Direction::Downlink && matches!(reach, Reach::Mirrored | Reach::UplinkOnly) {
+        if direction == Direction::Downlink && matches!(reach, Reach::Mirrored | Reach::Carried) {
             let message = format!("`{}` cannot classify downloads, which do not show it", key.name());
             let fix = match key.field {
                 Field::From => "write `to` for the LAN's interface",
-                _ => "match on addresses, ports or the protocol here",
+                _ => "put it on an uplink's class, and write `mirror: true` here",
             };
             reader.problems.error(Code::WrongDirection, written.span, message, fix);
         }
@@ -74,7 +96,7 @@ fn read_entry(node: &Node, direction: Direction, reader: &mut Reader) -> Option<
     check_protocols(&entry, fields, reader);
     if let Some(exceptions) = fields.get("not") {
         entry.not =
-            reader.items(exceptions).iter().filter_map(|node| read_exception(node, direction, reader)).collect();
+            reader.leaves(exceptions).into_iter().filter_map(|node| read_exception(node, direction, reader)).collect();
     }
     Some(entry)
 }
@@ -103,17 +125,33 @@ fn read_exception(node: &Node, direction: Direction, reader: &mut Reader) -> Opt
     read_entry(node, direction, reader)
 }
 
-fn warn_of_host_bits(list: &Node, reader: &mut Reader) {
-    let items = if let Value::List(items) = &list.value { items } else { std::slice::from_ref(list) };
-    let networks = items.iter().filter_map(|item| match &item.value {
-        Value::Text(text) if text.contains('/') => parse_network(text).ok(),
-        _ => None,
-    });
-    for network in networks.filter(|network| *network != network.trunc()) {
+fn warn_of_host_bits(text: &str, span: Span, reader: &mut Reader) {
+    let network = text.contains('/').then(|| parse_network(text).ok()).flatten();
+    if let Some(network) = network.filter(|network| *network != network.trunc()) {
         let message = format!("{network} has host bits set, and matches all of {}", network.trunc());
         let fix = format!("write `{}` for the network, or `{}` for the host", network.trunc(), network.addr());
-        reader.problems.warn(Code::BadValue, list.span, message, fix);
+        reader.problems.warn(Code::BadValue, span, message, fix);
     }
+}
+
+/// The kernel would take each of these as a name.
+pub fn warn_of_odd_name(name: &str, span: Span, reader: &mut Reader) {
+    let fix = match name {
+        _ if parse_network(name).is_ok() => "an address goes under `src` or `dst`".into(),
+        _ if name.contains([',', ';']) => format!("write a list: `[{}]`", name.replace([',', ';'], ", ")),
+        _ if name.contains('@') => "leave out the `@` and what `ip link` shows after it".into(),
+        _ if name.contains(['$', '{', '%']) => "a policy has no variables; write the name itself".into(),
+        _ if name.contains(['“', '”', '‘', '’', '„', '\'', '`']) => {
+            "remove the quotes, or type plain ones".into()
+        }
+        _ => return,
+    };
+    reader.problems.warn(
+        Code::Interface,
+        span,
+        format!("no interface is likely to be named `{}`", name.escape_debug()),
+        fix,
+    );
 }
 
 fn check_families(entry: &Entry, fields: Fields, reader: &mut Reader) {
@@ -123,7 +161,9 @@ fn check_families(entry: &Entry, fields: Fields, reader: &mut Reader) {
         };
         Family::BOTH.into_iter().filter(|family| entry.items(key).iter().any(|item| tells(item, *family))).collect()
     };
-    let keys: Vec<(Key, Vec<Family>)> = entry.keys.keys().map(|key| (*key, families(*key))).collect();
+    // A set may hold either family.
+    let is_told = |key: &&Key| entry.items(**key).iter().all(|item| !matches!(item.lens, Lens::In(_)));
+    let keys: Vec<(Key, Vec<Family>)> = entry.keys.keys().filter(is_told).map(|key| (*key, families(*key))).collect();
     for (key, wanted) in keys.iter().filter(|(key, _)| key.field != Field::Family) {
         let conflict = keys.iter().find_map(|(other, allowed)| {
             Some((other.name(), wanted.iter().find(|family| !allowed.is_empty() && !allowed.contains(family))?))

@@ -3,11 +3,41 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use super::class::{self, UnratedClass, Written};
 use super::reader::{Fields, Reader};
-use super::{At, Burst, ClassSpec, Match, Queue, Section};
-use crate::diagnostic::Code;
+use super::yaml::Node;
+use super::{At, Burst, ClassSpec, Match, Queue, Section, queue, rates};
+use crate::diagnostic::{Code, Span};
 use crate::matching::{Case, Field, Reach};
 use crate::model::{FLOW_KEYS, Kind, Unit};
+use crate::units::Share;
+
+pub const DOWN_KEYS: &[&str] = &["rate", "ceil", "prio", "qdisc", "set_dscp"];
+
+/// A class's `down`.
+#[derive(Debug)]
+pub struct Down {
+    pub span: Span,
+    /// `rate` and `ceil`.
+    shares: [Written; 2],
+    prio: Option<u8>,
+    queue: Option<Rc<Queue>>,
+    set_dscp: Option<u8>,
+}
+
+impl Down {
+    pub fn read(node: &Node, ignored_keys: &[&str], reader: &mut Reader) -> Option<Self> {
+        let fields = reader.fields(node, "`down`", DOWN_KEYS)?;
+        reader.forbid(fields, ignored_keys, "under this scheduler", "remove it, or choose another scheduler");
+        Some(Self {
+            span: node.span,
+            shares: ["rate", "ceil"].map(|key| Written::read(fields, key, reader)),
+            prio: class::read_prio(fields, reader),
+            queue: fields.get("qdisc").and_then(|node| queue::read(node, reader)).map(Rc::new),
+            set_dscp: class::read_dscp(fields, reader),
+        })
+    }
+}
 
 pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &mut Reader) {
     if let Some(node) = fields.get("scheduler").filter(|_| downlink.scheduler != uplink.scheduler) {
@@ -37,29 +67,73 @@ pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &m
             Some(queue) if names_no_queue => queue.clone(),
             _ => queues.entry(Rc::as_ptr(&class.queue)).or_insert_with(|| Rc::new(scale.queue(&class.queue))).clone(),
         };
+        // What a class takes from its parent on the way up, it takes on the way down.
+        let parent = class.parent.map(|parent| (&uplink.classes[parent], &downlink.classes[parent]));
+        let prio = parent.filter(|(up, _)| up.prio == class.prio).map_or(class.prio, |(_, down)| down.prio);
+        let queue =
+            parent.filter(|(up, _)| Rc::ptr_eq(&up.queue, &class.queue)).map_or(queue, |(_, down)| down.queue.clone());
+        let (own, is_via) = (class.down.as_deref(), downlink.via.is_some());
         downlink.classes.push(ClassSpec {
+            prio: own.and_then(|own| own.prio).unwrap_or(prio),
+            set_dscp: own.and_then(|own| own.set_dscp).or(class.set_dscp),
             rate: scale.rate(class.rate),
             ceil: scale.rate(class.ceil),
             burst: scale.burst(class.burst),
             cburst: scale.burst(class.cburst),
-            queue,
-            matches: class.matches.iter().filter_map(|entry| turned(entry, class, reader)).collect(),
+            queue: own.and_then(|own| own.queue.clone()).unwrap_or(queue),
+            matches: class.matches.iter().filter_map(|entry| turned(entry, class, is_via, reader)).collect(),
             ..class.clone()
         });
     }
     downlink.queue = downlink.queue.take().or(uplink.queue.clone());
+    if uplink
+        .classes
+        .iter()
+        .flat_map(|class| &class.down)
+        .any(|own| !matches!(own.shares, [Written::Omitted, Written::Omitted]))
+    {
+        downlink.classes = rates::resolve(with_own_rates(downlink, uplink, scale), downlink, reader.problems);
+    }
 }
 
-fn turned(entry: &Match, class: &ClassSpec, reader: &mut Reader) -> Option<Match> {
+/// The classes as if the downlink had them written out, so that `down` takes from the siblings that have no rate.
+fn with_own_rates(downlink: &Section, uplink: &Section, link: Scale) -> Vec<UnratedClass> {
+    // For each class's children: their rates', and their ceilings'.
+    let (mut drafts, mut scales) = (Vec::new(), Vec::<[Scale; 2]>::new());
+    for (class, up) in downlink.classes.iter().zip(&uplink.classes) {
+        let above =
+            up.parent.map_or([if up.separate { Scale { to: 1, from: 1 } } else { link }; 2], |parent| scales[parent]);
+        let own = up.down.as_ref().map_or([Written::Omitted; 2], |own| own.shares);
+        let bits = |side: usize| {
+            if let Written::Given(At { value: Share::Bits(bits), .. }) = own[side] { Some(bits) } else { None }
+        };
+        let [rate, ceil] = [0, 1].map(|side| match (own[side], up.written[side]) {
+            (Written::Omitted, Some(Share::Bits(written))) => {
+                let scaled = above[side].rate(written);
+                let fitting =
+                    if side == 0 { scaled.min(bits(1).unwrap_or(scaled)) } else { scaled.max(bits(0).unwrap_or(0)) };
+                Written::Given(At { value: Share::Bits(fitting), span: up.span })
+            }
+            (Written::Omitted, Some(value)) => Written::Given(At { value, span: up.span }),
+            (own, _) => own,
+        });
+        scales
+            .push([0, 1].map(|side| bits(side).map_or(above[side], |to| Scale { to, from: [up.rate, up.ceil][side] })));
+        drafts.push(UnratedClass { class: class.clone(), rate, ceil });
+    }
+    drafts
+}
+
+fn turned(entry: &Match, class: &ClassSpec, is_via: bool, reader: &mut Reader) -> Option<Match> {
     entry.cases.first()?;
-    if let Some(key) = entry.cases.iter().find_map(|case| case.field_with(Reach::UplinkOnly)).map(Field::name) {
-        let message = format!("`mirror` leaves this match of `{}` out: `{key}` cannot classify downloads", class.name);
-        reader.problems.warn(
-            Code::NotMirrored,
-            entry.span,
-            message,
-            "write the downlink's classes out if they need a match of their own",
+    if let Some(key) =
+        entry.cases.iter().find_map(|case| case.field_with(Reach::Carried)).filter(|_| is_via).map(Field::name)
+    {
+        let message = format!(
+            "`mirror` leaves this match of `{}` out: `{key}` cannot classify downloads under `via`",
+            class.name
         );
+        reader.problems.warn(Code::NotMirrored, entry.span, message, "match by the address, or remove `via`");
         return None;
     }
     Some(Match {

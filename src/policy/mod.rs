@@ -19,6 +19,7 @@ mod reader;
 mod retune;
 mod schema;
 mod section;
+mod sets;
 pub mod starter;
 mod yaml;
 
@@ -33,6 +34,7 @@ pub use queue::SET_BY_THE_LINK;
 pub use retune::RateChange;
 pub use schema::schema;
 pub use section::ONLY_CLASS;
+pub use sets::Sets;
 
 use crate::diagnostic::{Diagnostics, Span};
 use crate::matching::{Case, Field, Names};
@@ -76,6 +78,7 @@ pub struct Policy {
     /// `None` is `auto`.
     pub firewall: Option<At<FirewallKind>>,
     pub device: BTreeMap<Setting, At<u64>>,
+    pub sets: Rc<Sets>,
     /// The uplink, the downlink, or both in that order.
     pub sections: Vec<Section>,
     pub expectations: Vec<Expectation>,
@@ -119,6 +122,8 @@ pub struct Section {
     /// The index of the leaf that takes unmatched packets.
     pub default: usize,
     pub mirrored: bool,
+    /// Clears the DSCP of packets whose class sets none.
+    pub wash: bool,
     /// The LAN interface that queues a downlink, in place of an ifb.
     pub via: Option<At<String>>,
 }
@@ -143,6 +148,16 @@ impl Section {
     /// Whether any packet can go elsewhere than to the default class.
     pub fn classifies(&self) -> bool {
         self.leaves().any(|(index, class)| index != self.default && class.is_reachable())
+    }
+
+    /// What the class's packets leave with, if not their own.
+    pub fn dscp_of(&self, class: usize) -> Option<u8> {
+        let mut lineage = std::iter::successors(Some(&self.classes[class]), |class| Some(&self.classes[class.parent?]));
+        lineage.find_map(|class| class.set_dscp).or(self.wash.then_some(0))
+    }
+
+    pub fn sets_dscp(&self) -> bool {
+        self.wash || self.classes.iter().any(|class| class.set_dscp.is_some())
     }
 
     /// Whether its packets are queued as they arrive, before the firewall has seen them.
@@ -195,6 +210,10 @@ pub struct ClassSpec {
     pub cburst: Option<At<Burst>>,
     pub quantum: Option<At<u64>>,
     pub mark: Option<At<u32>>,
+    /// Its own; `Section::dscp_of` has what it inherits.
+    pub set_dscp: Option<u8>,
+    /// What `mirror` takes in place of the scaled values.
+    pub down: Option<Rc<mirror::Down>>,
     /// Microseconds, for HFSC's real-time curve.
     pub latency: Option<At<u64>>,
     /// Its own, or the nearest ancestor's, or the section's.

@@ -11,6 +11,7 @@ pub struct Reader<'a> {
     pub names: &'a dyn Names,
     pub grammars: Grammars,
     pub work_left: usize,
+    pub sets: std::rc::Rc<super::Sets>,
 }
 
 /// A mapping whose keys have been checked.
@@ -36,7 +37,7 @@ impl<'a> Fields<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(problems: &'a mut Diagnostics, names: &'a dyn Names, grammars: Grammars) -> Self {
-        Self { problems, names, grammars, work_left: super::matches::MOST_WORK }
+        Self { problems, names, grammars, work_left: super::matches::MOST_WORK, sets: Default::default() }
     }
 
     pub fn refuse<T>(

@@ -4,7 +4,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{PRESETS, Scheduler, class, document, expect, link, matches, per_host};
+use super::{PRESETS, Scheduler, class, document, expect, link, matches, mirror, per_host, sets};
 use super::{queue, section};
 use crate::matching::{Field, Key, NoNames, Syntax};
 use crate::model::{FLOW_KEYS, Kind, Param, Role, Setting, Unit};
@@ -49,9 +49,25 @@ fn policy_key(key: &str) -> Described {
         "mark_mask" => ("The only mark bits that qosctl may write.", defined("scalar")),
         "firewall" => ("The back end that classifies packets.", names_in(document::BACKENDS)),
         "device" => ("Settings of the network device.", object(&Setting::ALL.map(Setting::name), &[], device_key)),
+        "sets" => {
+            let set = mapping_or(object(sets::KEYS, &[], set_key), nested(defined("scalar")));
+            (
+                "Lists of addresses, by the name that a `match` uses.",
+                json!({"type": "object", "additionalProperties": set}),
+            )
+        }
         "uplink" => ("Traffic that leaves by the interface.", defined("section")),
         "downlink" => ("Traffic that arrives by the interface.", defined("section")),
         "expect" => ("Claims that `qosctl check` tests.", one_or_more(object(expect::KEYS, &["class"], expect_key))),
+        _ => return None,
+    })
+}
+
+fn set_key(key: &str) -> Described {
+    Some(match key {
+        "file" => ("A file with one address a line, from the policy's directory.", defined("scalar")),
+        "domains" => ("The resolver fills it with these domains' addresses.", nested(defined("scalar"))),
+        "external" => ("Another program fills it.", defined("switch")),
         _ => return None,
     })
 }
@@ -87,6 +103,7 @@ fn section_key(key: &str) -> Described {
         "classes" => ("Classes, in the order in which they are matched.", one_or_more(defined("class"))),
         "tbf" => ("The parameters of `scheduler: tbf`.", parameters(Kind::Tbf)),
         "cake" => ("The parameters of `scheduler: cake`.", parameters(Kind::Cake)),
+        "wash" => ("Clear the DSCP of packets whose class has no `set_dscp`.", defined("switch")),
         "via" => ("Queue downloads as they leave by this LAN interface, with no ifb.", defined("scalar")),
         "mirror" => ("Give the downlink the uplink's classes, scaled to its rate.", defined("switch")),
         _ => return None,
@@ -103,9 +120,13 @@ fn class_key(key: &str) -> Described {
             json!({"type": ["integer", "string"], "minimum": 0, "maximum": 7}),
         ),
         "qdisc" => ("The queue of this class, or of its children.", defined("qdisc")),
-        "match" => ("A packet belongs here if all keys of any entry hold.", one_or_more(defined("match"))),
+        "match" => ("A packet belongs here if all keys of any entry hold.", nested(defined("match"))),
         "classes" => ("Children, which share this class's rate.", one_or_more(defined("class"))),
         "per_host" => ("One child for each address of a network.", object(per_host::KEYS, &["network"], per_host_key)),
+        "set_dscp" => ("The DSCP that its packets leave with.", defined("scalar")),
+        "down" => {
+            ("What a mirrored downlink takes in place of the scaled values.", object(mirror::DOWN_KEYS, &[], class_key))
+        }
         "unshaped" => ("Its packets pass the shaper.", defined("switch")),
         "separate" => ("Stand beside the link, and take none of its rate.", defined("switch")),
         "burst" => ("What may be sent at once above `rate`: a time or a size.", defined("scalar")),
@@ -129,7 +150,7 @@ fn per_host_key(key: &str) -> Described {
 
 fn match_key(name: &str) -> Described {
     let Some(key) = Key::all().find(|key| key.name() == name) else {
-        return (name == "not").then(|| ("Holds where none of these entries does.", one_or_more(defined("match"))));
+        return (name == "not").then(|| ("Holds where none of these entries does.", nested(defined("match"))));
     };
     let (syntax, named) = (key.field.syntax(), key.field.syntax().words());
     let value = match syntax.parse("1", &NoNames) {
@@ -139,7 +160,7 @@ fn match_key(name: &str) -> Described {
         Ok(_) => json!({"anyOf": [names_in(&named), {"type": "integer"}, text_like("[0-9].*")]}),
         Err(_) => names_in(&named),
     };
-    Some((key.description(), one_or_more(value)))
+    Some((key.description(), nested(value)))
 }
 
 fn tags() -> Value {
@@ -222,6 +243,11 @@ fn defined(name: &str) -> Value {
 /// With `if` in place of `anyOf`, an editor points at the mistake and not at all that surrounds it.
 fn one_or_more(item: Value) -> Value {
     json!({"if": {"type": "array"}, "then": {"items": item, "minItems": 1}, "else": item})
+}
+
+/// What is in a list within the list is left to `check`.
+fn nested(item: Value) -> Value {
+    one_or_more(json!({"if": {"type": "array"}, "else": item}))
 }
 
 fn mapping_or(mapping: Value, other: Value) -> Value {

@@ -13,7 +13,7 @@ use crate::model::{Direction, names};
 use crate::units::{UnitError, integer, word};
 
 pub const KEYS: &[&str] =
-    &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror", "via"];
+    &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror", "via", "wash"];
 /// The name of the one class of a section that lists none.
 pub const ONLY_CLASS: &str = "default";
 /// What a queue with no shaper and no `rate` is tuned for.
@@ -51,6 +51,7 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
         classes: Vec::new(),
         default: 0,
         mirrored,
+        wash: reader.switch(fields, "wash"),
         via: fields.get("via").filter(|_| direction == Direction::Downlink).and_then(|node| read_via(node, reader)),
     };
 

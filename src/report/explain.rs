@@ -132,6 +132,7 @@ fn assumption(Assumption { field, value }: &Assumption) -> String {
     let key = field.name();
     match (field, value) {
         (_, Some(value)) => format!("{key}={value}"),
+        (Field::In(_, set), None) => format!("{key} is not in {0}; `{key}={0}` asks for one that is", set.name()),
         (Field::ConnBytes, None) => "conn_bytes=0".into(),
         (Field::Mark, None) => "no mark from your own firewall".into(),
         (_, None) => format!("{key} is none that a match names"),

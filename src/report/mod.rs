@@ -4,6 +4,7 @@ pub mod annotations;
 pub mod compiled;
 pub mod diagnostics;
 pub mod diff;
+pub mod dnsmasq;
 pub mod doctor;
 pub mod dot;
 pub mod explain;

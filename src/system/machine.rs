@@ -11,9 +11,9 @@ use super::{System, settings, signals, tables};
 use crate::compile::Needs;
 use crate::engine::{BlindSpot, Kernel, Machine, Permit};
 use crate::error::{During, Error, ErrorKind, Result};
-use crate::model::{Concerns, Features, LinkFacts, Setting, State, Surroundings};
-use crate::netlink;
+use crate::model::{Concerns, Features, LinkFacts, Setting, State, Surroundings, Table};
 use crate::plan::{Scope, Step};
+use crate::{firewall, netlink};
 
 /// The hidden command that waits out a trial.
 pub const WATCHER: &str = "watch-trial";
@@ -124,7 +124,12 @@ impl System {
     fn perform(&mut self, step: &Step) -> Result<()> {
         let index = |device: &str| self.link(device).map(|link| link.index);
         let reply = match step {
-            Step::Firewall { table, change } => return self.tables.load(*table, change),
+            Step::Firewall { table, change } => {
+                if let Some(journal) = self.journal.as_ref().filter(|_| *table == Table::Ipset) {
+                    journal.remember_ipsets(&firewall::ipset_creations(change))?;
+                }
+                return self.tables.load(*table, change);
+            }
             Step::Set { device, setting, value } => {
                 return settings::write(&self.link(device)?.clone(), *setting, *value, &mut self.socket);
             }

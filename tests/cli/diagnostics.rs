@@ -107,7 +107,7 @@ fn matches() {
     check("ports_of_icmp", "Q035", 2, &matching("proto: icmp, dport: 80"));
     check("host_bits", "Q006", 0, &matching("src: 10.0.0.3/24"));
     check("downlink_user", "Q036", 2, &matching("user: 0").replace("uplink", "downlink"));
-    check("not_mirrored", "Q037", 0, &(matching("user: 0") + "downlink: {rate: 50mbit, mirror: true}\n"));
+    check("not_mirrored", "Q037", 0, &(matching("user: 0") + "downlink: {rate: 50mbit, mirror: true, via: lan0}\n"));
 }
 
 #[test]

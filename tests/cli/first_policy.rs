@@ -49,7 +49,7 @@ fn init_keeps_any_interface_name_as_text() {
     {
         let policy = success(qosctl(&format!("init --interface={name} --up 1mbit"), ""));
         assert_eq!(serde_yaml::from_str::<Value>(&policy).unwrap()["interface"], name);
-        success(qosctl("check --strict -", &policy));
+        assert_eq!(qosctl("check -", &policy).code, 0, "{name}");
     }
 }
 

@@ -9,6 +9,8 @@ pub struct Walk {
     pub mark: u32,
     pub connection_mark: u32,
     pub rules: usize,
+    /// Once a rule has set it.
+    pub dscp: Option<u8>,
 }
 
 /// nftables refuses deeper nesting.
@@ -24,11 +26,16 @@ impl Walk {
         assert!(level <= MOST_LEVELS);
         for rule in &ruleset.chains[chain] {
             self.rules += 1;
+            let dscp = self.dscp;
             let holds = |guard: &Guard| match guard {
                 Guard::Mark { of, bits, negated } => bits.holds(*self.mark_of(*of)) != *negated,
                 Guard::Local { holds, .. } => (packet.value(Field::Local) == Some(1)) == *holds,
                 guard => *guard == Guard::Unconfirmed,
             };
+            assert!(
+                dscp.is_none() || rule.case.test(Field::Dscp).is_none(),
+                "a rule tests a DSCP that another has set"
+            );
             if !(rule.case.holds(packet) && rule.guards.iter().all(holds)) {
                 continue;
             }
@@ -40,6 +47,7 @@ impl Walk {
                         *self.mark_of(to) = *self.mark_of(to) & !cleared ^ source & read;
                     }
                     Effect::Classify(class) => self.priority = Some(*class),
+                    Effect::SetDscp(dscp) => self.dscp = Some(*dscp),
                     Effect::Jump(next) => self.through(ruleset, next, packet, level + 1),
                     Effect::Goto(next) => return self.through(ruleset, next, packet, level + 1),
                     Effect::Return => return,

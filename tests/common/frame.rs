@@ -32,7 +32,10 @@ fn frame(packet: &Packet) -> Vec<u8> {
     let (offset, flags) = match value(Field::Tcp) {
         kind if kind == TcpKind::Ack as u128 => ((length - u128::from(family.header_length())) as u8 * 4, 0x10),
         kind if kind == TcpKind::Syn as u128 => (0x50, 0x02),
-        _ => (0x50, 0x11),
+        kind if kind == TcpKind::SynAck as u128 => (0x50, 0x12),
+        kind if kind == TcpKind::Fin as u128 => (0x50, 0x11),
+        kind if kind == TcpKind::Rst as u128 => (0x50, 0x15),
+        _ => (0x50, 0x08),
     };
     [&bytes[..], &half(value(Field::Sport)), &half(value(Field::Dport)), &[0; 8], &[offset, flags]].concat()
 }

@@ -55,7 +55,7 @@ mod long {
         fn profile(&self, firewall: &str) -> String {
             let table = if firewall == "iptables" { "ip mangle " } else { "inet qosctl QOSCTL-" };
             let (mut left, mut parts) = (self.stream, Vec::new());
-            self.site.gateway.tc("filter del dev wan0 root");
+            self.site.gateway.tc("filter del dev wan0");
             for hook in ["PREROUTING", "FORWARD", "POSTROUTING"] {
                 let script = format!("flush chain {table}{hook}; delete chain {table}{hook}");
                 if self.site.gateway.command("nft").arg(script).output().unwrap().status.success() {

@@ -103,13 +103,17 @@ fn link_header(code: &mut Assembler, frames: &Frames, next: Spot) -> Spot {
 fn transport(code: &mut Assembler, frames: &Frames, done: Spot) -> Spot {
     let mut next = done;
     if frames.fields.contains(&Field::Tcp) {
-        let [data, syn, ack] = [TcpKind::Data, TcpKind::Syn, TcpKind::Ack]
-            .map(|kind| code.run(&[constant(kind as u32), keep(Field::Tcp)], done));
+        let [data, syn, syn_ack, ack, fin, rst] =
+            [TcpKind::Data, TcpKind::Syn, TcpKind::SynAck, TcpKind::Ack, TcpKind::Fin, TcpKind::Rst]
+                .map(|kind| code.run(&[constant(kind as u32), keep(Field::Tcp)], done));
         let is_bare = code.branch(BPF_JEQ | BPF_X, 0, ack, data);
         let is_bare = code.run(&[read(1, 12), and(0xf0), right(2), ADD_OFFSET, recall_offset(END)], is_bare);
-        let not_syn = code.branch(BPF_JEQ, 0x10, is_bare, data);
-        let flags = code.if_any_bit(0x02, syn, not_syn);
-        let flags = code.run(&[read(1, 13), and(0x17)], flags);
+        let plain = code.if_any_bit(0x10, is_bare, data);
+        let not_rst = code.if_any_bit(0x01, fin, plain);
+        let not_syn = code.if_any_bit(0x04, rst, not_rst);
+        let any_syn = code.if_any_bit(0x10, syn_ack, syn);
+        let flags = code.if_any_bit(0x02, any_syn, not_syn);
+        let flags = code.run(&[read(1, 13)], flags);
         let is_tcp = code.branch(BPF_JEQ, TCP.into(), flags, done);
         next = code.run(&[recall(word_of(Field::Proto))], is_tcp);
     }

@@ -66,11 +66,13 @@ fn by_frame(context: &Context) -> Turns {
         for whole in class.takes_marked.clone().into_iter().chain(class.cases()) {
             let mut case = Some(whole.clone());
             for (field, test) in whole.tests() {
-                is_enough &= field != Field::From && (is_upload || is_alone || !split::is_hidden(field));
+                is_enough &= !matches!(field, Field::From | Field::Mac | Field::In(..) | Field::Tail(..))
+                    && (is_upload || is_alone || !split::is_hidden(field));
                 let holds = match field {
                     _ if program::can_test(field) => continue,
                     Field::Local if is_upload => test.holds(Some(0)),
                     Field::User | Field::ConnBytes => test.holds(None),
+                    Field::In(..) => test.holds(Some(0)),
                     _ => false,
                 };
                 case = case.filter(|_| holds).map(|case| case.ignoring(field));

@@ -30,7 +30,9 @@ pub struct Split {
 
 /// Whether NAT, or the queue's place before routing, keeps it from a download's frame.
 pub fn is_hidden(field: Field) -> bool {
-    matches!(field, Field::Dst | Field::Dport | Field::To | Field::Local | Field::ConnBytes | Field::Mark)
+    let is_beyond_programs = matches!(field, Field::In(..) | Field::Tail(..)) || field.facts().reach == Reach::Carried;
+    is_beyond_programs
+        || matches!(field, Field::Dst | Field::Dport | Field::To | Field::Local | Field::ConnBytes | Field::Mark)
 }
 
 struct Halves {

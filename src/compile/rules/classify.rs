@@ -8,7 +8,7 @@ use crate::model::{Direction, Effect, Guard, Handle, Mark};
 use crate::policy::ClassSpec;
 
 /// The order and the grouping of a class's entries mean nothing, so they do not show in the rules.
-fn turns<'a>(
+pub fn turns<'a>(
     writer: &Writer,
     context: &Context,
     class: &'a ClassSpec,
@@ -21,7 +21,7 @@ fn turns<'a>(
 }
 
 /// With the fields that no rule can test told by what it can.
-fn turn<'a>(
+pub fn turn<'a>(
     writer: &Writer,
     context: &Context,
     class: &'a ClassSpec,
@@ -33,6 +33,11 @@ fn turn<'a>(
     let (side, end) = if is_leaving { (Field::To, Field::Src) } else { (Field::From, Field::Dst) };
     if let Some(names) = case.test(Field::Vlan).map(|test| writer.names_with_tags(test)) {
         case = case.ignoring(Field::Vlan).and(side, names)?;
+    }
+    // A download shows neither; its connection's uploads correct the class.
+    for field in [Field::Mac, Field::User].into_iter().filter(|_| !is_leaving) {
+        case.test(field).is_none_or(|test| test.holds(None)).then_some(())?;
+        case = case.ignoring(field);
     }
     let mut guards = Vec::new();
     if let Some(holds) = case.test(Field::Local).map(|test| test.holds(Some(1))) {

@@ -3,11 +3,16 @@
 use super::writer::Writer;
 use super::{classify, has_user_marks, reset_marks, udp};
 use crate::compile::Context;
-use crate::matching::{Case, Family, Field, Values};
+use crate::matching::{Case, Family, Field, Reach, Values};
 use crate::model::{Effect, Guard, Mark};
 
 /// The role of the chain that does so for a packet on its way out.
 pub const REPLY: &str = "REPLY";
+
+/// Only an upload shows its device or its owner.
+pub fn is_told_by_uploads(downlink: &Context) -> bool {
+    downlink.section.test_of(|field| field.facts().reach == Reach::Carried).is_some()
+}
 
 pub fn write(writer: &mut Writer, downlink: &Context, interfaces: &Values) {
     let [before_routing, inbound, reply, down, back] =
@@ -26,9 +31,14 @@ pub fn write(writer: &mut Writer, downlink: &Context, interfaces: &Values) {
     // An ICMP error shares the mark of the connection that it is about.
     for family in Family::BOTH {
         let icmp = Case::of_family(family).and(Field::Proto, Values::one(family.icmp()));
-        for chain in [&inbound].into_iter().chain(writer.link.in_vrf.then_some(&reply)) {
+        for chain in
+            [&inbound].into_iter().chain((writer.link.in_vrf || is_told_by_uploads(downlink)).then_some(&reply))
+        {
             icmp.iter().for_each(|icmp| writer.rule(chain, icmp, &[Guard::Related], Effect::Return, None));
         }
+    }
+    if is_told_by_uploads(downlink) {
+        writer.when(&inbound, &[writer.is_classified(Mark::Connection, true)], Effect::Return);
     }
     if has_user_marks(downlink) {
         writer.copy_mark(&inbound, &[writer.mark_is(0)], Mark::Packet);

@@ -82,13 +82,16 @@ pub fn stages(case: &Case, backend: &dyn Backend) -> Stages {
             parts => stages.exceptions.extend(alone(field, &parts)),
         }
     }
-    if stages.exceptions.is_empty() && choices.iter().all(|(_, tests)| tests.len() == 1) {
+    // iptables takes one mask for each end.
+    let has_two_tails = choices.iter().filter(|(field, _)| matches!(field, Field::Tail(..))).count() > 1;
+    if stages.exceptions.is_empty() && !has_two_tails && choices.iter().all(|(_, tests)| tests.len() == 1) {
         return Stages { head: vec![case.clone()], ..stages };
     }
     choices.sort_by_key(|(field, tests)| (*field > Field::Proto, tests.len()));
     stages.head.push(Case::ANY);
     for (field, tests) in choices {
-        match stages.head.len() == 1 || tests.len() == 1 || stages.head.len() * tests.len() <= MOST_MULTIPLIED {
+        let is_short = stages.head.len() == 1 || tests.len() == 1 || stages.head.len() * tests.len() <= MOST_MULTIPLIED;
+        match is_short && !(has_two_tails && matches!(field, Field::Tail(..))) {
             true => stages.head = times(&stages.head, field, &tests),
             false => stages.lists.push(alone(field, &tests)),
         }

@@ -6,6 +6,7 @@
 
 mod classify;
 mod downloads;
+mod dscp;
 mod lists;
 mod reach;
 mod tree;
@@ -21,8 +22,8 @@ pub use walk::most_rules;
 use super::Context;
 use crate::diagnostic::{Code, Diagnostics};
 use crate::firewall::{self, Backend};
-use crate::matching::{Case, Field, UDP, Values, interfaces};
-use crate::model::{Direction, Effect, Features, FirewallKind, LinkFacts, Mark, Ruleset, Table};
+use crate::matching::{Case, Family, Field, UDP, Values, interfaces};
+use crate::model::{AddressSet, Direction, Effect, Features, FirewallKind, LinkFacts, Mark, Ruleset, Table};
 use crate::policy::Policy;
 use writer::Writer;
 
@@ -44,12 +45,18 @@ pub fn build(
     };
     let uplink = with_rules(Direction::Uplink, false);
     let (downlink, on_lan) = (with_rules(Direction::Downlink, true), with_rules(Direction::Downlink, false));
-    let Some(first) = uplink.or(downlink).or(on_lan) else { return BTreeMap::new() };
+    let setting_dscp = || contexts.iter().filter(|context| context.section.sets_dscp());
+    let with_sets = contexts.first().filter(|_| policy.sets.open().next().is_some());
+    let Some(first) = uplink.or(downlink).or(on_lan).or(setting_dscp().next()).or(with_sets) else {
+        return BTreeMap::new();
+    };
 
     let backend = choose_backend(policy, first, features, problems);
     check_names(policy, backend, problems);
     let mut writer = Writer::new(backend, backend.abilities().tables_for(features.ipv6).collect(), policy.mark_mask);
     let mut frames = Writer::new(firewall::backend(Table::Bridge.kind()), vec![Table::Bridge], policy.mark_mask);
+    (writer.makes_sets, frames.makes_sets) =
+        (!policy.sets.0.is_empty() && features.has_program(backend.abilities().set_table), !policy.sets.0.is_empty());
     let sees_frames = reach::can_see_frames(policy, features);
     for (interface, link) in interfaces {
         writer.turn_to(interface, link);
@@ -67,17 +74,54 @@ pub fn build(
         if let Some(uplink) = on_bridge {
             uploads::write_for_frames(&mut frames, uplink, &Case::of(Field::To, ports.clone()), !blurred.is_empty());
         }
+        let (mut via_path, mut via_frames) = (None, None);
         if let Some((on_lan, (lan, lan_link))) = on_lan.zip(via) {
             let between = |from: Values, to: Values| Case::of(Field::From, from).and(Field::To, to).unwrap_or_default();
             let exits = by_names([lan].into_iter().chain(&lan_link.uppers), backend);
-            uploads::write_via(&mut writer, on_lan, &between(names, exits), policy.conntrack);
+            uploads::write_via(&mut writer, on_lan, via_path.insert(between(names.clone(), exits)), policy.conntrack);
             let lan_ports = by_names(&lan_link.bridge_ports, frames.backend);
             if sees_frames && !ports.is_empty() && !lan_ports.is_empty() {
-                uploads::write_for_frames(&mut frames, on_lan, &between(ports, lan_ports), false);
+                uploads::write_for_frames(
+                    &mut frames,
+                    on_lan,
+                    via_frames.insert(between(ports.clone(), lan_ports)),
+                    false,
+                );
+            }
+        }
+        // A hook takes its chains in the order of their names, so these come after the classifiers.
+        for context in setting_dscp() {
+            let (role, hooks, routed, bridged) = match context.section.direction {
+                Direction::Uplink => {
+                    let bridged = (sees_frames && !ports.is_empty() && !context.carrier.frames_alone)
+                        .then(|| Case::of(Field::To, ports.clone()));
+                    ("UPDSCP", &["POSTROUTING"][..], Some(Case::of(Field::To, names.without(&blurred))), bridged)
+                }
+                _ if context.section.via.is_some() => {
+                    ("VIADSCP", &["POSTROUTING"][..], via_path.take(), via_frames.take())
+                }
+                _ => ("INDSCP", &["INPUT", "FORWARD"][..], Some(Case::of(Field::From, names.clone())), None),
+            };
+            let bridge_hooks = &["FORWARD", "OUTPUT"][..1 + usize::from(!blurred.is_empty())];
+            for (writer, hooks, path) in [(&mut writer, hooks, routed), (&mut frames, bridge_hooks, bridged)] {
+                let (Some(path), chain) = (path, writer.name(role)) else { continue };
+                hooks.iter().for_each(|hook| writer.hook(hook, &path, &chain));
+                dscp::write(writer, context, &chain, problems);
+                uploads::hold_download_class(writer, &chain, downlink.filter(|_| role == "UPDSCP"));
             }
         }
         for context in uplink.into_iter().chain(downlink).chain(on_lan) {
             reach::check(context, interface, link, sees_frames, problems);
+        }
+    }
+    for (id, set, _) in policy.sets.open() {
+        if !features.has_program(backend.abilities().set_table) {
+            let fix = "install it: `apt-get install ipset`; or write `firewall: nftables`";
+            problems.error(Code::KernelLacks, set.span, "under iptables such a set needs `ipset`", fix);
+        }
+        for family in Family::BOTH {
+            writer.add_set(backend.abilities().set_table, id.in_kernel(family), AddressSet::open(family));
+            frames.has_rules().then(|| frames.add_set(Table::Bridge, id.in_kernel(family), AddressSet::open(family)));
         }
     }
     let firewall = writer.finish().into_iter().chain(frames.finish()).collect();

@@ -22,8 +22,21 @@ pub fn check(context: &Context, name: &str, link: &LinkFacts, sees_frames: bool,
     if link.bridge_ports.is_empty() {
         return;
     }
+    if section.sets_dscp() && (section.is_redirected() || !sees_frames || carrier.frames_alone) {
+        let message = format!(
+            "`{name}` is in a bridge, and on its {} the frames that cross it keep their DSCP",
+            section.direction
+        );
+        problems.warn(
+            Code::Fallback,
+            section.span,
+            message,
+            "use nftables, test no `vlan`, and queue downloads with `via`",
+        );
+    }
     let use_nft = "install nftables, and leave `firewall` out or write `firewall: nftables`";
-    let port = section.test_of(|field| matches!(field, Field::From | Field::To));
+    let port = section
+        .test_of(|field| matches!(field, Field::From | Field::To | Field::Mac | Field::In(..) | Field::Tail(..)));
     let tag = section.test_of(|field| field == Field::Vlan);
     let (what, fix) = match section.direction {
         _ if section.via.is_some() && !sees_frames => {
@@ -32,16 +45,23 @@ pub fn check(context: &Context, name: &str, link: &LinkFacts, sees_frames: bool,
             return;
         }
         _ if tag.is_some() && (section.via.is_some() || (carrier.frames_alone && port.is_some())) => {
-            let message = format!("on the bridge of `{name}`, `vlan` cannot be tested beside `from` or under `via`");
-            problems.error(Code::Interface, section.span, message, "give each port an `uplink` that tests no `from`");
+            let message = format!(
+                "on the bridge of `{name}`, `vlan` cannot be tested beside `from`, `mac` or a set that others fill, or under `via`"
+            );
+            problems.error(
+                Code::Interface,
+                section.span,
+                message,
+                "give each port an `uplink` that tests none of those",
+            );
             return;
         }
         _ if !section.is_redirected() && (sees_frames || carrier.frames_alone) => return,
         Direction::Uplink if !carrier.frames => ("all go to the default class", use_nft),
         Direction::Downlink if !carrier.frames => ("all go to the default class", "queue them with `via`"),
         _ if port.is_none() => return,
-        Direction::Uplink => ("match no `from`", use_nft),
-        Direction::Downlink => ("match no `to`", "queue them with `via`"),
+        Direction::Uplink => ("match no `from`, `mac` or set that others fill", use_nft),
+        Direction::Downlink => ("match no `to`, `mac` or set that others fill", "queue them with `via`"),
     };
     let message =
         format!("`{name}` is in a bridge, and on its {} the frames that cross that bridge {what}", section.direction);

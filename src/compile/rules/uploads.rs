@@ -28,9 +28,7 @@ pub fn write(
     writer.hook("POSTROUTING", &Case::of(Field::To, interfaces.clone()), &out);
     downlink.into_iter().for_each(|downlink| foresee_replies(writer, &out, uplink, downlink));
     uplink.into_iter().for_each(|uplink| give_class(writer, &out, uplink, may_track && downlink.is_none()));
-    if writer.shares_priority_with_others() && downlink.is_some_and(|downlink| !has_user_marks(downlink)) {
-        hold_download_class(writer, &out);
-    }
+    hold_download_class(writer, &out, downlink);
 }
 
 /// Downloads that leave by the LAN's interface are classified as uploads are.
@@ -94,7 +92,7 @@ fn foresee_replies(writer: &mut Writer, out: &str, uplink: Option<&Context>, dow
     // If the default class has no mark, its connections never look classified.
     let once = (downlink.default_mark() == 0).then_some(Guard::Unconfirmed);
     // In a VRF no rule can tell a download by its interface, so only uploads bring an edit to its connection.
-    let guards = match writer.link.in_vrf {
+    let guards = match writer.link.in_vrf || downloads::is_told_by_uploads(downlink) {
         true => vec![writer.mark_is(0)],
         false => {
             [vec![writer.is_classified(Mark::Connection, false), writer.mark_is(0)], Vec::from_iter(once)].concat()
@@ -138,7 +136,10 @@ fn spare_tunnel(writer: &mut Writer, out: &str, by_priority: Option<&String>) {
 /// whenever a packet has exactly that mark. Once the connection holds both, the packet leaves with
 /// our bits set, and its priority gives its own class. If replies stop passing the route check,
 /// the connection loses its class on their arrival, and wg-quick gets to save its mark again.
-fn hold_download_class(writer: &mut Writer, out: &str) {
+pub fn hold_download_class(writer: &mut Writer, out: &str, downlink: Option<&Context>) {
+    if !writer.shares_priority_with_others() || downlink.is_none_or(has_user_marks) {
+        return;
+    }
     let holds_both =
         [is_wg_quicks(writer), writer.has_foreign_bits(Mark::Connection), writer.is_classified(Mark::Connection, true)];
     let restore = Effect::CopyMark { to: Mark::Packet, read: writer.mask, cleared: writer.mask };

@@ -5,16 +5,19 @@ use std::collections::BTreeMap;
 use super::lists::{self, Stages};
 use super::tree::Arranger;
 use crate::firewall::{Abilities, Backend};
-use crate::matching::{Case, Field, Test, Values, interfaces, vlan};
-use crate::model::names::{self, CHAIN_PREFIX, LIST_ROLE, TREE_ROLE};
-use crate::model::{Effect, Guard, LinkFacts, Mark, Masked, Rule, Ruleset, Table};
+use crate::matching::{Case, Field, Test, Values, interfaces, syntax, vlan};
+use crate::model::names::{self, CHAIN_PREFIX, LIST_ROLE, SET_ROLE, TREE_ROLE};
+use crate::model::{AddressSet, Effect, Element, Guard, LinkFacts, Mark, Masked, Probe, Rule, Ruleset, Table};
 
 /// nftables nests 15 chains, and a classifier is at most the fifth.
 const MOST_LEVELS: usize = 9;
 /// For the tree of each of a case's two longest lists.
 const LIST_LEVELS: usize = 2;
 
+const LONGEST_IN_RULES: usize = 1000;
+
 /// One step of the first-match order.
+#[derive(Clone)]
 pub struct Turn<'a> {
     pub class: &'a str,
     pub case: Case,
@@ -28,13 +31,23 @@ pub struct Writer {
     interface: String,
     pub link: LinkFacts,
     pub mask: u32,
+    /// Long lists of addresses become sets. A saved firewall then needs them, so only a policy with `sets` asks for it.
+    pub makes_sets: bool,
     tables: Vec<Table>,
     rulesets: BTreeMap<Table, Ruleset>,
 }
 
 impl Writer {
     pub fn new(backend: &'static dyn Backend, tables: Vec<Table>, mask: u32) -> Self {
-        Self { backend, interface: String::new(), link: LinkFacts::default(), mask, tables, rulesets: BTreeMap::new() }
+        Self {
+            backend,
+            interface: String::new(),
+            link: LinkFacts::default(),
+            mask,
+            makes_sets: false,
+            tables,
+            rulesets: BTreeMap::new(),
+        }
     }
 
     pub fn turn_to(&mut self, interface: &str, link: &LinkFacts) {
@@ -117,6 +130,10 @@ impl Writer {
         self.rulesets.entry(table).or_default().chains.entry(name.into()).or_default()
     }
 
+    pub fn has_rules(&self) -> bool {
+        !self.rulesets.is_empty()
+    }
+
     pub fn has_chain(&self, name: &str) -> bool {
         self.rulesets.values().any(|ruleset| ruleset.chains.contains_key(name))
     }
@@ -151,19 +168,49 @@ impl Writer {
                 // On a bridge this would switch connection tracking on.
                 let is_possible = |_: &Case| table != Table::Bridge || case.test(Field::ConnBytes).is_none();
                 for case in self.in_table(case, table).into_iter().filter(is_possible).flat_map(lists::by_layers) {
+                    let (case, guards) = self.with_sets(table, case, guards);
                     let stages = lists::stages(&case, self.backend);
                     let lists = stages.lists.len();
                     list_levels =
                         list_levels.max(lists + usize::from(stages.needs_chains()) + LIST_LEVELS * lists.min(2));
                     let effects = vec![self.through_chains(table, &stages, effect.clone())];
-                    let rule =
-                        Rule { guards: guards.clone(), effects, comment: Some(comment(class)), ..Rule::default() };
+                    let rule = Rule { guards, effects, comment: Some(comment(class)), ..Rule::default() };
                     rules.extend(stages.head.into_iter().map(|case| Rule { case, ..rule.clone() }));
                 }
             }
             let arranged = self.arranged(table, rules, MOST_LEVELS.saturating_sub(list_levels));
             self.chain(table, chain).extend(arranged);
         }
+    }
+
+    pub fn add_set(&mut self, table: Table, name: String, set: AddressSet) {
+        let holder = if table == Table::Bridge { table } else { self.abilities().set_table };
+        self.rulesets.entry(holder).or_default().sets.insert(name, set);
+    }
+
+    /// Each set is named after its addresses, so that a rule changes over to a whole new one.
+    fn with_sets(&mut self, table: Table, mut case: Case, guards: &[Guard]) -> (Case, Vec<Guard>) {
+        let mut guards = guards.to_vec();
+        for field in [Field::Src, Field::Dst].into_iter().filter(|_| self.makes_sets).collect::<Vec<_>>() {
+            let long = case.test(field).filter(|test| test.values.intervals().len() > LONGEST_IN_RULES);
+            let Some(((test, family), all)) = long.zip(case.family()).zip(field.domain(case.family())) else {
+                continue;
+            };
+            let values = if test.negated { Values::from(all).without(&test.values) } else { test.values.clone() };
+            let mix = |digest: u64, bound: u128| names::mix(names::mix(digest ^ bound as u64) ^ (bound >> 64) as u64);
+            let digest =
+                values.intervals().iter().fold(family as u64, |digest, (low, high)| mix(mix(digest, *low), *high));
+            let elements = values.blocks().filter_map(|block| Some((syntax::network(family, block)?, Element::Member)));
+            let set = names::hashed_chain(&self.interface, SET_ROLE, digest >> 16);
+            self.add_set(
+                table,
+                set.clone(),
+                AddressSet { is_open: false, elements: elements.collect(), ..AddressSet::open(family) },
+            );
+            guards.push(Guard::InSet(Probe { set, field, cut: None }));
+            case = case.ignoring(field);
+        }
+        (case, guards)
     }
 
     fn arranged(&mut self, table: Table, rules: Vec<Rule>, levels: usize) -> Vec<Rule> {

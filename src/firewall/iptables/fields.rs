@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use crate::firewall::words::{self, number};
 use crate::matching::syntax::{self, show_range};
-use crate::matching::{Case, Family, Field, Interval, NoNames, Syntax, TCP, TcpKind, UDP, Values, interfaces};
+use crate::matching::{
+    Case, Family, Field, Interval, Lens, NoNames, SetId, Syntax, TCP, TcpKind, UDP, Values, interfaces,
+};
 use crate::model::Masked;
 
 pub const WILDCARD: char = '+';
@@ -21,14 +23,14 @@ const BUILT_IN_PROTOCOLS: &str =
 
 /// The matches whose options are read.
 #[rustfmt::skip]
-pub const MODULES: [&str; 20] = [
+pub const MODULES: [&str; 21] = [
     "tcp", "udp", "sctp", "dccp", "multiport", "mark", "connmark", "state", "conntrack", "owner", "dscp", "tos",
-    "length", "connbytes", "comment", "iprange", "u32", "set", "udplite", "addrtype",
+    "length", "connbytes", "comment", "iprange", "u32", "set", "udplite", "addrtype", "bpf",
 ];
 
 pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
     let (mut lists, mut free): (Vec<Vec<Interval>>, usize) = (Vec::new(), 0);
-    for (low, high) in field.syntax().intervals(values) {
+    for (low, high) in crate::firewall::spellable(field, values) {
         let slots = if low == high { 1 } else { 2 };
         if field.syntax() != Syntax::Port || slots > free {
             lists.push(Vec::new());
@@ -42,7 +44,7 @@ pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
 
 /// A bare acknowledgement takes three matches, and connbytes fails either way with no connection.
 pub fn negates(field: Field) -> bool {
-    !matches!(field, Field::Tcp | Field::ConnBytes)
+    !matches!(field, Field::Tcp | Field::ConnBytes | Field::Mac | Field::Tail(..))
 }
 
 /// For one of the `alternatives`.
@@ -53,7 +55,9 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
         [(TCP, "tcp"), (UDP, "udp")].into_iter().find(|(proto, _)| Some((*proto).into()) == only_proto).map(|it| it.1);
     let (not, intervals) = (if test.negated { "! " } else { "" }, test.values.intervals());
     let (low, high) = *intervals.first()?;
-    let address = |short: char, long: &str| match syntax::network(family, (low, high)) {
+    // A rule takes `-s` once.
+    let has_tail = case.tests().any(|(other, _)| matches!(other, Field::Tail(end, _) if end.address() == field));
+    let address = |short: char, long: &str| match syntax::network(family, (low, high)).filter(|_| !has_tail) {
         Some(network) => format!("{not}-{short} {network}"),
         None => {
             format!("-m iprange {not}--{long}-range {}-{}", syntax::address(family, low), syntax::address(family, high))
@@ -66,6 +70,13 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
         Field::Proto => own_module.map_or(format!("{not}-p {low}"), |name| format!("-p {name}")),
         Field::Src => address('s', "src"),
         Field::Dst => address('d', "dst"),
+        Field::Tail(_, bits) => {
+            format!("-{} {}/{}", &field.name()[..1], syntax::address(family, low), syntax::tail_mask(bits))
+        }
+        Field::In(_, set) => {
+            format!("-m set {}--match-set {} {}", if low == 0 { "! " } else { "" }, set.in_kernel(family), field.name())
+        }
+        Field::Mac => format!("-m bpf --bytecode \"{}\"", from_device(low)),
         Field::Sport | Field::Dport => match own_module.filter(|_| intervals.len() == 1 && !test.negated) {
             // Under nf_tables this is a native test, and quicker.
             Some(module) => format!("-m {module} --{} {}", field.name(), ranges()),
@@ -76,13 +87,37 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
         Field::User => format!("-m owner {not}--uid-owner {low}"),
         Field::Dscp => format!("-m dscp {not}--dscp {low:#04x}"),
         Field::Length => format!("-m length {not}--length {}", ranges()),
-        Field::Tcp if low == TcpKind::Syn as u128 => "-m tcp --tcp-flags SYN SYN".into(),
-        Field::Tcp => bare_acknowledgement(family),
+        Field::Tcp => match TcpKind::BY_FLAGS.iter().find(|(kinds, ..)| *kinds == (low, high)) {
+            Some((_, tested, set)) => format!("-m tcp --tcp-flags {} {}", flag_names(*tested), flag_names(*set)),
+            None => bare_acknowledgement(family),
+        },
         Field::ConnBytes => {
             let range = if high == u128::MAX { low.to_string() } else { format!("{low}:{high}") };
             format!("-m connbytes --connbytes {range} --connbytes-mode bytes --connbytes-dir both")
         }
     })
+}
+
+pub fn flag_names(flags: u8) -> String {
+    let names = [("FIN", 1), ("SYN", 2), ("RST", 4), ("ACK", 0x10)].into_iter();
+    Vec::from_iter(names.filter(|(_, bit)| flags & bit != 0).map(|(name, _)| name)).join(",")
+}
+
+/// The mac match is refused in POSTROUTING, though a forwarded packet still has its Ethernet header there.
+fn from_device(mac: u128) -> String {
+    let [first, last] = [6, 10].map(|offset| (libc::SKF_LL_OFF + offset) as u32);
+    format!("6,32 0 0 {first},21 0 3 {},40 0 0 {last},21 0 1 {},6 0 0 1,6 0 0 0", mac >> 16, mac & 0xffff)
+}
+
+fn device_in(program: &str) -> Option<u128> {
+    let operand = |place| number::<u32>(program.split(',').nth(place)?.rsplit(' ').next()?).map(u128::from);
+    Some(operand(2)? << 16 | operand(4)?).filter(|mac| from_device(*mac) == program)
+}
+
+/// For a set that others fill.
+pub fn membership(set: &str, side: &str) -> Option<Field> {
+    let address = [Field::Src, Field::Dst].into_iter().find(|field| field.name() == side)?;
+    Some(address.through(Lens::In(SetId::from_kernel(set)?.0)))
 }
 
 /// u32 fails on reading past the packet's end. This reads the four bytes that end with the
@@ -96,7 +131,10 @@ fn bare_acknowledgement(family: Family) -> String {
 
 /// The values that an option with one argument tests for. `inexact` gets what they leave out.
 pub fn parse(option: &str, argument: &str, inexact: &mut Option<&'static str>) -> Option<(Field, Values)> {
-    let listed = |field: Field| Some((field, list(field.syntax(), argument)?));
+    let listed = |field: Field| {
+        let first = field.syntax().parse(argument.split(',').next()?, &NoNames).ok()?;
+        Some((field.through(first.lens), list(field.syntax(), argument)?))
+    };
     let one = |field| Some((field, Values::one(number::<u64>(argument)?)));
     let interfaces = |field| Some((field, interfaces::parse(argument, WILDCARD).into()));
     match option {
@@ -107,6 +145,7 @@ pub fn parse(option: &str, argument: &str, inexact: &mut Option<&'static str>) -
         "-p" => Some((Field::Proto, Values::one(number(argument).or_else(|| protocol(argument))?))),
         "--sport" | "--sports" => listed(Field::Sport),
         "--dport" | "--dports" => listed(Field::Dport),
+        "--bytecode" => Some((Field::Mac, Values::one(device_in(&words::unquoted(argument))?))),
         "--uid-owner" => one(Field::User),
         "--dscp" => one(Field::Dscp),
         "--tos" => Some((Field::Dscp, dscps_of_tos(words::masked(argument)?, inexact)?)),

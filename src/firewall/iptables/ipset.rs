@@ -1,4 +1,4 @@
-//! The address sets behind hashed look-up under iptables.
+//! Address sets under iptables.
 
 use std::collections::BTreeSet;
 
@@ -6,6 +6,7 @@ use super::rule::show_masked;
 use crate::error::{During, ErrorKind, Result};
 use crate::firewall::listing::ListedSet;
 use crate::firewall::{Listing, program, words};
+use crate::matching::SetId;
 use crate::model::names::CHAIN_PREFIX;
 use crate::model::{AddressSet, Element};
 use crate::netlink;
@@ -13,12 +14,17 @@ use crate::plan::RulesetChange;
 
 pub fn names() -> Result<BTreeSet<String>> {
     let names = netlink::ipset_names().during(ErrorKind::Kernel, || "list the ipsets".into())?;
-    Ok(names.into_iter().filter(|name| name.starts_with(CHAIN_PREFIX)).collect())
+    Ok(names.into_iter().filter(|name| name.starts_with(CHAIN_PREFIX) || SetId::from_kernel(name).is_some()).collect())
 }
 
 /// Set by set, since other software's may hold millions of addresses.
 pub fn list() -> Result<Listing> {
-    let read = |name: String| Ok((name.clone(), parse(&program::run("ipset", &["save", &name], "")?)));
+    let read = |name: String| match SetId::from_kernel(&name) {
+        Some((_, family)) => {
+            Ok((name, ListedSet { declaration: declaration(&AddressSet::open(family)), ..ListedSet::default() }))
+        }
+        None => Ok((name.clone(), parse(&program::run("ipset", &["save", &name], "")?))),
+    };
     Ok(Listing { sets: names()?.into_iter().map(read).collect::<Result<_>>()?, ..Listing::default() })
 }
 
@@ -38,7 +44,11 @@ fn parse(listing: &str) -> ListedSet {
 }
 
 pub fn declaration(set: &AddressSet) -> String {
-    format!("hash:net family {} maxelem 1048576 skbinfo", set.family.pick("inet", "inet6"))
+    format!(
+        "hash:net family {} maxelem 1048576{}",
+        set.family.pick("inet", "inet6"),
+        if set.is_map { " skbinfo" } else { "" }
+    )
 }
 
 pub fn spell_element(element: &Element) -> String {
@@ -61,10 +71,14 @@ pub fn parse_element(text: &str) -> Option<Element> {
     })
 }
 
+pub fn creations(change: &RulesetChange) -> Vec<String> {
+    let new = change.sets.iter().filter(|(name, _)| change.new_sets.contains(name));
+    new.map(|(name, set)| format!("create {name} {}", declaration(set))).collect()
+}
+
 pub fn commands(change: &RulesetChange) -> Vec<String> {
-    let mut lines = Vec::new();
+    let mut lines = creations(change);
     for (name, set) in &change.sets {
-        lines.extend(change.new_sets.contains(name).then(|| format!("create {name} {}", declaration(set))));
         lines.extend(set.elements.iter().map(|(key, value)| format!("add {name} {key} {}", spell_element(value))));
     }
     for (name, keys) in &change.removed_elements {

@@ -8,6 +8,7 @@ mod tables;
 use std::collections::BTreeSet;
 
 pub use fields::{ACK_IS_NEAREST, dscps_of_tos};
+pub use ipset::creations as ipset_creations;
 pub use tables::MANGLE_PRIORITY;
 
 use super::listing::{ListedInlet, text_of};
@@ -26,7 +27,6 @@ impl Backend for Iptables {
             set_table: Table::Ipset,
             shares_priority: true,
             copies_bits: true,
-            elements_mark: true,
             wildcard: fields::WILDCARD,
             package: "iptables",
         }

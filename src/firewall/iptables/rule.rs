@@ -2,7 +2,7 @@
 
 use super::fields::{self, ACK_IS_NEAREST, MODULES, PAST_TCP_HEADER};
 use crate::firewall::words::{self, handle, masked, number};
-use crate::matching::{Case, Family, Field, Syntax, TcpKind, Test, Values};
+use crate::matching::{Case, Family, Field, Interval, Syntax, TcpKind, Test, Values, sets};
 use crate::model::{Effect, Guard, Mark, Masked, Probe, Rule};
 
 /// An ACK test that comes with a length below this is after bare acknowledgements.
@@ -66,6 +66,7 @@ fn spell_effect(effect: &Effect) -> Option<String> {
                 if *with_priority { " --map-prio" } else { "" }
             )
         }
+        Effect::SetDscp(dscp) => format!("-j DSCP --set-dscp {dscp:#04x}"),
         Effect::Jump(chain) => format!("-j {chain}"),
         Effect::Goto(chain) => format!("-g {chain}"),
         Effect::Return => "-j RETURN".into(),
@@ -125,8 +126,9 @@ impl<'a> Parser<'a> {
                 ports if negated => [Field::Sport, Field::Dport].into_iter().for_each(|end| test(end, ports.clone())),
                 ports => self.rule.guards.push(Guard::EitherPort(ports)),
             },
+            ("--tcp-flags", flags @ [_, _]) if by_flags(flags).is_some() => test(Field::Tcp, by_flags(flags)?.into()),
             ("--tcp-flags", [tested, "SYN"]) => {
-                test(Field::Tcp, Values::one(TcpKind::Syn as u128));
+                test(Field::Tcp, TcpKind::ANY_SYN.into());
                 let difference = if negated { SYN_IS_NARROWER } else { SYN_IS_WIDER };
                 self.rule.inexact = tested.contains("ACK").then_some(difference).or(self.rule.inexact);
             }
@@ -140,6 +142,9 @@ impl<'a> Parser<'a> {
             ("--mark", [bits]) => {
                 let of = if self.module == "connmark" { Mark::Connection } else { Mark::Packet };
                 self.rule.guards.push(Guard::Mark { of, bits: masked(bits)?, negated });
+            }
+            ("--match-set", [set, side]) if set.starts_with(sets::PREFIX) => {
+                test(fields::membership(set, side)?, Values::one(1u8))
             }
             ("--match-set", [set, side]) if !negated => self.rule.guards.push(Guard::InSet(probe(set, side)?)),
             ("--src-type", ["LOCAL"]) => self.rule.guards.push(Guard::Local { end: Field::Src, holds: !negated }),
@@ -174,6 +179,11 @@ impl<'a> Parser<'a> {
     }
 }
 
+fn by_flags(flags: &[&str]) -> Option<Interval> {
+    let mut known = TcpKind::BY_FLAGS.into_iter();
+    known.find(|(_, tested, set)| flags == [*tested, *set].map(fields::flag_names)).map(|(kinds, ..)| kinds)
+}
+
 fn probe(set: &str, side: &str) -> Option<Probe> {
     let field = [Field::Src, Field::Dst].into_iter().find(|field| field.name() == side)?;
     Some(Probe { set: set.into(), field, cut: None })
@@ -190,6 +200,7 @@ fn effects(is_goto: bool, words: &[&str]) -> Option<Vec<Effect>> {
         ["CONNMARK", "--restore-mark", "--nfmask", cleared, "--ctmask", read] => {
             Effect::CopyMark { to: Mark::Packet, read: number(read)?, cleared: number(cleared)? }
         }
+        ["DSCP", "--set-dscp", dscp] => Effect::SetDscp(number(dscp)?),
         ["CLASSIFY", "--set-class", class] => Effect::Classify(handle(class)?),
         ["SET", "--map-set", set, side, "--map-mark"] => Effect::LookUp(probe(set, side)?, false),
         ["SET", "--map-set", set, side, "--map-mark", "--map-prio"] => Effect::LookUp(probe(set, side)?, true),

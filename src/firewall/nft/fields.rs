@@ -1,9 +1,10 @@
 //! Each field's test in nft's words, and back.
 
 use crate::firewall::words::{self, number};
-use crate::matching::syntax::show_range;
+use crate::matching::syntax::{self, show_range};
 use crate::matching::{
-    Case, Family, Field, Interval, Item, NoNames, PROTOCOLS, Syntax, TCP, TcpKind, Test, Values, interfaces,
+    Case, Family, Field, Interval, Item, Lens, NoNames, PROTOCOLS, SetId, Syntax, TCP, TcpKind, Test, Values,
+    interfaces,
 };
 
 pub const WILDCARD: char = '*';
@@ -11,29 +12,28 @@ pub const WILDCARD: char = '*';
 const MOST_IN_A_RULE: usize = 1000;
 const FLAGS: [(&str, u8); 8] =
     [("fin", 1), ("syn", 2), ("rst", 4), ("psh", 8), ("ack", 0x10), ("urg", 0x20), ("ecn", 0x40), ("cwr", 0x80)];
-const SYN: u8 = 0x02;
 const ACK: u8 = 0x10;
 const FIN_SYN_RST_ACK: u8 = 0x17;
 
 pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
     let most = match field {
-        Field::Tcp | Field::ConnBytes => 1,
+        Field::Tcp | Field::ConnBytes | Field::Tail(..) => 1,
         // Older releases take no pattern in a set.
         Field::From | Field::To if values.intervals().iter().any(|(low, high)| low != high) => 1,
         _ => MOST_IN_A_RULE,
     };
-    field.syntax().intervals(values).chunks(most).map(|part| part.iter().copied().collect()).collect()
+    crate::firewall::spellable(field, values).chunks(most).map(|part| part.iter().copied().collect()).collect()
 }
 
-/// With no socket or connection a rule fails whatever it asks, and `tcp` takes two tests.
+/// With no socket, connection or Ethernet header a rule fails whatever it asks, and `tcp` takes two tests.
 pub fn negates(field: Field) -> bool {
-    !matches!(field, Field::User | Field::Tcp | Field::ConnBytes)
+    !matches!(field, Field::User | Field::Mac | Field::Tcp | Field::ConnBytes | Field::Tail(..))
 }
 
 pub fn needs_family(field: Field, test: &Test) -> bool {
     match field {
         Field::Tcp => test.values.contains(TcpKind::Ack as u128),
-        _ => field == Field::Dscp || field.syntax() == Syntax::Address,
+        _ => field == Field::Dscp || field.keyed().0.syntax() == Syntax::Address,
     }
 }
 
@@ -57,6 +57,15 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
         Field::Proto => "meta l4proto".into(),
         Field::Src => format!("{ip} saddr"),
         Field::Dst => format!("{ip} daddr"),
+        Field::Tail(_, bits) => {
+            let value = syntax::address(Family::V6, test.values.least()?);
+            return Some(format!("ip6 {}addr & {} == {value}", &field.name()[..1], syntax::tail_mask(bits)));
+        }
+        Field::In(_, set) => {
+            let operator = if test.values.contains(0) { "!=" } else { "==" };
+            return Some(format!("{ip} {}addr {operator} @{}", &field.name()[..1], set.in_kernel(family?)));
+        }
+        Field::Mac => "ether saddr".into(),
         Field::Sport => format!("{transport} sport"),
         Field::Dport => format!("{transport} dport"),
         Field::From => "iifname".into(),
@@ -64,14 +73,20 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
         Field::User => "meta skuid".into(),
         Field::Dscp => format!("{ip} dscp"),
         Field::Length => "meta length".into(),
-        Field::Tcp if test.values.contains(TcpKind::Syn as u128) => return Some(format!("tcp flags {SYN:#x}")),
-        Field::Tcp => return Some(format!("tcp flags & {FIN_SYN_RST_ACK:#x} == {ACK:#x} {}", no_payload(family?))),
+        Field::Tcp => {
+            return Some(match TcpKind::BY_FLAGS.iter().find(|(kinds, ..)| test.values.intervals() == [*kinds]) {
+                Some((_, tested, set)) if tested.is_power_of_two() => format!("tcp flags {set:#x}"),
+                Some((_, tested, set)) => format!("tcp flags & {tested:#x} == {set:#x}"),
+                None => format!("tcp flags & {FIN_SYN_RST_ACK:#x} == {ACK:#x} {}", no_payload(family?)),
+            });
+        }
         Field::ConnBytes => "ct bytes".into(),
         // The compiler turns these into guards and interfaces.
         Field::Mark | Field::Local | Field::Vlan => return None,
     };
     let show = |(low, high): Interval| match field.syntax() {
-        Syntax::Address => Syntax::Address.show(Item { family, low, high }),
+        Syntax::Address => Syntax::Address.show(Item { family, ..Item::spanning((low, high)) }),
+        Syntax::Mac => Syntax::Mac.show(Item::one(low)),
         Syntax::Interface => format!("\"{}\"", interfaces::show((low, high), WILDCARD)),
         Syntax::Dscp => format!("{low:#04x}"),
         Syntax::AtLeast if high == u128::MAX => format!(">= {low}"),
@@ -104,6 +119,12 @@ pub fn parse(rest: &mut &[&str]) -> Option<Vec<(Field, Test)>> {
             *rest = after;
             return tcp_flags(rest);
         }
+        ["ip6", side @ ("saddr" | "daddr"), "&", mask, "==", value, ref after @ ..] => {
+            let tail = syntax::parse_tail(value, mask).ok()?;
+            *rest = after;
+            return Some(vec![of_family(Family::V6), (address(side).through(tail.lens), tail.interval().into())]);
+        }
+        ["ether", "saddr", ..] => (Field::Mac, 2),
         ["ip" | "ip6", "version", ..] | ["meta", "nfproto", ..] => (Field::Family, 2),
         ["meta", "l4proto", ..] | ["ip", "protocol", ..] | ["ip6", "nexthdr", ..] => (Field::Proto, 2),
         ["ip" | "ip6", "saddr", ..] => (Field::Src, 2),
@@ -134,6 +155,15 @@ pub fn parse(rest: &mut &[&str]) -> Option<Vec<(Field, Test)>> {
     };
     tests.push((field, Test { values, negated: operator == "!=" }));
     Some(tests)
+}
+
+pub fn address(side: &str) -> Field {
+    if side == "saddr" { Field::Src } else { Field::Dst }
+}
+
+/// For a set that others fill.
+pub fn membership(set: &str, side: &str) -> Option<Field> {
+    Some(address(side).through(Lens::In(SetId::from_kernel(set)?.0)))
 }
 
 pub fn of_family(family: Family) -> (Field, Test) {
@@ -192,10 +222,8 @@ fn tcp_flags(rest: &mut &[&str]) -> Option<Vec<(Field, Test)>> {
             }
         },
     };
-    let of_kind =
-        |kind: TcpKind| vec![(Field::Proto, Values::one(TCP).into()), (Field::Tcp, Values::one(kind as u128).into())];
+    let of_kind = |kinds: Interval| vec![(Field::Proto, Values::one(TCP).into()), (Field::Tcp, kinds.into())];
     match (value, mask, *rest) {
-        (SYN, SYN, _) => Some(of_kind(TcpKind::Syn)),
         (ACK, FIN_SYN_RST_ACK, [ip, "length", ".", "@th", ",", "96", ",", "8", "{", list @ ..]) => {
             let (family, end) = (family_of(ip)?, list.iter().position(|word| *word == "}")?);
             let pair = |words: &[&str]| {
@@ -207,9 +235,12 @@ fn tcp_flags(rest: &mut &[&str]) -> Option<Vec<(Field, Test)>> {
             pairs
                 .into_iter()
                 .eq(bare_lengths(family).map(Some))
-                .then(|| [of_kind(TcpKind::Ack), vec![of_family(family)]].concat())
+                .then(|| [of_kind(TcpKind::Ack.alone()), vec![of_family(family)]].concat())
         }
-        _ => None,
+        _ => TcpKind::BY_FLAGS
+            .into_iter()
+            .find(|known| (known.2, known.1) == (value, mask))
+            .map(|known| of_kind(known.0)),
     }
 }
 

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use super::listing::{ListedInlet, text_of};
 use super::{Abilities, Backend, Listing};
 use crate::error::Result;
+use crate::matching::syntax::show_network;
 use crate::matching::{Case, Field, Test, Values};
 use crate::model::{AddressSet, Base, Element, Inlet, Rule, Survey, Table};
 use crate::netlink;
@@ -35,7 +36,6 @@ impl Backend for Nftables {
             set_table: Table::Nft,
             shares_priority: false,
             copies_bits: false,
-            elements_mark: false,
             wildcard: fields::WILDCARD,
             package: "nftables",
         }
@@ -80,7 +80,15 @@ impl Backend for Nftables {
     }
 
     fn spell_declaration(&self, set: &AddressSet) -> String {
-        format!("type {}_addr{}", set.family.name(), if set.is_map { " : verdict" } else { "" })
+        // Others may add prefixes that overlap.
+        let rest = if set.is_map {
+            " : verdict"
+        } else if set.is_open {
+            "; flags interval; auto-merge"
+        } else {
+            "; flags interval"
+        };
+        format!("type {}_addr{rest}", set.family.name())
     }
 
     fn spell_element(&self, element: &Element) -> String {
@@ -127,7 +135,7 @@ impl Backend for Nftables {
             )
         };
         for (name, keys) in &change.removed_elements {
-            let keys = keys.iter().map(|key| key.addr().to_string()).collect();
+            let keys = keys.iter().copied().map(show_network).collect();
             in_braces(name, keys).iter().for_each(|list| command("delete element", list));
         }
         for (name, set) in &change.sets {
@@ -136,7 +144,7 @@ impl Backend for Nftables {
                 command(verb, &format!("{name} {{ {}; }}", self.spell_declaration(set)));
             }
             let elements = set.elements.iter().map(|(key, value)| match value {
-                Element::Member => key.addr().to_string(),
+                Element::Member => show_network(*key),
                 value => format!("{} : {}", key.addr(), self.spell_element(value)),
             });
             in_braces(name, elements.collect()).iter().for_each(|list| command("add element", list));

@@ -6,14 +6,14 @@ use ipnet::IpNet;
 
 use super::{fields, marks};
 use crate::firewall::words::{self, handle};
-use crate::matching::{Family, Field, syntax};
+use crate::matching::{Family, Field, NoNames, Syntax, Values, syntax};
 use crate::model::{Effect, Guard, Handle, Mark, Probe, Rule};
 
 pub fn spell(rule: &Rule) -> String {
     let family = rule.case.family();
-    let has_probe = matches!(rule.effect(), Some(Effect::LookUp(..)))
+    let implies_family = matches!(rule.effect(), Some(Effect::LookUp(..) | Effect::SetDscp(_)))
         || rule.guards.iter().any(|guard| matches!(guard, Guard::InSet(_)));
-    let mut tested = Vec::from_iter(rule.case.tests().filter(|(field, _)| *field != Field::Family || !has_probe));
+    let mut tested = Vec::from_iter(rule.case.tests().filter(|(field, _)| *field != Field::Family || !implies_family));
     // A look-up among several protocols costs more than any comparison, and seldom decides.
     tested.sort_by_key(|(field, test)| *field == Field::Proto && test.values.only().is_none());
     let words = (tested.into_iter().map(|(field, _)| field).filter_map(|field| fields::spell(field, &rule.case)))
@@ -51,6 +51,7 @@ fn spell_effect(effect: &Effect, family: Option<Family>) -> Option<String> {
         Effect::Classify(Handle::NONE) => "meta priority set none".into(),
         Effect::Classify(class) => format!("meta priority set \"{class}\""),
         Effect::LookUp(probe, _) => format!("{} vmap @{}", key(probe, family), probe.set),
+        Effect::SetDscp(dscp) => format!("{} dscp set {dscp:#04x}", fields::header(family)),
         Effect::Jump(chain) => format!("jump {chain}"),
         Effect::Goto(chain) => format!("goto {chain}"),
         Effect::Return => "return".into(),
@@ -84,6 +85,12 @@ fn statement(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
         }
         ["meta", "priority", "set", "none", ..] => (Some(Effect::Classify(Handle::NONE)), 4),
         ["meta", "priority", "set", class, ..] => (Some(Effect::Classify(handle(&words::unquoted(class))?)), 4),
+        [ip @ ("ip" | "ip6"), "dscp", "set", dscp, ..] => {
+            let dscp = words::number(dscp).or(Syntax::Dscp.parse(dscp, &NoNames).ok().map(|item| item.low as u8))?;
+            let (field, family) = fields::of_family(fields::family_of(ip)?);
+            rule.narrow(field, family);
+            (Some(Effect::SetDscp(dscp)), 4)
+        }
         ["jump", chain, ..] => (Some(Effect::Jump(words::unquoted(chain))), 2),
         ["goto", chain, ..] => (Some(Effect::Goto(words::unquoted(chain))), 2),
         ["ct", "zone", "set", zone, ..] => (Some(Effect::Zone(words::number(zone)?)), 4),
@@ -119,16 +126,19 @@ fn probe(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
         ["&", netmask, after @ ..] => (Some(ipnet::ip_mask_to_prefix(netmask.parse::<IpAddr>().ok()?).ok()?), after),
         _ => (None, after),
     };
-    let (is_map, set, after) = match after {
-        [operator @ ("vmap" | "=="), set, after @ ..] => (*operator == "vmap", set, after),
-        [set, after @ ..] => (false, set, after),
+    let (operator, set, after) = match after {
+        [operator @ ("vmap" | "==" | "!="), set, after @ ..] => (*operator, set, after),
+        [set, after @ ..] => ("==", set, after),
         [] => return None,
     };
-    let field = if *side == "saddr" { Field::Src } else { Field::Dst };
-    let probe = Probe { set: set.strip_prefix('@')?.into(), field, cut };
+    let probe = Probe { set: set.strip_prefix('@')?.into(), field: fields::address(side), cut };
+    let membership = fields::membership(&probe.set, side).filter(|_| cut.is_none() && operator != "vmap");
+    (operator != "!=" || membership.is_some()).then_some(())?;
     let (field, family) = fields::of_family(fields::family_of(ip)?);
     rule.narrow(field, family);
-    if is_map {
+    if let Some(field) = membership {
+        rule.narrow(field, Values::one(operator == "==").into())
+    } else if operator == "vmap" {
         rule.effects.push(Effect::LookUp(probe, false))
     } else {
         rule.guards.push(Guard::InSet(probe))

@@ -4,6 +4,7 @@ use super::{TABLE, rule};
 use crate::error::Result;
 use crate::firewall::listing::{ListedInlet, ListedSet};
 use crate::firewall::{Listing, program, words};
+use crate::matching::sets;
 use crate::model::{Base, Flavour, Survey, SurveyedChain, SurveyedTable, Table};
 use crate::netlink;
 
@@ -80,6 +81,7 @@ fn split(text: &str) -> Vec<([&str; 2], Listing)> {
                     listing.inlets.extend(declaration.filter(|_| !is_dormant).map(inlet));
                     listing.chains.insert(name, body);
                 } else if matches!(*kind, "set" | "map") {
+                    body.retain(|line| !(name.starts_with(sets::PREFIX) && line.starts_with("elements")));
                     listing.sets.insert(name, set(&body));
                 }
             }

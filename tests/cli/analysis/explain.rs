@@ -54,7 +54,7 @@ fn a_packet_that_cannot_exist_is_refused() {
         ("proto=icmp dport=22", "no ports"),
         ("proto=udp tcp=syn", "another protocol"),
         ("user=0 from=lan0", "both forwarded"),
-        ("--downlink user=0", "a download"),
+        ("--downlink from=lan0", "a download"),
     ];
     cases.iter().for_each(|(packet, words)| assert_refused(&format!("explain - {packet}"), OFFICE, words));
     assert_refused("explain - --downlink", &classes(&[]), "has no downlink");

@@ -4,8 +4,8 @@
 
 use super::Generator;
 
-/// The last two cannot classify a download.
-pub const MATCH_KEYS: [&str; 16] = [
+/// The last three cannot classify a download.
+pub const MATCH_KEYS: [&str; 17] = [
     "proto",
     "src",
     "dst",
@@ -22,12 +22,14 @@ pub const MATCH_KEYS: [&str; 16] = [
     "vlan",
     "from",
     "user",
+    "mac",
 ];
 /// IPv4, then IPv6, around the addresses of the lab's sites.
 pub const ADDRESSES: [[&str; 7]; 2] = [
     ["10.0.0.2", "10.0.0.3", "10.0.0.0/24", "10.0.0.3-10.0.0.20", "198.18.2.2", "198.18.2.8/29", "198.18.0.0/15"],
     ["fd00:a::2", "fd00:a::3", "fd00:a::/64", "fd00:a::3-fd00:a::14", "fd00:d::2", "fd00:d::8/125", "fd00::/16"],
 ];
+const TAILS: [&str; 3] = ["::2/::ffff:ffff:ffff:ffff", "::3/::ffff:ffff:ffff:ffff", "::3/::f"];
 pub const PORTS: [&str; 9] = ["ssh", "53", "80", "443", "873", "3478", "5060-5061", "4000-4100", "1024-65535"];
 pub const DSCPS: [&str; 5] = ["ef", "cs1", "af41", "0", "63"];
 const PROTOCOLS: [&str; 7] = ["tcp", "udp", "sctp", "icmp", "gre", "esp", "253"];
@@ -73,18 +75,20 @@ impl Generator {
             let value = match key {
                 "proto" => self.one_or_two(protocols),
                 "src" | "dst" | "host" if self.one_in(10) => self.addresses(family == 1, 9..14),
+                "src" | "dst" | "host" if family == 1 && self.one_in(4) => self.one_or_two(&TAILS),
                 "src" | "dst" | "host" => self.one_or_two(&ADDRESSES[family]),
                 "sport" | "dport" | "port" if self.one_in(12) => self.many_ports(),
                 "sport" | "dport" | "port" => self.one_or_two(&PORTS),
                 "family" => ["ipv4", "ipv6"][family].into(),
                 "conn_bytes" => self.pick(&["2000", "64k", "10mb"]).into(),
                 "from" => self.one_or_two(&["lan0", "lan1", "lan*", "l*", "lan1*"]),
+                "mac" => self.one_or_two(&["02:00:00:00:00:01", "02:00:00:00:00:02", "02:00:00:01:00:01"]),
                 "local" => self.pick(&["true", "false"]).into(),
                 "vlan" => self.one_or_two(&["7", "200", "5-9", "200.7", "7.200"]),
                 "user" => self.one_or_two(&["root", "1000", "65534"]),
                 "dscp" => self.one_or_two(&DSCPS),
                 "length" => self.one_or_two(&["64", "0-128", "1000-1500"]),
-                _ => self.one_or_two(&["syn", "ack"]),
+                _ => self.one_or_two(&["syn", "ack", "ack", "syn-ack", "fin", "rst"]),
             };
             format!("{key}: {value}")
         });

@@ -85,7 +85,7 @@ impl Flows<'_> {
                 (Sender::Gateway(user), format!("user={}", USERS[user]))
             }
             // Replies go back by the first device, so those from the second get none.
-            number => (Sender::Lan(number / 3), format!("from={}", LAN_DEVICES[number / 3])),
+            number => (Sender::Lan(number / 3), format!("from={} mac=02:00:00:00:00:01", LAN_DEVICES[number / 3])),
         };
         let may_be_marked = family == Family::V4 && matches!(sender, Sender::Lan(_)) && self.rng.u8(..4) == 0;
         let mark = self.rng.choice(0..self.marks.len()).filter(|_| may_be_marked);
@@ -116,6 +116,8 @@ impl Flows<'_> {
             }
             let exit = if matches!(sender, Sender::Lan(_)) { " to=lan0" } else { " local=true" };
             // A download is queued before it is counted.
+            let carried_back = origin.split(' ').filter(|word| word.starts_with("mac=") || word.starts_with("user="));
+            let words = format!("{words} {}", String::from_iter(carried_back));
             let words = format!("{words}{exit} conn_bytes={carried}");
             carried += bytes.len();
             probes.push(Probe { sender: Sender::Far, bytes, to: packet.destination.ip(), words });

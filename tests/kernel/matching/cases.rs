@@ -15,6 +15,7 @@ pub fn cases(family: Family) -> Vec<Case> {
     let at = |v4, v6| family.address(v4, v6);
     let udp = |sport, dport| Packet::udp((lan, sport), (far, dport));
     let segment = |flags| Packet::tcp((lan, 40000), (far, 40001), flags);
+    let flagged = |flags| Packet::tcp((lan, 40000), (far, 6400), flags);
     let tcp = |sport, dport| Packet::tcp((lan, sport), (far, dport), ACK).payload(10);
     let other = |protocol, dport| Packet::new(protocol, (lan, 0), (far, dport));
     let from = |source| Packet::udp((source, 40002), (far, 40001));
@@ -61,6 +62,20 @@ pub fn cases(family: Family) -> Vec<Case> {
             &[from(at("10.0.0.101", "fd00:a::101")), from(at("10.0.0.150", "fd00:a::150"))],
             &[from(at("10.0.0.100", "fd00:a::100")), from(at("10.0.0.151", "fd00:a::151"))],
         ),
+        case(
+            "host-part",
+            "src: '::ab:cd/::ffff:ffff:ffff:ffff'",
+            family.pick(&[], &["fd00:a::ab:cd", "2001:db8:7::ab:cd"].map(|own| from(at("0.0.0.0", own)))),
+            &[from(at("10.171.0.205", "fd00:a::1:0:ab:cd")), to(at("198.18.7.7", "fd00:7::ab:cd"))],
+        ),
+        case(
+            "set",
+            "dst: listed",
+            &[to(at("198.18.10.255", "fd00:10::1")), to(at("198.18.11.7", "fd00:10::2"))],
+            &[to(at("198.18.11.8", "fd00:11::1"))],
+        ),
+        case("mac", "mac: ['02:00:00:00:00:07', '02:00:00:00:0c:01'], dport: 6500", &[udp(1, 6500)], &[]),
+        case("mac-elsewhere", "mac: '02:00:00:00:0c:02'", &[], &[plain()]),
         case(
             "not-address",
             "dport: 7000, not: {dst: [198.18.6.0/24, 198.18.8.1-198.18.8.5, 'fd00:6::/64']}",
@@ -149,7 +164,10 @@ pub fn cases(family: Family) -> Vec<Case> {
             &[plain().ip_length(400), plain().ip_length(500)],
             &[plain().ip_length(399), plain().ip_length(501)],
         ),
-        case("tcp-syn", "tcp: syn", &[segment(SYN), segment(SYN | ACK)], &[segment(RST), segment(FIN | ACK)]),
+        case("tcp-syn-ack", "tcp: syn-ack, dport: 6400", &[flagged(SYN | ACK)], &[flagged(ACK).payload(1)]),
+        case("tcp-fin", "tcp: fin, dport: 6400", &[flagged(FIN | ACK), flagged(FIN)], &[flagged(PSH | ACK).payload(1)]),
+        case("tcp-rst", "tcp: rst, dport: 6400", &[flagged(RST), flagged(RST | ACK)], &[segment(RST)]),
+        case("tcp-syn", "tcp: syn", &[segment(SYN), segment(SYN | ACK), flagged(SYN)], &[segment(FIN | ACK)]),
         case(
             "tcp-ack",
             "tcp: ack",

@@ -12,7 +12,7 @@ pub fn policy_of_every_key(firewall: &str) -> String {
     for cases::Case { class, entry, .. } in cases(Family::V4) {
         writeln!(policy, "    - {{name: {class}, match: [{{{entry}}}]}}").unwrap();
     }
-    policy + "    - {name: rest}\n"
+    policy + "    - {name: rest}\nsets: {listed: [198.18.10.0/24, 198.18.11.1-198.18.11.7, 'fd00:10::/64']}\n"
 }
 
 /// Gathers every wrong class, so that one run shows them all.
@@ -54,7 +54,9 @@ pub fn check_every_key(site: &Site) {
 }
 
 fn check_local_traffic(site: &Site, family: Family, judge: &mut Judge) {
-    for (user, port, class) in [(4242, 9, "user"), (4243, 9, "rest"), (0, 3000, "dport-range"), (0, 6100, "rest")] {
+    for (user, port, class) in
+        [(4242, 9, "user"), (4243, 9, "rest"), (0, 3000, "dport-range"), (0, 6100, "rest"), (0, 6500, "rest")]
+    {
         let socket = site.gateway.enter(|| {
             // Affects this thread only, and decides who owns the socket.
             nix::unistd::setfsuid(user.into());

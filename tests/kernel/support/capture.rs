@@ -19,6 +19,8 @@ pub struct Frame {
     /// With the Ethernet header, as tc counts it.
     pub length: usize,
     pub protocol: u8,
+    /// The DSCP and, in the lowest two bits, ECN.
+    pub tos: u8,
     pub source: SocketAddr,
     pub destination: SocketAddr,
 }
@@ -119,6 +121,7 @@ fn parse(frame: &[u8], time: f64) -> Option<Frame> {
         time,
         length: length + ETHERNET_HEADER,
         protocol,
+        tos: if source.is_ipv4() { ip[1] } else { (word(ip, 0) >> 4) as u8 },
         source: SocketAddr::new(source, port(0)),
         destination: SocketAddr::new(destination, port(2)),
     })

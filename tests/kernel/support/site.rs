@@ -72,7 +72,7 @@ impl Site {
         gateway.sysctl("net/ipv6/conf/all/forwarding", "1");
         // One segment a packet makes the end hosts send wire-sized packets.
         gateway.ip(&format!(
-            "link add lan0 index 10 type veth peer name host0 netns {} gso_max_segs 1
+            "link add lan0 index 10 type veth peer name host0 address 02:00:00:00:0c:01 netns {} gso_max_segs 1
              link add wan0 index 11 type veth peer name host0 netns {} gso_max_segs 1
              addr add 10.0.0.1/24 dev lan0
              addr add fd00:a::1/64 dev lan0 nodad

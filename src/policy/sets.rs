@@ -1,0 +1,185 @@
+//! `sets`: lists of addresses under a name.
+
+use std::collections::BTreeMap;
+
+use super::reader::{Fields, Reader};
+use super::yaml::{Node, Value};
+use crate::diagnostic::{Code, Span, suggest};
+use crate::matching::sets::LONGEST_NAME;
+use crate::matching::{Field, Item, Lens, NoNames, Packet, SetId, Syntax};
+use crate::units::{self, UnitError};
+
+pub const KEYS: &[&str] = &["file", "domains", "external"];
+const MOST_SETS: usize = 1000;
+const MOST_ERRORS_IN_A_FILE: usize = 10;
+
+#[derive(Clone, Debug)]
+pub struct Set {
+    pub span: Span,
+    pub members: Members,
+}
+
+#[derive(Clone, Debug)]
+pub enum Members {
+    Listed(Vec<Item>),
+    /// The resolver fills it with these domains' addresses or, with none, another program does.
+    Open(Vec<String>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sets(pub BTreeMap<SetId, Set>);
+
+impl Sets {
+    pub fn open(&self) -> impl Iterator<Item = (SetId, &Set, &[String])> {
+        self.0.iter().filter_map(|(id, set)| match &set.members {
+            Members::Open(domains) => Some((*id, set, &domains[..])),
+            Members::Listed(_) => None,
+        })
+    }
+
+    /// The addresses that the item stands for, if it names a set that the policy lists.
+    pub fn members_of(&self, item: Item) -> Option<&[Item]> {
+        let Lens::In(id) = item.lens else { return None };
+        if let Members::Listed(items) = &self.0.get(&id)?.members { Some(items) } else { None }
+    }
+
+    /// An address in any form, or a set's name.
+    pub fn parse(&self, text: &str) -> Result<Item, UnitError> {
+        Syntax::Address.parse(text, &NoNames).or_else(|error| match SetId::named(text) {
+            Some(id) if self.0.contains_key(&id) => Ok(Item::in_set(id)),
+            Some(_) => Err(self.unknown(text)),
+            None if is_domain(text) => Err(UnitError::new(
+                error.cause,
+                format!("for a domain, write `sets: {{site: {{domains: [{text}]}}}}`, and `site` here"),
+            )),
+            None => Err(error),
+        })
+    }
+
+    fn unknown(&self, name: &str) -> UnitError {
+        let known = Vec::from_iter(self.0.keys().map(|id| id.name()));
+        let fix = match known.is_empty() {
+            true => format!("write an address, or add `sets: {{{name}: [10.0.0.0/8]}}`"),
+            false => suggest(name, known.iter().map(String::as_str)),
+        };
+        UnitError::new(format!("`{name}` is neither an address nor one of the policy's sets"), fix)
+    }
+
+    /// Gives a packet that is said to be in a listed set that set's first address.
+    pub fn settle(&self, packet: &mut Packet) -> Result<(), UnitError> {
+        for field in Vec::from_iter(packet.0.keys().copied()) {
+            let Field::In(end, id) = field else { continue };
+            if let Members::Listed(items) = &self.0.get(&id).ok_or_else(|| self.unknown(&id.name()))?.members {
+                let fits = |item: &&Item| packet.family().is_none_or(|family| item.family == Some(family));
+                let first = items.iter().find(fits).ok_or_else(|| {
+                    UnitError::new(
+                        format!("`{}` has no address of the packet's family", id.name()),
+                        "keep to one family",
+                    )
+                })?;
+                packet.0.remove(&field);
+                packet.0.insert(end.address(), Item { family: first.family, ..Item::one(first.low) });
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn read(policy: Fields, reader: &mut Reader) -> Sets {
+    let Some(fields) = policy.get("sets").and_then(|node| reader.mapping(node, "`sets`")) else {
+        return Sets::default();
+    };
+    if fields.entries.len() > MOST_SETS {
+        reader.problems.error(Code::Limit, fields.span, "a policy has at most 1,000 sets", "join some of them");
+    }
+    let mut sets = Sets::default();
+    for entry in fields.entries.iter().take(MOST_SETS) {
+        let Some(id) = SetId::named(&entry.key) else {
+            let fix = format!("write a letter, then letters, digits, `-` or `_`, up to {LONGEST_NAME} in all");
+            reader.problems.error(Code::BadValue, entry.span, "this cannot be a set's name", fix);
+            continue;
+        };
+        // One that was refused takes nothing, and so raises no more errors.
+        let members = members(&entry.node, reader).unwrap_or(Members::Open(Vec::new()));
+        sets.0.insert(id, Set { span: entry.span, members });
+    }
+    sets
+}
+
+fn members(node: &Node, reader: &mut Reader) -> Option<Members> {
+    if !matches!(node.value, Value::Map(_)) {
+        let mut items = Vec::new();
+        for node in reader.leaves(node) {
+            items.extend(reader.value(node, |text| Syntax::Address.parse(text, &NoNames)).map(|item| item.value));
+        }
+        return (!items.is_empty()).then_some(Members::Listed(items));
+    }
+    let fields = reader.fields(node, "a set", KEYS)?;
+    let first = fields.entries.iter().find(|entry| KEYS.contains(&entry.key.as_str()));
+    let Some(first) = first else { return reader.required(fields, "file", "a set", "addresses.txt").and(None) };
+    let others = Vec::from_iter(KEYS.iter().copied().filter(|key| *key != first.key));
+    reader.forbid(fields, &others, &format!("beside `{}`", first.key), "give it a set of its own");
+    match first.key.as_str() {
+        "file" => from_file(&first.node, reader).map(Members::Listed),
+        "domains" => {
+            let nodes = reader.leaves(&first.node).into_iter();
+            Some(Members::Open(nodes.filter_map(|node| Some(reader.value(node, parse_domain)?.value)).collect()))
+        }
+        _ => {
+            let refusal = || UnitError::new("nothing would fill this set", "write `true`, or list its addresses");
+            reader.value(&first.node, |text| units::parse_switch(text)?.then_some(()).ok_or_else(refusal))?;
+            Some(Members::Open(Vec::new()))
+        }
+    }
+}
+
+fn from_file(node: &Node, reader: &mut Reader) -> Option<Vec<Item>> {
+    let (path, fix) = (reader.text(node)?, "write its path from the policy's directory, and save it as UTF-8");
+    let text =
+        reader.names.file(path).map_or_else(|cause| reader.refuse(Code::BadValue, node.span, cause, fix), Some)?;
+    let lines =
+        text.lines().flat_map(|line| line.split('\r')).map(|line| line.split('#').next().unwrap_or_default().trim());
+    let (mut items, mut errors) = (Vec::new(), 0);
+    for (line, number) in lines.zip(1..).filter(|(line, _)| !line.is_empty()) {
+        match Syntax::Address.parse(line, &NoNames) {
+            Ok(item) => items.push(item),
+            Err(_) if errors == MOST_ERRORS_IN_A_FILE => break,
+            Err(error) => {
+                let message = format!("{path}:{number}: {:.200}", error.cause.replace(char::is_control, "\u{fffd}"));
+                reader.problems.error(Code::BadValue, node.span, message, error.fix);
+                errors += 1;
+            }
+        }
+    }
+    if items.is_empty() && errors == 0 {
+        return reader.refuse(Code::BadValue, node.span, format!("{path} has no address"), "write one a line");
+    }
+    (errors == 0).then_some(items)
+}
+
+fn is_domain(text: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..64).contains(&label.len()) && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
+    };
+    text.len() < 254 && text.split('.').all(is_label) && !text.ends_with(|c: char| c.is_ascii_digit())
+}
+
+/// A domain stands for its subdomains anyway, so a leading `*.` says no more.
+fn parse_domain(text: &str) -> Result<String, UnitError> {
+    let name = text.trim().trim_start_matches("*.").trim_matches('.').to_ascii_lowercase();
+    is_domain(&name).then_some(name).ok_or_else(|| {
+        let fix = "write the name alone, such as `video.example`, and one with other letters in its `xn--` form";
+        UnitError::new(format!("`{}` is not a domain", text.escape_debug()), fix)
+    })
+}
+
+impl Reader<'_> {
+    /// A list's items, with those of the lists within it.
+    pub fn leaves<'n>(&mut self, node: &'n Node) -> Vec<&'n Node> {
+        let inner = |reader: &mut Self, item: &'n Node| match item.value {
+            Value::List(_) => reader.leaves(item),
+            _ => vec![item],
+        };
+        self.items(node).iter().flat_map(|item| inner(self, item)).collect()
+    }
+}

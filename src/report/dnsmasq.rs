@@ -1,0 +1,40 @@
+//! The lines that make dnsmasq fill a policy's sets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::matching::{Family, SetId};
+use crate::model::{State, Table};
+use crate::policy::Policy;
+
+pub fn configuration(policy: &Policy, state: &State) -> String {
+    let mut by_domain: BTreeMap<&str, BTreeSet<SetId>> = BTreeMap::new();
+    for (id, _, domains) in policy.sets.open() {
+        domains.iter().for_each(|domain| _ = by_domain.entry(domain).or_default().insert(id));
+    }
+    let mut lines = String::new();
+    for domain in by_domain.keys() {
+        // dnsmasq heeds only the longest domain that fits, so a subdomain repeats the sets of those above it.
+        let above = std::iter::successors(Some(*domain), |name| Some(name.split_once('.')?.1));
+        let sets = BTreeSet::from_iter(above.filter_map(|name| by_domain.get(name)).flatten());
+        for (option, tables) in [("ipset", &[Table::Ipset][..]), ("nftset", &[Table::Nft, Table::Bridge])] {
+            let mut names = Vec::new();
+            for (table, family) in tables.iter().flat_map(|table| Family::BOTH.map(|family| (table, family))) {
+                let place = match table {
+                    Table::Ipset => String::new(),
+                    _ => format!(
+                        "{}#{}#qosctl#",
+                        family.pick(4, 6),
+                        if *table == Table::Nft { "inet" } else { "bridge" }
+                    ),
+                };
+                let is_there =
+                    |name: &String| state.firewall.get(table).is_some_and(|ours| ours.sets.contains_key(name));
+                names.extend(
+                    sets.iter().map(|set| set.in_kernel(family)).filter(is_there).map(|name| place.clone() + &name),
+                );
+            }
+            lines.extend((!names.is_empty()).then(|| format!("{option}=/{domain}/{}\n", names.join(","))));
+        }
+    }
+    lines
+}
