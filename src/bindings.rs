@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -48,6 +49,12 @@ impl Resolver {
     }
 }
 
+/// Where the cgroup v2 hierarchy is mounted.
+pub fn cgroup_root() -> Option<PathBuf> {
+    let mounts = std::fs::read_to_string("/proc/self/mounts").ok()?;
+    mounts.lines().find_map(|line| Some(line.split_once(' ')?.1.split_once(" cgroup2 ")?.0.into()))
+}
+
 fn bind<T: Clone>(bound: &mut BTreeMap<String, T>, name: &str, look_up: impl FnOnce() -> Option<T>) -> Option<T> {
     bound.get(name).cloned().or_else(|| look_up().inspect(|value| bound.extend([(name.into(), value.clone())])))
 }
@@ -79,6 +86,11 @@ impl Names for Resolver {
     fn interfaces(&self) -> Vec<String> {
         let all = if_nameindex();
         all.iter().flatten().filter_map(|interface| Some(interface.name().to_str().ok()?.into())).collect()
+    }
+
+    /// Not bound: a service gets a new one each time that it starts.
+    fn cgroup(&self, path: &str) -> Option<u64> {
+        Some(std::fs::metadata(cgroup_root()?.join(path)).ok().filter(|found| found.is_dir())?.ino())
     }
 
     fn interface_behind(&self, name: &str) -> Option<String> {

@@ -19,6 +19,7 @@ fn samples(syntax: Syntax) -> &'static [&'static str] {
         }
         Syntax::Port => &["0", "22", "23", "65535", "22-80", "0-65535"],
         Syntax::Interface => &["lan0", "lan1", "lan*"],
+        Syntax::Cgroup => &["system.slice/a.service", "user.slice"],
         Syntax::User => &["0", "1000"],
         Syntax::Dscp => &["0", "ef", "63"],
         Syntax::Length => &["64", "128", "1500", "0-128"],

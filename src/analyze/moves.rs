@@ -141,10 +141,7 @@ impl<'a> Search<'a> {
         // A part that no packet is in must not stand for those with its digest.
         let is_empty = |half: &Case| {
             let values = half.required(field).zip(field.domain(half.family()));
-            let is_contradictory =
-                |packet: Packet| packet.0.keys().any(|own| ORIGIN.contains(own) && !packet.can_have(*own));
             values.is_some_and(|(values, domain)| values.overlapping(domain).is_empty())
-                || (ORIGIN.contains(&field) && is_contradictory(Packet::sample(half)))
         };
         halves.into_iter().flatten().filter(|half| !is_empty(half)).for_each(|half| self.visit(half, &rules));
     }
@@ -198,8 +195,8 @@ fn deciding<'a>(region: &Case, rules: &[&'a Candidate<'a>]) -> Vec<&'a Candidate
 fn digest(region: &Case, rules: &Candidates) -> u64 {
     let mut hasher = DefaultHasher::new();
     // These decide whether an example can exist.
-    let mut fields =
-        BTreeSet::from([Field::Family, Field::Length, Field::Tcp, Field::From, Field::To, Field::Local, Field::User]);
+    let mut fields = BTreeSet::from([Field::Family, Field::Length, Field::Tcp]);
+    fields.extend(region.tests().map(|(field, _)| field).filter(|field| ORIGIN.contains(field)));
     for side in rules {
         side.len().hash(&mut hasher);
         for rule in side {

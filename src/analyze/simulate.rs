@@ -140,6 +140,9 @@ fn check_predictable(subject: &Subject, leaf: usize, demand: &Demand) -> Result<
         _ if subject.section.classes[leaf].unshaped && demand.rate.is_infinite() => {
             ("it is unshaped, so the device sets the pace", "offer it a rate")
         }
+        _ if subject.section.has_tins() && subject.section.classes.len() > 1 => {
+            ("cake shares by tins, hosts and flows, and not by classes", "use `scheduler: htb` for guarantees")
+        }
         _ if has_flow_limit => ("fq's `maxrate` makes it depend on the number of flows", "leave that class idle"),
         None if sharing == Sharing::Unshaped => ("with no shaper, the device sets the pace", "choose a scheduler"),
         Some(_) if sharing == Sharing::Weighted => (

@@ -1,6 +1,7 @@
 //! The command line: one file for each command. All printing happens here.
 
 mod apply;
+mod cgroups;
 mod change;
 mod check;
 mod clear;
@@ -91,8 +92,10 @@ enum Command {
     Doctor(doctor::Args),
     #[command(hide = true)]
     Generate(generate::Args),
-    #[command(name = crate::system::WATCHER, hide = true)]
+    #[command(name = crate::engine::Watcher::Trial.name(), hide = true)]
     WatchTrial,
+    #[command(name = crate::engine::Watcher::Cgroups.name(), hide = true)]
+    WatchCgroups,
 }
 
 /// The exit codes, which are a contract.
@@ -141,5 +144,6 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Generate(args) => generate::run(&args),
         Command::Hook(args) => hook::run(&args, globals),
         Command::WatchTrial => confirm::watch(globals),
+        Command::WatchCgroups => cgroups::watch(globals),
     }
 }

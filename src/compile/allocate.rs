@@ -19,7 +19,7 @@ pub struct Ids {
 
 pub fn ids(section: &Section, carrier: Carrier, mask: u32, named_marks: &BTreeSet<u32>, earlier: &[Label]) -> Vec<Ids> {
     let mut ids = vec![Ids::default(); section.classes.len()];
-    if section.grammar.has_classes() {
+    if section.grammar.has_classes() || section.has_tins() {
         let by_name: HashMap<&str, &Label> = earlier.iter().map(|label| (label.name.as_str(), label)).collect();
         assign_minors(&mut ids, section, &by_name);
         match carrier.uses_marks() {

@@ -69,11 +69,11 @@ impl Carrier {
             section
                 .choices()
                 .flat_map(|choice| choice.case.tests())
-                .all(|(field, _)| !split::is_hidden(field) || field == Field::User)
+                .all(|(field, _)| !split::is_hidden(field) || field.is_of_socket())
         };
         let mark =
             policy.conntrack && split::needs_connections(section) && (can_restore || !features.bpf || !shows_all());
-        if let Some((entry, _)) = section.test_of(|field| field == Field::User).filter(|_| !mark) {
+        if let Some((entry, _)) = section.test_of(Field::is_of_socket).filter(|_| !mark) {
             let message = "`mirror` leaves this match out: this kernel cannot read a connection's mark at ingress";
             problems.warn(Code::NotMirrored, entry.span, message, "load act_ctinfo, act_skbedit and cls_fw");
         }

@@ -22,7 +22,7 @@ pub use wire::Wire;
 
 use crate::diagnostic::{Code, Diagnostics, Span};
 use crate::model::names::{self, DOWNLINK_IFB_PREFIX, UPLINK_IFB_PREFIX};
-use crate::model::{Device, Direction, Features, Ifb, Kind, Label, LinkFacts, State, Tree};
+use crate::model::{Device, Direction, Features, Handle, Ifb, Kind, Label, LinkFacts, State, Tree};
 use crate::policy::{Policy, Section};
 use allocate::Ids;
 use carrier::Carrier;
@@ -168,7 +168,10 @@ pub fn compile(
     compiled.state.firewall = rules::build(policy, &present, via, &contexts, target.features, problems);
     let sets = compiled.state.firewall.values().flat_map(|ruleset| &ruleset.sets).filter(|(_, set)| set.is_open);
     let sets = BTreeSet::from_iter(sets.map(|(name, _)| name.clone()));
-    compiled.trees.iter_mut().take(1).for_each(|tree| tree.sets.extend(sets.iter().cloned()));
+    if let Some(tree) = compiled.trees.first_mut() {
+        tree.sets.extend(sets);
+        tree.cgroups.extend(policy.cgroups.keys().map(|cgroup| cgroup.path()));
+    }
     // Its rules wait for it.
     compiled.state.devices.retain(|name, _| Some(name) != policy.via() || target.links.contains_key(name));
     compiled
@@ -199,9 +202,9 @@ impl Needs {
                 let design = scheduler::design(section.scheduler);
                 needs.kinds.extend(design.kinds);
                 needs.classifies |= section.sorts_packets();
-                needs.bpf |= is_downlink && section.classifies();
+                needs.bpf |= is_downlink && section.sorts_packets();
                 needs.fw |= section.sorts_packets() && (is_downlink || carrier::has_bands(section));
-                needs.basic |= is_downlink;
+                needs.basic |= is_downlink || section.has_tins();
                 needs.mirred |= is_downlink || policy.shared;
                 needs.u32 |= needs.mirred || design.needs_catch_all;
                 needs.mark_restore |= is_downlink && (section.classifies() || steering::tin_mask(section) != 0);
@@ -228,6 +231,11 @@ impl Context<'_> {
         }
     }
 
+    /// What a rule or a filter names to send a packet to the class.
+    fn classid(&self, class: usize) -> Handle {
+        Handle::new(self.handle(), self.section.classes[class].tin.map_or(self.ids[class].minor, |tin| tin as u16))
+    }
+
     /// For a packet that matches nothing. Zero where there is none, or it would pass for the user's.
     fn default_mark(&self) -> u32 {
         let default = self.section.default;
@@ -251,6 +259,7 @@ impl Context<'_> {
             default: index == section.default,
             rate: if class.unshaped { 0 } else { class.rate },
             ceil: if class.unshaped { 0 } else { class.ceil },
+            tin: class.tin,
             matches: class.matches.iter().map(|entry| entry.text.clone()).collect(),
         };
         Tree {
@@ -260,6 +269,7 @@ impl Context<'_> {
             handle: self.handle(),
             rate: section.rate,
             sets: Vec::new(),
+            cgroups: Vec::new(),
             counts_unclassified: steering::counts_unclassified(self),
             classes: section.classes.iter().enumerate().map(label).collect(),
         }

@@ -6,12 +6,11 @@ use super::{Context, frames, report_missing};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::matching::UDP;
 use crate::model::names::{
-    self, CATCH_ALL_PRIO, DECRYPTED_PRIO, DEFAULT_MINOR, EACH_PACKET_PRIO, ENCRYPTED_PRIO, REDIRECT_PRIO_OWN_SLOT,
-    RETURN_PRIO, Slot,
+    self, CATCH_ALL_PRIO, DECRYPTED_PRIO, EACH_PACKET_PRIO, ENCRYPTED_PRIO, REDIRECT_PRIO_OWN_SLOT, RETURN_PRIO, Slot,
 };
 use crate::model::{
     Action, Classifier, Device, Direction, Discipline, Filter, FilterSlot, Handle, Ingress, Kind, Knob, MarkRestore,
-    Qdisc, U32Key, U32Node, Verdict,
+    Qdisc, Tin, U32Key, U32Node, Verdict,
 };
 use crate::policy::Section;
 
@@ -19,7 +18,8 @@ use crate::policy::Section;
 /// stands beside the old one until the rules have changed.
 fn fw_prio(context: &Context) -> u16 {
     let first = if context.split.each_packet.is_empty() { 1 } else { 2 * EACH_PACKET_PRIO };
-    first + (context.mask.leading_zeros() * 32 + context.mask.trailing_zeros()) as u16
+    let tins = if context.section.has_tins() { Tin::ALL.len() as u16 } else { 0 };
+    first + tins + (context.mask.leading_zeros() * 32 + context.mask.trailing_zeros()) as u16
 }
 
 /// Whether every packet that the rules see finds its class ahead of the catch-all filter, whose action counts the rest.
@@ -38,23 +38,34 @@ pub fn class_filters(context: &Context, problems: &mut Diagnostics) -> BTreeMap<
         _ if !context.carrier.is_filtered() || section.classes.iter().any(|class| class.mark.is_some()) => 0,
         _ => context.mask,
     };
-    let verdict = |minor, acts: bool| Verdict {
-        class: Some(Handle::new(context.handle(), minor)),
-        actions: Vec::from_iter(acts.then_some(Action::ClearMark { mask: cleared })),
+    let verdict = |class: usize, acts: bool| match section.classes[class].tin {
+        Some(tin) => {
+            let (mask, value) = (cleared | context.tin_bits(), (tin as u32) << context.mask.trailing_zeros());
+            Verdict { class: None, actions: vec![Action::SetMark { mask, value: value & context.tin_bits() }] }
+        }
+        None => Verdict {
+            class: Some(context.classid(class)),
+            actions: Vec::from_iter(acts.then_some(Action::SetMark { mask: cleared, value: 0 })),
+        },
     };
 
     let clears = cleared != 0 && features.skbedit;
-    let mut filters = frames::filters(context, &Verdict { class: None, ..verdict(0, clears) }, problems);
+    let mut filters = frames::filters(context, &|class| verdict(class, clears), problems);
+    // The other schedulers ask no filter about a packet whose priority names a class.
+    for (class, tin) in section.leaves().filter_map(|(index, class)| Some((index, class.tin?))) {
+        let tagged = Classifier::Tagged { priority: context.classid(class), verdict: verdict(class, true) };
+        filters.extend((!section.is_redirected()).then(|| (FilterSlot::at(tin as u16), Filter::new(tagged))));
+    }
     if context.carrier.is_filtered() && features.fw {
-        let others = context.split.other_marks.iter().map(|(mark, class)| (*mark, context.ids[*class].minor));
-        let marks = context.ids.iter().filter_map(|ids| Some((ids.mark?, ids.minor))).chain(others);
-        let entries = marks.map(|(mark, minor)| (mark, verdict(minor, clears))).collect();
+        let others = context.split.other_marks.iter().map(|(mark, class)| (*mark, *class));
+        let marks = context.ids.iter().enumerate().filter_map(|(class, ids)| Some((ids.mark?, class))).chain(others);
+        let entries = marks.map(|(mark, class)| (mark, verdict(class, clears))).collect();
         filters.insert(FilterSlot::at(fw_prio(context)), Filter::new(Classifier::Fw { mask: context.mask, entries }));
     }
     let acts = restores_marks || counts_unclassified(context);
     if acts || context.design().needs_catch_all {
         require_u32(context, problems);
-        filters.insert(FilterSlot::at(CATCH_ALL_PRIO), Filter::catch_all(verdict(DEFAULT_MINOR, acts)));
+        filters.insert(FilterSlot::at(CATCH_ALL_PRIO), Filter::catch_all(verdict(section.default, acts)));
     }
     filters
 }

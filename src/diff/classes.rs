@@ -10,7 +10,7 @@ use crate::plan::{Cost, FilterEntry, Step, Tc};
 use crate::units::count;
 
 /// What an added or removed class is introduced by.
-const HEADLINES: [&str; 8] = ["parent", "unshaped", "rate", "ceil", "prio", "latency", "qdisc", "default"];
+const HEADLINES: [&str; 9] = ["parent", "unshaped", "tin", "rate", "ceil", "prio", "latency", "qdisc", "default"];
 
 /// The plan's steps on one device, by what they concern.
 #[derive(Default)]
@@ -24,7 +24,7 @@ struct Costs {
 impl Costs {
     fn of(tree: &Tree, steps: &[Step]) -> Self {
         let mut costs = Self::default();
-        let classless = tree.classes.iter().all(|label| label.minor == 0);
+        let classless = tree.classes.iter().all(Label::is_classless);
         for (step, change) in steps.iter().filter_map(|step| {
             if let Step::Tc { device, change } = step {
                 (*device == tree.device).then_some((step, change))

@@ -117,7 +117,7 @@ impl<'a> ClassView<'a> {
     pub fn of(tree: &Tree, label: &Label, state: &'a State) -> Option<Self> {
         let scheduler = tree.scheduler(state)?;
         match label.minor {
-            0 => Some(Self { shape: None, queue: scheduler.children.values().next() }),
+            _ if label.is_classless() => Some(Self { shape: None, queue: scheduler.children.values().next() }),
             minor => {
                 Some(Self { shape: Some(&scheduler.classes.get(&minor)?.shape), queue: scheduler.children.get(&minor) })
             }
@@ -125,6 +125,9 @@ impl<'a> ClassView<'a> {
     }
 
     pub fn shape_properties(&self, label: &Label) -> Vec<Property> {
+        if let Some(tin) = label.tin {
+            return vec![property("tin", tin.name())];
+        }
         if label.is_unshaped() {
             return vec![property("unshaped", "yes")];
         }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::prepare::Request;
 use super::session::Session;
-use super::{Change, Event, Machine, Outcome, Prepared, Undo, admit, transaction};
+use super::{Change, Event, Machine, Outcome, Prepared, Undo, Watcher, admit, transaction};
 use crate::error::{Error, Result, Warning};
 use crate::journal::{Deployment, Generation, Operation, Pending, Trial};
 use crate::plan;
@@ -53,6 +53,10 @@ impl Session<'_> {
             Outcome::RolledBack(transaction::Cause::Interrupted, _) | Outcome::Broken(..) => Ending::Stopped,
             Outcome::RolledBack(..) => Ending::Failed,
         };
+        if self.latest.deployments.iter().any(|deployment| deployment.cgroups().next().is_some()) {
+            let failure = self.machine.start_watcher(Watcher::Cgroups).err();
+            self.warn_all(failure);
+        }
         let (operation, generation) = (Some(request.operation), self.latest.number);
         self.events.push(Event::Changed(Change { prepared, operation, outcome, generation, on_trial }.into()));
         Ok(ending)
@@ -140,6 +144,9 @@ impl Session<'_> {
         prepared: &Prepared,
         generation: Option<&Generation>,
     ) -> Result<Option<Trial>> {
+        if request.is_repair && generation.is_none() {
+            return Ok(None);
+        }
         if self.journal.is_revert_unwritten() {
             self.journal.write_revert()?;
         }

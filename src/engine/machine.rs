@@ -11,6 +11,25 @@ use crate::plan::{Scope, Step};
 /// Only the engine can make one, so nothing else can run a step.
 pub struct Permit(pub(super) ());
 
+/// A process that waits for something on the engine's behalf.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Watcher {
+    /// Has the trial that is on record expire.
+    Trial,
+    /// Has the rules follow each cgroup that is made anew.
+    Cgroups,
+}
+
+impl Watcher {
+    /// Its hidden command.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Trial => "watch-trial",
+            Self::Cgroups => "watch-cgroups",
+        }
+    }
+}
+
 pub trait Kernel {
     /// Devices outside `scope` may lack all but their root and their redirects.
     fn observe(&mut self, scope: &Scope) -> Result<State>;
@@ -28,8 +47,8 @@ pub trait Machine: Kernel {
     fn is_interrupted(&self) -> bool;
     /// Milliseconds since boot, which no clock adjustment moves.
     fn now(&self) -> u64;
-    /// Has the trial that is on record expire, whatever becomes of this process.
-    fn start_watcher(&mut self) -> Result<()>;
+    /// It outlives this process.
+    fn start_watcher(&mut self, watcher: Watcher) -> Result<()>;
 
     /// As of the last observation or change.
     fn links(&self) -> BTreeMap<String, LinkFacts>;

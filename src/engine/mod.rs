@@ -8,6 +8,7 @@ mod commit;
 mod hook;
 mod machine;
 mod prepare;
+mod repair;
 mod retune;
 mod rollback;
 mod session;
@@ -16,11 +17,11 @@ mod transition;
 mod trial;
 mod undo;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-pub use machine::{BlindSpot, Kernel, Machine, Permit, no_such_interface};
+pub use machine::{BlindSpot, Kernel, Machine, Permit, Watcher, no_such_interface};
 pub use prepare::Prepared;
 pub use transaction::{Cause, Outcome};
 pub use transition::Transition;
@@ -48,6 +49,10 @@ pub enum Intent {
         interface: String,
         is_going: bool,
         files: Lookup,
+    },
+    /// Puts back what is on record for these devices, and sweeps up after those that are gone.
+    Repair {
+        devices: BTreeSet<String>,
     },
     /// With no number, to the generation before.
     Rollback {
@@ -135,6 +140,7 @@ impl<M: Machine> Engine<M> {
                     idle => events.extend(idle.err().map(Event::Refused)),
                 }
             }
+            Intent::Repair { devices } => self.locked(options, &mut events, |session| session.repair(&devices)),
             Intent::Rollback { to } => self.locked(options, &mut events, |session| session.roll_back(to)),
             Intent::Clear { interface } => self.locked(options, &mut events, |session| session.clear(interface)),
             Intent::Retune { interface, change } => {

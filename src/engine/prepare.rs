@@ -29,6 +29,8 @@ pub struct Request {
     pub remove_all: bool,
     /// The records stay as they are.
     pub is_sweep: bool,
+    /// Its inputs are the records, and it writes nothing to disk.
+    pub is_repair: bool,
     /// Microseconds until the change is reverted, unless it is confirmed.
     pub confirm: Option<u64>,
 }

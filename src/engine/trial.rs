@@ -60,7 +60,7 @@ impl Session<'_> {
             scope,
             before: (&before).into(),
         };
-        let started = self.journal.set_trial(&trial).and_then(|()| self.machine.start_watcher());
+        let started = self.journal.set_trial(&trial).and_then(|()| self.machine.start_watcher(super::Watcher::Trial));
         started.inspect_err(|_| drop(self.journal.end_trial())).map(|()| trial)
     }
 

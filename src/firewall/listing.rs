@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Backend, backend};
 use crate::matching::syntax::parse_network;
-use crate::matching::{Family, sets};
+use crate::matching::{Cgroup, Family, sets};
 use crate::model::{AddressSet, Rule, Ruleset, Table};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,10 +58,9 @@ impl Listing {
         let element = |(key, value): (&String, &String)| Some((parse_network(key).ok()?, backend.parse_element(value)));
         let set = |name: &str, ListedSet { declaration, elements }: &ListedSet| AddressSet {
             is_open: name.starts_with(sets::PREFIX),
-            family: if ["ipv6", "inet6"].iter().any(|word| declaration.contains(word)) {
-                Family::V6
-            } else {
-                Family::V4
+            family: match ["ipv6", "inet6"].iter().any(|word| declaration.contains(word)) {
+                true => Some(Family::V6),
+                false => Cgroup::of_set(name).is_none().then_some(Family::V4),
             },
             is_map: declaration.contains("skbinfo") || declaration.contains(" : "),
             elements: elements.iter().filter_map(element).collect(),

@@ -1,5 +1,6 @@
 //! The firewalls, through their own programs: what each can say, and its rules to and from text.
 
+pub mod cgroups;
 mod iptables;
 mod listing;
 mod nft;
@@ -62,6 +63,8 @@ pub struct Abilities {
     pub shares_priority: bool,
     /// One rule can copy some bits of one mark to the other.
     pub copies_bits: bool,
+    /// A rule in POSTROUTING can test a socket's cgroup.
+    pub sees_sockets: bool,
     /// At the end of an interface's name, it stands for any ending.
     pub wildcard: char,
     pub package: &'static str,
@@ -113,6 +116,7 @@ pub fn load(table: Table, change: &RulesetChange) -> Result<()> {
             loaded => loaded.map(drop),
         }
     }
+    let _stand_ins = cgroups::StandIns::for_rules(table, change);
     in_halves(table, &backend(table.kind()).commands(table, change))
 }
 

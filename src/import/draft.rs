@@ -109,7 +109,7 @@ impl SectionDraft {
     }
 
     pub fn has_classes(&self) -> bool {
-        scheduler::grammar(self.scheduler).has_classes()
+        scheduler::grammar(self.scheduler).has_classes() || self.classes.iter().any(|class| class.has("tin"))
     }
 
     /// In file order, parents before their children.

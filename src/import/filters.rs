@@ -60,7 +60,7 @@ impl FilterRunner<'_> {
         if filter.protocol != EVERY_PROTOCOL && filter.protocol != ETHER_TYPES[self.family as usize] {
             return;
         }
-        for action in filter.actions().filter(|action| !matches!(action, Action::ClearMark { .. })) {
+        for action in filter.actions().filter(|action| !matches!(action, Action::SetMark { value: 0, .. })) {
             self.notes.add(format!("{what} has a {} action, which is left out", action.name()));
         }
         let handle = self.qdisc.handle;

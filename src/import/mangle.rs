@@ -204,7 +204,7 @@ impl ChainRunner<'_> {
                 guard => guard,
             };
             match guard {
-                Guard::Unconfirmed | Guard::Related => {}
+                Guard::Unconfirmed | Guard::Related | Guard::Sender { .. } => {}
                 Guard::Mark { of, bits, negated } => question.marks.push((*of, *bits, !negated)),
                 Guard::EitherPort(ports) => {
                     let at_each_end =

@@ -135,7 +135,8 @@ impl<'a> RuleReader<'a> {
         let is_carried = |field: Field| section.mirrored && field.facts().reach == Reach::Carried;
         let has_sets = self.live.state.firewall.values().any(|ruleset| !ruleset.sets.is_empty());
         section.test_of(|field| {
-            field == Field::Vlan
+            matches!(field, Field::Vlan | Field::Within(_))
+                || section.has_tins()
                 || is_in_program(field)
                 || is_carried(field)
                 || (has_sets && !self.live.recorded.is_some_and(|policy| policy.sets.0.is_empty()))

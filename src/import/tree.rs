@@ -8,7 +8,7 @@ use super::{Live, Notes, Place, link};
 use crate::compile::Wire;
 use crate::compile::scheduler::qfq::LINK_WEIGHT;
 use crate::model::names::{self, DEFAULT_MINOR, LINK_MINOR, Slot};
-use crate::model::{Direction, Discipline, Handle, Kind, Knob, Qdisc, Setting, Shape};
+use crate::model::{Direction, Discipline, Handle, Kind, Knob, Label, Qdisc, Setting, Shape};
 use crate::policy::{DEFAULT_PRIO, Scheduler, UNLIMITED_RATE};
 use crate::units;
 
@@ -65,7 +65,14 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
         Kind::Cake => {
             (section.scheduler, section.rate) = (Scheduler::Cake, root.discipline.get(Knob::Bandwidth) * 8);
             section.shaper = Some(QueueDraft::shaper(&root.discipline));
-            reader.note_filters(root);
+            let labels = live.labels.iter().filter(|tree| tree.device == place.device).flat_map(|tree| &tree.classes);
+            let tinned = Vec::from_iter(labels.filter(|label| label.tin.is_some() && !root.filters.is_empty()));
+            if tinned.is_empty() {
+                reader.note_filters(root);
+            } else {
+                section.default = tinned.iter().find(|label| label.default).map_or(0, |label| label.minor);
+                section.classes = tinned.into_iter().map(|label| in_tin(label, section.rate)).collect();
+            }
         }
         Kind::Tbf => {
             (section.scheduler, section.rate) =
@@ -90,6 +97,19 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
         }
     }
     Some(section)
+}
+
+/// Only the record tells a tin's classes apart.
+fn in_tin(label: &Label, link_rate: u64) -> ClassDraft {
+    ClassDraft {
+        minor: label.minor,
+        name: label.name.clone(),
+        is_named: true,
+        ceil: link_rate,
+        prio: DEFAULT_PRIO,
+        keys: Vec::from_iter(label.tin.map(|tin| ("tin", tin.name().into()))),
+        ..ClassDraft::default()
+    }
 }
 
 struct ClassReader<'a> {

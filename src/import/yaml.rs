@@ -161,7 +161,7 @@ impl YamlWriter {
     fn class(&self, class: &ClassDraft, parent_ceil: u64, indent: &str) -> String {
         let mut pairs = vec![("name", scalar(&class.name))];
         pairs.extend(class.separate.then(|| (if class.unshaped { "unshaped" } else { "separate" }, "true".into())));
-        pairs.extend((!class.unshaped).then(|| ("rate", rate_literal(class.rate))));
+        pairs.extend((!class.unshaped && !class.has("tin")).then(|| ("rate", rate_literal(class.rate))));
         let implied_ceil = if class.separate { class.rate } else { parent_ceil };
         pairs.extend((class.ceil != implied_ceil).then(|| ("ceil", rate_literal(class.ceil))));
 

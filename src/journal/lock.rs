@@ -32,6 +32,13 @@ impl Journal {
         }
         Ok(Lock(file))
     }
+
+    /// For a job that only one process of the namespace may do; `None` if another has it.
+    pub fn claim(&self, job: &str) -> Result<Option<Lock>> {
+        let inode = namespace::identity(namespace::OWN).map_or(0, |(_, inode)| inode);
+        let file = self.runtime.lock_file(&format!("{inode}.{job}")).during(ErrorKind::Io, || "open a lock".into())?;
+        Ok(file.try_lock().ok().map(|()| Lock(file)))
+    }
 }
 
 impl Drop for Lock {

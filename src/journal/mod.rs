@@ -6,9 +6,9 @@
 
 mod folder;
 mod history;
-mod ipsets;
 mod lock;
 mod namespace;
+mod prerequisites;
 mod records;
 
 use std::collections::{BTreeMap, BTreeSet};

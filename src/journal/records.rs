@@ -180,6 +180,10 @@ impl Deployment {
         self.trees.iter().find_map(Tree::via)
     }
 
+    pub fn cgroups(&self) -> impl Iterator<Item = &String> {
+        self.trees.iter().flat_map(|tree| &tree.cgroups)
+    }
+
     /// Those whose qdiscs it sets.
     pub fn devices(&self) -> impl Iterator<Item = &String> {
         self.interfaces.iter().chain(self.via())

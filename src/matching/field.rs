@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use strum::IntoEnumIterator;
 
-use super::{Interval, PROTOCOLS_WITH_PORTS, SetId, Syntax, TCP};
+use super::{Cgroup, Interval, PROTOCOLS_WITH_PORTS, SetId, Syntax, TCP};
 
 /// A field comes after those that it depends on: addresses after the family, ports after the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, strum::EnumIter)]
@@ -26,6 +26,10 @@ pub enum Field {
     Vlan,
     Local,
     Mac,
+    Cgroup,
+    /// Whether it was sent from that cgroup, or one inside it.
+    #[strum(disabled)]
+    Within(Cgroup),
     User,
     Dscp,
     Length,
@@ -50,13 +54,14 @@ impl End {
     }
 }
 
-/// What an item of a list of addresses asks of the address.
+/// What an item of a list asks of its field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Lens {
     #[default]
     Whole,
     Tail(u8),
     In(SetId),
+    Within(Cgroup),
 }
 
 pub struct FieldFacts {
@@ -102,6 +107,7 @@ impl Field {
         match self {
             Self::Tail(end, bits) => (end.address(), Lens::Tail(bits)),
             Self::In(end, set) => (end.address(), Lens::In(set)),
+            Self::Within(cgroup) => (Self::Cgroup, Lens::Within(cgroup)),
             _ => (self, Lens::Whole),
         }
     }
@@ -112,6 +118,7 @@ impl Field {
             Lens::Whole => self,
             Lens::Tail(bits) => Self::Tail(end, bits),
             Lens::In(set) => Self::In(end, set),
+            Lens::Within(cgroup) => Self::Within(cgroup),
         }
     }
 
@@ -158,6 +165,7 @@ impl Field {
             Self::Vlan => plain(Syntax::Vlan, EachPacket, "The frame's outer tag, or {outer: 200, inner: 5}."),
             Self::Local => plain(Syntax::Switch, BothWays, "Sent by, or to, this machine; false for forwarded."),
             Self::Mac => plain(Syntax::Mac, Carried, "The LAN device that sent it."),
+            Self::Cgroup | Self::Within(_) => plain(Syntax::Cgroup, Carried, "The cgroup of locally sent traffic."),
             Self::User => plain(Syntax::User, Carried, "The owner of locally sent traffic."),
             Self::Dscp => plain(Syntax::Dscp, EachPacket, "The DSCP, by name or number."),
             Self::Length => plain(Syntax::Length, EachPacket, "The IP length, such as 64 or 0-128."),
@@ -172,6 +180,11 @@ impl Field {
 
     pub fn syntax(self) -> Syntax {
         self.facts().syntax
+    }
+
+    /// Whether only this machine's own uploads have it.
+    pub fn is_of_socket(self) -> bool {
+        matches!(self, Self::Within(_) | Self::User)
     }
 
     pub fn reversed(self) -> Self {
@@ -191,7 +204,13 @@ impl Field {
             Syntax::Dscp => Some((0, 63)),
             Syntax::Length => Some((family.unwrap_or(Family::V4).header_length().into(), 65_535)),
             Syntax::Tcp => Some((TcpKind::Data as u128, TcpKind::Rst as u128)),
-            Syntax::Interface | Syntax::Vlan | Syntax::Mac | Syntax::User | Syntax::AtLeast | Syntax::Mark => None,
+            Syntax::Interface
+            | Syntax::Vlan
+            | Syntax::Mac
+            | Syntax::Cgroup
+            | Syntax::User
+            | Syntax::AtLeast
+            | Syntax::Mark => None,
         }
     }
 }

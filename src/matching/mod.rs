@@ -5,18 +5,21 @@
 //! few cases.
 
 mod case;
+mod cgroup;
 mod entry;
 mod field;
 mod index;
 pub mod interfaces;
 mod packet;
 pub mod sets;
+mod symbols;
 pub mod syntax;
 mod values;
 pub mod vlan;
 mod vocabulary;
 
 pub use case::{Case, Test};
+pub use cgroup::Cgroup;
 pub use entry::{Entry, Key};
 pub use field::{End, Family, Field, Lens, Reach, TcpKind};
 pub use index::CaseIndex;

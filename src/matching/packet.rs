@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Case, Family, Field, Item, Lens, Names, SetId, Syntax};
+use super::{Case, Cgroup, Family, Field, Item, Lens, Names, SetId, Syntax};
 use crate::diagnostic::suggest;
 use crate::units::UnitError;
 
@@ -34,7 +34,7 @@ impl Packet {
         let field = Self::field(key)?;
         match SetId::named(text).filter(|_| field.syntax() == Syntax::Address) {
             Some(set) => self.0.insert(field.through(Lens::In(set)), Item::one(1u8)),
-            None => self.0.insert(field, field.syntax().parse_one(text, names)?),
+            None => field.syntax().parse_one(text, names).map(|item| self.0.insert(field.through(item.lens), item))?,
         };
         Ok(())
     }
@@ -58,7 +58,8 @@ impl Packet {
             }
             (Field::In(..), None) => Some(0),
             (Field::Local, None) if self.has(Field::Mac) => Some(0),
-            (Field::Local, None) if self.has(Field::User) => Some(1),
+            (Field::Within(outer), None) => self.cgroups().any(|own| own.is_within(outer)).then_some(1),
+            (Field::Local, None) if self.has_socket() => Some(1),
             (Field::Local, None) if self.has(Field::From) || self.has(Field::To) => Some(0),
             (_, item) => item.map(|item| item.low),
         }
@@ -68,6 +69,10 @@ impl Packet {
     pub fn given(&self) -> Vec<(&'static str, String)> {
         let told = |(field, item): (&Field, &Item)| match *field {
             Field::In(_, set) => (item.low == 1).then(|| (field.name(), set.name())),
+            Field::Within(own) => {
+                let is_innermost = self.cgroups().all(|other| own.is_within(other));
+                is_innermost.then(|| (field.name(), own.path()))
+            }
             Field::Tail(..) => Some((
                 field.name(),
                 Syntax::Address.show(Item { lens: Lens::Whole, family: Some(Family::V6), ..*item }),
@@ -75,6 +80,14 @@ impl Packet {
             _ => Some((field.name(), field.syntax().show(*item))),
         };
         self.0.iter().filter_map(told).collect()
+    }
+
+    fn cgroups(&self) -> impl Iterator<Item = Cgroup> {
+        self.0.keys().filter_map(|field| if let Field::Within(cgroup) = field { Some(*cgroup) } else { None })
+    }
+
+    fn has_socket(&self) -> bool {
+        self.0.keys().any(|field| field.is_of_socket())
     }
 
     pub fn family(&self) -> Option<Family> {
@@ -92,8 +105,9 @@ impl Packet {
         let (only, proto) = (field.facts().protocols, self.value(Field::Proto));
         let local = self.0.get(&Field::Local).map(|local| local.low == 1);
         match field {
-            Field::From | Field::To | Field::Mac => !self.has(Field::User) && local != Some(true),
-            Field::User => !self.has(Field::From) && !self.has(Field::Mac) && local != Some(false),
+            Field::From | Field::To | Field::Mac => !self.has_socket() && local != Some(true),
+            Field::Within(own) if self.cgroups().any(|other| !own.is_within(other) && !other.is_within(own)) => false,
+            Field::User | Field::Within(_) => !self.has(Field::From) && !self.has(Field::Mac) && local != Some(false),
             _ => only.is_empty() || proto.is_none_or(|proto| only.contains(&(proto as u8))),
         }
     }

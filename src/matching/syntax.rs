@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::interfaces::{self, WILDCARD};
 use super::vocabulary::{DSCP_NAMES, PROTOCOLS, SERVICES};
-use super::{Family, Interval, Lens, Names, SetId, TcpKind, Values, vlan};
+use super::{Cgroup, Family, Interval, Lens, Names, SetId, TcpKind, Values, vlan};
 use crate::units::{self, UnitError, integer, size_within, word};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,6 +19,7 @@ pub enum Syntax {
     Vlan,
     Switch,
     Mac,
+    Cgroup,
     User,
     Dscp,
     Length,
@@ -115,6 +116,7 @@ impl Syntax {
                 true => Item::spanning(TcpKind::ANY_SYN),
                 false => item,
             }),
+            Self::Cgroup => Cgroup::parse(text).map(|cgroup| Item { lens: Lens::Within(cgroup), ..Item::one(1u8) }),
             Self::Mac => parse_mac(text).map(Item::one),
             Self::AtLeast => {
                 size_within(1..=i64::MAX as u64)(text).map(|bytes| Item { high: u128::MAX, ..Item::one(bytes) })
@@ -145,8 +147,9 @@ impl Syntax {
 
     pub fn show(self, item: Item) -> String {
         match self {
-            Self::Address => match (item.lens, item.family.unwrap_or(Family::V4)) {
+            Self::Address | Self::Cgroup => match (item.lens, item.family.unwrap_or(Family::V4)) {
                 (Lens::In(set), _) => set.name(),
+                (Lens::Within(cgroup), _) => cgroup.path(),
                 (Lens::Tail(bits), _) => format!("{}/{}", address(Family::V6, item.low), tail_mask(bits)),
                 (Lens::Whole, family) => network(family, item.interval()).map_or_else(
                     || format!("{}-{}", address(family, item.low), address(family, item.high)),

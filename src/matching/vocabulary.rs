@@ -50,6 +50,10 @@ pub trait Names {
     fn interface_behind(&self, name: &str) -> Option<String>;
     /// The text of a file that a policy names, or why it cannot be read.
     fn file(&self, path: &str) -> Result<Rc<str>, String>;
+    /// The kernel's id for the cgroup that has this path now.
+    fn cgroup(&self, _path: &str) -> Option<u64> {
+        None
+    }
     /// Those that exist now.
     fn interfaces(&self) -> Vec<String>;
 }

@@ -191,8 +191,11 @@ pub enum Action {
     },
     /// Copies the connection's whole mark to the packet.
     Connmark,
-    ClearMark {
+    #[serde(rename = "clear_mark")]
+    SetMark {
         mask: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        value: u32,
     },
     /// Sets the packet's priority, and goes on to the next filter.
     Tag {
@@ -218,7 +221,7 @@ impl Action {
         match self {
             Self::Ctinfo { .. } => "ctinfo",
             Self::Connmark => "connmark",
-            Self::ClearMark { .. } | Self::Tag { .. } | Self::Untag => "skbedit",
+            Self::SetMark { .. } | Self::Tag { .. } | Self::Untag => "skbedit",
             Self::Redirect { .. } => "mirred",
             Self::Police { .. } => "police",
             Self::Opaque { kind } => kind,

@@ -38,6 +38,9 @@ pub struct Tree {
     /// The kernel's names of the policy's sets that others fill.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sets: Vec<String>,
+    /// The paths of the cgroups that the policy names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cgroups: Vec<String>,
     /// In file order, parents before their children.
     pub classes: Vec<Label>,
 }
@@ -54,11 +57,43 @@ pub struct Label {
     pub default: bool,
     pub rate: u64,
     pub ceil: u64,
+    /// Under cake the kernel has no class, and its packets go to this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tin: Option<Tin>,
     /// Each `match` entry in one canonical spelling.
     pub matches: Vec<String>,
 }
 
+/// Of cake's `diffserv4`, numbered as a packet's priority or mark chooses them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Tin {
+    Bulk = 1,
+    Besteffort,
+    Video,
+    Voice,
+}
+
+impl Tin {
+    pub const ALL: [Self; 4] = [Self::Bulk, Self::Besteffort, Self::Video, Self::Voice];
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// The rate up to which it goes ahead of the lower tins.
+    pub fn threshold(self, link: u64) -> u64 {
+        link / [16, 1, 2, 4][self as usize - 1]
+    }
+}
+
 impl Label {
+    /// Whether the kernel has no class for it.
+    pub fn is_classless(&self) -> bool {
+        self.minor == 0 || self.tin.is_some()
+    }
+
     pub fn is_unshaped(&self) -> bool {
         self.separate && self.rate == 0
     }
@@ -71,7 +106,7 @@ impl Tree {
     }
 
     pub fn classid(&self, label: &Label) -> Handle {
-        Handle { major: self.handle, minor: label.minor }
+        Handle { major: self.handle, minor: label.tin.map_or(label.minor, |tin| tin as u16) }
     }
 
     pub fn root<'a>(&self, state: &'a State) -> Option<&'a Qdisc> {

@@ -25,7 +25,7 @@ pub use filter::{
     Action, Classifier, FLOW_KEYS, Filter, FilterSlot, FlowMapping, Instruction, U32Key, U32Node, Verdict, flow_keys,
 };
 pub use knob::Knob;
-pub use label::{Direction, Label, Tree};
+pub use label::{Direction, Label, Tin, Tree};
 pub use params::{Param, Role, Unit};
 pub use qdisc::{Class, Curve, Handle, HtbClass, Qdisc, Shape, Stab, atm_cells};
 pub use rule::{Effect, Guard, Mark, Masked, Probe, Rule};

@@ -1,7 +1,7 @@
 //! A firewall rule, whoever wrote it and whichever program lists it.
 
 use super::Handle;
-use crate::matching::{Case, Field, Test, Values};
+use crate::matching::{Case, Cgroup, Field, Test, Values};
 
 /// Two rules are equal where they do the same, however they are spelt.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +41,11 @@ pub enum Guard {
         end: Field,
         holds: bool,
     },
+    /// The id of the socket's cgroup at that depth has that hash.
+    Sender {
+        level: u8,
+        hash: u32,
+    },
     /// The word that was not understood.
     Unknown(String),
 }
@@ -57,6 +62,8 @@ pub enum Effect {
     Classify(Handle),
     /// Keeps the ECN bits.
     SetDscp(u8),
+    /// Keeps the connection in that cgroup's set for a while.
+    Remember(Cgroup),
     /// Does what the set's element for the packet says; the flag asks for its priority too.
     LookUp(Probe, bool),
     /// A chain, or a target that has no say in a packet's class.

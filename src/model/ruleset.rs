@@ -116,7 +116,8 @@ impl Inlet {
 /// A hashed look-up.
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct AddressSet {
-    pub family: Family,
+    /// `None` for one of connections.
+    pub family: Option<Family>,
     /// Otherwise it only tells membership.
     pub is_map: bool,
     /// Others fill it, so its elements are neither read nor written.
@@ -126,7 +127,11 @@ pub struct AddressSet {
 
 impl AddressSet {
     pub fn open(family: Family) -> Self {
-        Self { family, is_map: false, is_open: true, elements: BTreeMap::new() }
+        Self { family: Some(family), ..Self::of_connections() }
+    }
+
+    pub fn of_connections() -> Self {
+        Self { family: None, is_map: false, is_open: true, elements: BTreeMap::new() }
     }
 }
 

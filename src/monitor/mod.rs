@@ -68,7 +68,7 @@ pub fn read(deployments: &[Deployment], tunings: &[Tuning], only: Option<&str>) 
             classes: usage::of_classes(tree, &classes, &queues),
             unshaped_packets: if tree.via().is_some() { 0 } else { queues.direct_packets },
             passing_packets: queues.direct_packets,
-            unclassified_packets: match is_recorded && tree.counts_unclassified && !classes.is_empty() {
+            unclassified_packets: match is_recorded && tree.counts_unclassified && queues.root != 0 {
                 true => system.unclassified_packets(&tree.device, tree.handle)?,
                 false => None,
             },

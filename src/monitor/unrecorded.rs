@@ -43,6 +43,7 @@ fn tree(name: &str, state: &State) -> Option<Tree> {
     Some(Tree {
         counts_unclassified: false,
         sets: Vec::new(),
+        cgroups: Vec::new(),
         interface: if feeders.is_empty() { name.into() } else { feeders.join(",") },
         direction: if is_downlink { Direction::Downlink } else { Direction::Uplink },
         device: name.into(),
@@ -67,6 +68,7 @@ fn rates(shape: &Shape, link: u64) -> (u64, u64) {
 fn labels(scheduler: &Qdisc, link_rate: u64) -> Vec<Label> {
     let id = |minor| Handle::new(scheduler.handle, minor).to_string();
     let whole = Label {
+        tin: None,
         name: id(0),
         parent: None,
         minor: 0,

@@ -44,6 +44,9 @@ impl Usage {
 pub fn of_classes(tree: &Tree, classes: &HashMap<Handle, Counters>, queues: &Queues) -> Vec<Option<Usage>> {
     let counts_arrivals = scheduler::at(&tree.device, tree.handle).is_some_and(|design| design.counts_arrivals);
     let own = |label: &Label| {
+        if let Some(tin) = label.tin {
+            return queues.tins.get(tin as usize - 1).copied();
+        }
         if label.minor == 0 {
             let ecn_marks = queues.by_parent.values().map(|queue| queue.ecn_marks).fold(None, sum);
             return Some(Counters { ecn_marks, ..*queues.by_parent.get(&Handle::ROOT)? });

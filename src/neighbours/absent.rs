@@ -1,4 +1,4 @@
-//! Entries that name an interface or a VLAN that this machine lacks, and so match nothing.
+//! Entries that name an interface, a VLAN or a cgroup that this machine lacks, and so match nothing.
 
 use std::collections::BTreeMap;
 
@@ -25,6 +25,12 @@ pub fn report(policy: &Policy, group: &[String], links: &BTreeMap<String, LinkFa
                         format!("if it is not still to come up: {}", suggest(&name, links.keys().map(String::as_str)));
                     problems.warn(Code::Interface, entry.span, format!("this machine has no interface `{name}`"), fix);
                 }
+            } else if let Field::Within(cgroup) = field
+                && policy.cgroups.get(&cgroup) == Some(&None)
+            {
+                let message = format!("this machine has no cgroup `{}` just now", cgroup.path());
+                let fix = "it is matched from when its service starts; `systemd-cgls` lists those that exist";
+                problems.warn(Code::KernelLacks, entry.span, message, fix);
             } else if field == Field::Vlan && !is_bridged && !tags.meets(&test.values) {
                 let message = format!("no VLAN on `{}` has such a tag", group.join(","));
                 problems.warn(Code::Interface, entry.span, message, "name the card under the VLANs as the `interface`");

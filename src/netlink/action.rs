@@ -51,9 +51,9 @@ fn encode_options(action: &Action, links: &[Link]) -> Result<Bytes, Failure> {
             .attr(TCA_CTINFO_ZONE, &zone.to_ne_bytes())
             .attr_u32(TCA_CTINFO_PARMS_CPMARK_MASK, *mask),
         Action::Connmark => options.attr(TCA_CONNMARK_PARMS, &general(TC_ACT_PIPE).words(&[0]).0),
-        Action::ClearMark { mask } => options
+        Action::SetMark { mask, value } => options
             .attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_PIPE).0)
-            .attr_u32(TCA_SKBEDIT_MARK, 0)
+            .attr_u32(TCA_SKBEDIT_MARK, *value)
             .attr_u32(TCA_SKBEDIT_MASK, *mask),
         Action::Tag { priority } => options
             .attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_UNSPEC).0)
@@ -80,8 +80,11 @@ pub fn decode(list: View, links: &[Link]) -> Vec<Action> {
                 zone: options.at(TCA_CTINFO_ZONE).u16(0),
             },
             "connmark" => Action::Connmark,
-            "skbedit" if number(TCA_SKBEDIT_MARK) == Some(0) && number(TCA_SKBEDIT_PRIORITY).is_none() => {
-                Action::ClearMark { mask: number(TCA_SKBEDIT_MASK).unwrap_or(u32::MAX) }
+            "skbedit" if number(TCA_SKBEDIT_MARK).is_some() && number(TCA_SKBEDIT_PRIORITY).is_none() => {
+                Action::SetMark {
+                    value: options.at(TCA_SKBEDIT_MARK).u32(0),
+                    mask: number(TCA_SKBEDIT_MASK).unwrap_or(u32::MAX),
+                }
             }
             "skbedit" if number(TCA_SKBEDIT_MARK).is_none() => {
                 match (number(TCA_SKBEDIT_PRIORITY), options.at(TCA_SKBEDIT_PARMS).u32(CONTROL)) {
@@ -124,7 +127,7 @@ fn flaw(dumped: View, action: &Action, links: &[Link]) -> Option<&'static str> {
     let (parameters, reports): (_, &[u16]) = match action {
         Action::Ctinfo { .. } => (TCA_CTINFO_ACT, &[1, 2, 8, 9, 10]),
         Action::Connmark => (TCA_CONNMARK_PARMS, &[2, 3]),
-        Action::ClearMark { .. } | Action::Tag { .. } | Action::Untag => (TCA_SKBEDIT_PARMS, &[1, 6]),
+        Action::SetMark { .. } | Action::Tag { .. } | Action::Untag => (TCA_SKBEDIT_PARMS, &[1, 6]),
         Action::Redirect { .. } => (TCA_MIRRED_PARMS, &[1, 3]),
         Action::Police { .. } | Action::Opaque { .. } => return Some(""),
     };
@@ -133,7 +136,7 @@ fn flaw(dumped: View, action: &Action, links: &[Link]) -> Option<&'static str> {
     let is_kept = |id| match (action, id) {
         _ if id == parameters => theirs.at(id).skip(TC_GEN_SIZE).0 == ours.at(id).skip(TC_GEN_SIZE).0,
         // No mask is a full mask.
-        (Action::ClearMark { .. }, TCA_SKBEDIT_MASK) => true,
+        (Action::SetMark { .. }, TCA_SKBEDIT_MASK) => true,
         _ => theirs.get(id).map(|value| value.0) == ours.get(id).map(|value| value.0),
     };
     let has_extras = dumped.others(&ACTION_REPORTS).iter().any(|id| ![TCA_ACT_KIND, TCA_ACT_OPTIONS].contains(id));

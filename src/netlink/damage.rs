@@ -89,7 +89,8 @@ fn whole() -> Replies {
     classes.push(class(Handle::ROOT, Handle::new(3, 1), Shape::Qfq { weight: 1, maxpkt: 1514 }));
 
     let redirect = Action::Redirect { device: Some("wan0".into()) };
-    let actions = vec![Action::Ctinfo { mask: 1, zone: 3 }, Action::Connmark, Action::ClearMark { mask: 1 }, redirect];
+    let actions =
+        vec![Action::Ctinfo { mask: 1, zone: 3 }, Action::Connmark, Action::SetMark { mask: 1, value: 0 }, redirect];
     let verdict = Verdict { class: Some(id(2)), actions };
     let keys = vec![U32Key::default(); 2];
     let node = U32Node { handle: ROOT_TABLE | 1, keys, mark: Some((1, 1)), from_ifb: None, verdict: verdict.clone() };

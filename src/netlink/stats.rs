@@ -18,7 +18,11 @@ const TCA_STATS_QUEUE: u16 = 3;
 const TCA_STATS_APP: u16 = 4;
 const TCA_STATS_PKT64: u16 = 8;
 const TCA_CAKE_STATS_TIN_STATS: u16 = 10;
+const TCA_CAKE_TIN_STATS_SENT_PACKETS: u16 = 2;
+const TCA_CAKE_TIN_STATS_SENT_BYTES64: u16 = 3;
+const TCA_CAKE_TIN_STATS_DROPPED_PACKETS: u16 = 4;
 const TCA_CAKE_TIN_STATS_ECN_MARKED_PACKETS: u16 = 8;
+const TCA_CAKE_TIN_STATS_BACKLOG_BYTES: u16 = 11;
 /// The place of `direct_pkts` in `struct tc_htb_glob`.
 const HTB_DIRECT_PACKETS: usize = 16;
 
@@ -42,6 +46,8 @@ pub struct Queues {
     pub direct_packets: u64,
     /// By the class that each hangs from, or `Handle::ROOT`.
     pub by_parent: HashMap<Handle, Counters>,
+    /// Of a cake root, from the lowest.
+    pub tins: Vec<Counters>,
 }
 
 fn packets(stats: View) -> u64 {
@@ -82,11 +88,28 @@ fn ecn_marks(qdisc: &Record) -> Option<u64> {
     Some(offsets.iter().map(|offset| u64::from(fields.u32(*offset))).sum())
 }
 
+/// A tin counts packets as they arrive, even those that it drops later.
+fn tins(qdisc: &Record) -> Vec<Counters> {
+    let tins = qdisc.attributes().at(TCA_STATS2).at(TCA_STATS_APP).at(TCA_CAKE_STATS_TIN_STATS).attributes();
+    let counters = |(_, tin): (u16, View)| Counters {
+        bytes: tin.at(TCA_CAKE_TIN_STATS_SENT_BYTES64).number(),
+        packets: tin.at(TCA_CAKE_TIN_STATS_SENT_PACKETS).number(),
+        drops: tin.at(TCA_CAKE_TIN_STATS_DROPPED_PACKETS).number(),
+        ecn_marks: Some(tin.at(TCA_CAKE_TIN_STATS_ECN_MARKED_PACKETS).number()),
+        backlog_bytes: tin.at(TCA_CAKE_TIN_STATS_BACKLOG_BYTES).number(),
+        backlog_packets: 0,
+    };
+    tins.map(counters).collect()
+}
+
 pub(super) fn queues(qdiscs: &[Record]) -> Queues {
     let mut queues = Queues::default();
     for qdisc in qdiscs {
         if qdisc.parent == Handle::ROOT {
             queues.root = qdisc.handle.major;
+            if qdisc.kind == "cake" {
+                queues.tins = tins(qdisc);
+            }
             if qdisc.kind == "htb" {
                 queues.direct_packets = qdisc.options().at(TCA_HTB_INIT).u32(HTB_DIRECT_PACKETS).into();
             }

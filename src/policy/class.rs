@@ -10,12 +10,12 @@ use super::{
 };
 use crate::diagnostic::{Code, Span};
 use crate::matching::{Case, Field, NoNames, Syntax, Values};
-use crate::model::Kind;
-use crate::units::{self, Share, UnitError, integer, size_within, within};
+use crate::model::{Kind, Tin};
+use crate::units::{self, Share, UnitError, integer, size_within, within, word};
 
 pub const KEYS: &[&str] = &[
     "name", "rate", "ceil", "prio", "qdisc", "match", "classes", "per_host", "separate", "burst", "cburst", "quantum",
-    "mark", "latency", "unshaped", "set_dscp", "down",
+    "mark", "latency", "unshaped", "set_dscp", "down", "tin",
 ];
 const LONGEST_NAME: usize = 100;
 
@@ -114,6 +114,7 @@ impl ClassList<'_> {
             cburst: reader.optional(fields, "cburst", parse_burst),
             quantum: reader.optional(fields, "quantum", size_within(1..=1 << 30)),
             mark,
+            tin: self.section.grammar.has_tins().then(|| read_tin(fields, reader)),
             set_dscp: read_dscp(fields, reader),
             down: fields.get("down").and_then(|node| mirror::Down::read(node, &self.ignored_keys, reader)).map(Rc::new),
             latency: reader
@@ -159,7 +160,8 @@ impl ClassList<'_> {
 
     fn forbid_what_is_ignored(&self, fields: Fields, leaf: bool, parent: Option<usize>, reader: &mut Reader) {
         let reason = format!("under `scheduler: {}`", self.section.scheduler.name());
-        reader.forbid(fields, &self.ignored_keys, &reason, "remove it, or choose another scheduler");
+        let instead = if self.section.grammar.has_tins() { "give it a `tin` instead" } else { "remove it" };
+        reader.forbid(fields, &self.ignored_keys, &reason, &format!("{instead}, or choose another scheduler"));
         if !leaf {
             reader.forbid(
                 fields,
@@ -213,6 +215,11 @@ fn parse_name(text: &str) -> Result<String, UnitError> {
         ));
     }
     Ok(text.into())
+}
+
+fn read_tin(fields: Fields, reader: &mut Reader) -> Tin {
+    let tin = reader.optional(fields, "tin", |text| word(text, "tin", &Tin::ALL.map(|tin| (tin.name(), tin))));
+    tin.map_or(Tin::Besteffort, |tin| tin.value)
 }
 
 pub fn read_dscp(fields: Fields, reader: &mut Reader) -> Option<u8> {

@@ -1,12 +1,12 @@
 //! The top level of a policy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::reader::{Fields, Reader};
 use super::yaml::Node;
 use super::{At, Policy, Section, expect, link, marks, matches, section, sets};
 use crate::diagnostic::Code;
-use crate::matching::{Field, interfaces};
+use crate::matching::{Cgroup, Field, interfaces};
 use crate::model::{Direction, FirewallKind, Setting, names};
 use crate::units::{self, UnitError, integer, size_within, word};
 
@@ -69,6 +69,7 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
     Some(Policy {
         conntrack,
         sets: reader.sets.clone(),
+        cgroups: cgroups(&sections, reader),
         shared,
         interfaces,
         link: fields.get("link").and_then(|node| link::read(node, reader)),
@@ -80,6 +81,12 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
         expectations: expect::read(fields, &sections, reader),
         sections,
     })
+}
+
+fn cgroups(sections: &[Section], reader: &Reader) -> BTreeMap<Cgroup, Option<u64>> {
+    let tests = sections.iter().flat_map(Section::choices).flat_map(|choice| choice.case.tests());
+    let named = tests.filter_map(|(field, _)| if let Field::Within(cgroup) = field { Some(cgroup) } else { None });
+    BTreeSet::from_iter(named).into_iter().map(|cgroup| (cgroup, reader.names.cgroup(&cgroup.path()))).collect()
 }
 
 fn forbid_tracking(section: &Section, reader: &mut Reader) {
@@ -95,7 +102,7 @@ fn forbid_tracking(section: &Section, reader: &mut Reader) {
         refuse(mark.span, "a download's `mark`", "add `via` with the LAN's interface");
     }
     let needs_it = |field| {
-        field == Field::ConnBytes
+        matches!(field, Field::ConnBytes | Field::Within(_))
             || (is_redirected && matches!(field, Field::To | Field::Local | Field::In(..) | Field::Tail(..)))
     };
     if let Some((entry, field)) = section.test_of(needs_it) {

@@ -44,8 +44,13 @@ pub struct Grammar {
 impl Grammar {
     pub const PLAIN: Self = Self { section_keys: &[], class_keys: &[], shaper: None, shapes: true, most_levels: None };
 
+    /// In the kernel, each with a rate and a queue.
     pub fn has_classes(&self) -> bool {
-        self.section_keys.contains(&"classes")
+        self.class_keys.contains(&"rate")
+    }
+
+    pub fn has_tins(&self) -> bool {
+        self.class_keys.contains(&"tin")
     }
 
     pub fn nests(&self) -> bool {

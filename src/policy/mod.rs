@@ -37,8 +37,8 @@ pub use section::ONLY_CLASS;
 pub use sets::Sets;
 
 use crate::diagnostic::{Diagnostics, Span};
-use crate::matching::{Case, Field, Names};
-use crate::model::{Direction, FirewallKind, Kind, Knob, Setting};
+use crate::matching::{Case, Cgroup, Field, Names};
+use crate::model::{Direction, FirewallKind, Kind, Knob, Setting, Tin};
 use crate::units::Share;
 
 pub const MOST_BYTES: u64 = 16 << 20;
@@ -79,6 +79,8 @@ pub struct Policy {
     pub firewall: Option<At<FirewallKind>>,
     pub device: BTreeMap<Setting, At<u64>>,
     pub sets: Rc<Sets>,
+    /// Those that it names, each with the kernel's id if it exists just now.
+    pub cgroups: BTreeMap<Cgroup, Option<u64>>,
     /// The uplink, the downlink, or both in that order.
     pub sections: Vec<Section>,
     pub expectations: Vec<Expectation>,
@@ -165,9 +167,13 @@ impl Section {
         self.direction == Direction::Downlink && self.via.is_none()
     }
 
-    /// Under `via` even one class must be told from the interface's other traffic.
+    pub fn has_tins(&self) -> bool {
+        self.classes[self.default].tin.is_some()
+    }
+
+    /// Even one class must be told from the other traffic of `via`, and given its tin.
     pub fn sorts_packets(&self) -> bool {
-        self.classifies() || self.via.is_some()
+        self.classifies() || self.via.is_some() || self.has_tins()
     }
 
     /// The first entry that tests such a field, and the field.
@@ -210,6 +216,7 @@ pub struct ClassSpec {
     pub cburst: Option<At<Burst>>,
     pub quantum: Option<At<u64>>,
     pub mark: Option<At<u32>>,
+    pub tin: Option<Tin>,
     /// Its own; `Section::dscp_of` has what it inherits.
     pub set_dscp: Option<u8>,
     /// What `mirror` takes in place of the scaled values.

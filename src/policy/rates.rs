@@ -28,6 +28,10 @@ pub fn resolve(mut drafts: Vec<UnratedClass>, section: &Section, problems: &mut 
     let mut children = vec![Vec::new(); drafts.len()];
     let mut top = Vec::new();
     for (index, draft) in drafts.iter_mut().enumerate() {
+        if let Some(tin) = draft.class.tin {
+            (draft.class.rate, draft.class.ceil) = (tin.threshold(section.rate), section.rate);
+            continue;
+        }
         match draft.class.parent {
             Some(parent) => children[parent].push(index),
             None if draft.class.separate => resolve_separate(draft, section.rate, problems),

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{PRESETS, Scheduler, class, document, expect, link, matches, mirror, per_host, sets};
 use super::{queue, section};
 use crate::matching::{Field, Key, NoNames, Syntax};
-use crate::model::{FLOW_KEYS, Kind, Param, Role, Setting, Unit};
+use crate::model::{FLOW_KEYS, Kind, Param, Role, Setting, Tin, Unit};
 
 const NUMBER: &str = r"[0-9.]+\s*";
 
@@ -123,6 +123,7 @@ fn class_key(key: &str) -> Described {
         "match" => ("A packet belongs here if all keys of any entry hold.", nested(defined("match"))),
         "classes" => ("Children, which share this class's rate.", one_or_more(defined("class"))),
         "per_host" => ("One child for each address of a network.", object(per_host::KEYS, &["network"], per_host_key)),
+        "tin" => ("Under cake, the tin that its packets go to.", json!({ "enum": Tin::ALL.map(Tin::name) })),
         "set_dscp" => ("The DSCP that its packets leave with.", defined("scalar")),
         "down" => {
             ("What a mirrored downlink takes in place of the scaled values.", object(mirror::DOWN_KEYS, &[], class_key))

@@ -66,7 +66,7 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
             );
         };
         mirror::fill(&mut section, uplink, fields, reader);
-    } else if let Some(node) = fields.get("classes").filter(|_| grammar.has_classes()) {
+    } else if let Some(node) = fields.get("classes").filter(|_| grammar.section_keys.contains(&"classes")) {
         let drafts = class::read_all(node, &section, reader);
         section.classes = rates::resolve(drafts, &section, reader.problems);
     }

@@ -63,6 +63,7 @@ fn describe(subject: &Subject, index: usize) -> Vec<String> {
     if section.grammar.has_classes() {
         lines.push(format!("rate {}, ceil {}", units::rate(class.rate), units::rate(class.ceil)));
     }
+    lines.extend(class.tin.map(|tin| format!("tin {}", tin.name())));
     if class.leaf {
         let prio =
             if subject.sharing() == Sharing::Borrowed { format!("prio {}, ", class.prio) } else { String::new() };

@@ -86,6 +86,7 @@ impl Story<'_> {
             let limits = if class.unshaped { "unshaped".into() } else { format!("rate {rate}, ceil {ceil}{prio}") };
             steps.push(format!("{} ({id}): {limits}", class.name));
         }
+        steps.extend(section.classes[path[0]].tin.map(|tin| format!("its {} tin", tin.name())));
         steps.push(format!("the queue: {}", subject.queue(self.explanation.chosen_by.class).name()));
         steps
     }
@@ -111,6 +112,7 @@ impl Story<'_> {
             "line": self.line(*chosen_by, &lines),
             "match": entry(*chosen_by),
             "mark": label.mark,
+            "tin": label.tin,
             "classid": subject.tree.classid(label).to_string(),
             "path": self.path().into_iter().map(|class| subject.name(class)).collect::<Vec<_>>(),
             "qdisc": subject.queue(chosen_by.class).name(),
@@ -133,6 +135,7 @@ fn assumption(Assumption { field, value }: &Assumption) -> String {
     match (field, value) {
         (_, Some(value)) => format!("{key}={value}"),
         (Field::In(_, set), None) => format!("{key} is not in {0}; `{key}={0}` asks for one that is", set.name()),
+        (Field::Within(cgroup), None) => format!("not sent from the cgroup {}", cgroup.path()),
         (Field::ConnBytes, None) => "conn_bytes=0".into(),
         (Field::Mark, None) => "no mark from your own firewall".into(),
         (_, None) => format!("{key} is none that a match names"),

@@ -209,7 +209,7 @@ fn verdict(verdict: &Verdict) -> String {
         Action::Tag { priority } => format!(" action skbedit priority {priority} continue"),
         Action::Untag => " action skbedit priority none".into(),
         Action::Connmark => " action connmark".into(),
-        Action::ClearMark { mask } => format!(" action skbedit mark 0/{mask:#x}"),
+        Action::SetMark { mask, value } => format!(" action skbedit mark {value}/{mask:#x}"),
         Action::Redirect { device } => {
             format!(" action mirred egress redirect dev {}", device.as_deref().unwrap_or("*"))
         }

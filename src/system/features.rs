@@ -32,7 +32,7 @@ impl System {
             true => self.mark_restore(),
         };
         let skbedit = !(needs.classifies || needs.mark_restore || needs.basic)
-            || uses(|action| matches!(action, Action::ClearMark { .. } | Action::Untag))
+            || uses(|action| matches!(action, Action::SetMark { .. } | Action::Untag))
             || (self.socket.has_action("skbedit"))
                 .or_else(|| Socket::have_classifiers(&["skbedit"])?.pop())
                 .unwrap_or(needs.mark_restore);

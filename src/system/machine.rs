@@ -1,22 +1,17 @@
 //! The real machine as the engine sees it.
 
 use std::collections::BTreeMap;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
-use super::{System, settings, signals, tables};
+use super::{System, settings, signals, tables, watchers};
 use crate::compile::Needs;
-use crate::engine::{BlindSpot, Kernel, Machine, Permit};
+use crate::engine::{BlindSpot, Kernel, Machine, Permit, Watcher};
 use crate::error::{During, Error, ErrorKind, Result};
 use crate::model::{Concerns, Features, LinkFacts, Setting, State, Surroundings, Table};
 use crate::plan::{Scope, Step};
 use crate::{firewall, netlink};
-
-/// The hidden command that waits out a trial.
-pub const WATCHER: &str = "watch-trial";
 
 /// Milliseconds since boot.
 pub fn now() -> u64 {
@@ -79,17 +74,8 @@ impl Machine for System {
         now()
     }
 
-    /// In a session of its own, so that it outlives the login.
-    fn start_watcher(&mut self) -> Result<()> {
-        let mut watcher = Command::new("/proc/self/exe");
-        watcher.arg0("qosctl").arg(WATCHER).current_dir("/");
-        if let Some(journal) = &self.journal {
-            watcher.arg("--state-dir").arg(&journal.root);
-        }
-        // SAFETY: setsid is async-signal-safe.
-        unsafe { watcher.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
-        let spawned = watcher.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        spawned.map(drop).during(ErrorKind::Io, || "start the process that would revert the change".into())
+    fn start_watcher(&mut self, watcher: Watcher) -> Result<()> {
+        watchers::start(watcher, self.journal.as_ref())
     }
 
     fn links(&self) -> BTreeMap<String, LinkFacts> {
@@ -125,8 +111,18 @@ impl System {
         let index = |device: &str| self.link(device).map(|link| link.index);
         let reply = match step {
             Step::Firewall { table, change } => {
-                if let Some(journal) = self.journal.as_ref().filter(|_| *table == Table::Ipset) {
-                    journal.remember_ipsets(&firewall::ipset_creations(change))?;
+                let (file, lines) = match table {
+                    Table::Ipset => ("ipsets", firewall::ipset_creations(change)),
+                    _ => (
+                        "cgroups",
+                        firewall::cgroups::needed(*table, change)
+                            .iter()
+                            .map(|path| path.display().to_string())
+                            .collect(),
+                    ),
+                };
+                if let Some(journal) = self.journal.as_ref().filter(|_| !lines.is_empty()) {
+                    journal.remember_for_boot(file, &lines)?;
                 }
                 return self.tables.load(*table, change);
             }

@@ -13,11 +13,12 @@ mod stacks;
 mod surroundings;
 pub mod syslog;
 mod tables;
+mod watchers;
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
-pub use machine::{WATCHER, now};
+pub use machine::now;
 
 use crate::engine::no_such_interface;
 use crate::error::{During, ErrorKind, Result};

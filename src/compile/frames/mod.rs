@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use super::{Context, report_missing};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::matching::{Case, Field, Test, Values};
-use crate::model::names::{DEFAULT_MINOR, EACH_PACKET_PRIO, UNSEEN_PRIO};
+use crate::model::names::{EACH_PACKET_PRIO, UNSEEN_PRIO};
 use crate::model::{Classifier, Direction, Filter, FilterSlot, Handle, Instruction, Verdict};
 use program::Frames;
 
@@ -23,16 +23,20 @@ const MOST_PROGRAMS: usize = 256;
 /// Room for the leaps between a long case's ends.
 const SLACK: usize = 16;
 
-type Turns = Vec<(Case, Handle)>;
+/// Cases, each with the index of its class.
+type Turns = Vec<(Case, usize)>;
 
-/// `verdict` is for the packets that a program takes.
-pub fn filters(context: &Context, verdict: &Verdict, problems: &mut Diagnostics) -> BTreeMap<FilterSlot, Filter> {
+/// `verdict` is for the packets of a class.
+pub fn filters(
+    context: &Context,
+    verdict: &dyn Fn(usize) -> Verdict,
+    problems: &mut Diagnostics,
+) -> BTreeMap<FilterSlot, Filter> {
     let section = context.section;
     if context.carrier.frames_alone && !context.features.bpf {
         report_missing("bpf classifier, which these classes need", "cls_bpf", section.span, problems);
     }
-    let class = |index: usize| Handle::new(context.handle(), context.ids[index].minor);
-    let each_packet = context.split.each_packet.iter().map(|(case, index)| (case.clone(), class(*index))).collect();
+    let each_packet = context.split.each_packet.clone();
     let mut lists = vec![(EACH_PACKET_PRIO, each_packet, true)];
     lists.extend(context.carrier.frames.then(|| (UNSEEN_PRIO, by_frame(context), context.carrier.frames_alone)));
 
@@ -43,11 +47,9 @@ pub fn filters(context: &Context, verdict: &Verdict, problems: &mut Diagnostics)
             let message = format!("the {}'s matches are too many to be tried on each frame", section.direction);
             problems.error(Code::Limit, section.span, message, "shorten the lists, or queue downloads with `via`");
         }
-        filters.extend(
-            (first_prio..).map(FilterSlot::at).zip(
-                programs.into_iter().map(|code| Filter::new(Classifier::Program { code, verdict: verdict.clone() })),
-            ),
-        );
+        filters.extend((first_prio..).map(FilterSlot::at).zip(programs.into_iter().map(|(code, class)| {
+            Filter::new(Classifier::Program { code, verdict: Verdict { class: None, ..verdict(class) } })
+        })));
     }
     filters
 }
@@ -71,21 +73,24 @@ fn by_frame(context: &Context) -> Turns {
                 let holds = match field {
                     _ if program::can_test(field) => continue,
                     Field::Local if is_upload => test.holds(Some(0)),
-                    Field::User | Field::ConnBytes => test.holds(None),
+                    Field::User | Field::Within(_) | Field::ConnBytes => test.holds(None),
                     Field::In(..) => test.holds(Some(0)),
                     _ => false,
                 };
                 case = case.filter(|_| holds).map(|case| case.ignoring(field));
             }
-            turns.extend(case.map(|case| (case, Handle::new(context.handle(), context.ids[index].minor))));
+            turns.extend(case.map(|case| (case, index)));
         }
     }
-    turns.extend(is_enough.then_some((Case::ANY, Handle::new(context.handle(), DEFAULT_MINOR))));
+    turns.extend(is_enough.then_some((Case::ANY, section.default)));
     turns
 }
 
-/// Also returns whether they hold all the turns, and not only the first.
-fn pack(mut turns: Turns, context: &Context, most: usize) -> (Vec<Vec<Instruction>>, bool) {
+/// Programs, each with one of its classes; and whether they hold all the turns, and not only the first.
+fn pack(mut turns: Turns, context: &Context, most: usize) -> (Vec<(Vec<Instruction>, usize)>, bool) {
+    // A tin is set by the filter's action, so each program has one, and returns no class.
+    let tin = |class: usize| context.section.classes[class].tin;
+    let result = |class: usize| tin(class).map_or(context.classid(class), |_| Handle::from(u32::MAX));
     let is_tested = |field: &Field| turns.iter().any(|(case, _)| case.test(*field).is_some());
     let fields = Field::all().filter(is_tested).collect();
     let frames = Frames { link_header: context.link_header, mark_mask: context.mask, fields };
@@ -94,12 +99,15 @@ fn pack(mut turns: Turns, context: &Context, most: usize) -> (Vec<Vec<Instructio
     turns.reverse();
     while let Some((case, class)) = turns.pop().filter(|_| is_whole) {
         let length = if case.size() > room { usize::MAX } else { program::length(&case) };
+        if groups.last().is_some_and(|group| tin(group[0].1) != tin(class)) {
+            left = 0;
+        }
         if length > room {
             let halves = halves(&case);
             is_whole = !halves.is_empty();
             turns.extend(halves.into_iter().map(|half| (half, class)));
-        } else if length <= left || groups.len() < most {
-            if length > left {
+        } else if length.max(1) <= left || groups.len() < most {
+            if length.max(1) > left {
                 groups.push(Turns::new());
                 left = room;
             }
@@ -109,7 +117,11 @@ fn pack(mut turns: Turns, context: &Context, most: usize) -> (Vec<Vec<Instructio
             is_whole = false;
         }
     }
-    (groups.iter().map(|group| frames.program(group)).collect(), is_whole)
+    let program = |group: Turns| {
+        let first = group[0].1;
+        (frames.program(&Vec::from_iter(group.into_iter().map(|(case, class)| (case, result(class))))), first)
+    };
+    (groups.into_iter().map(program).collect(), is_whole)
 }
 
 /// Cut in its longest list; nothing if that cannot be done.

@@ -1,10 +1,10 @@
 //! The chains that give a packet the priority, or the mark, of the first class that matches it.
 
+use super::cgroups;
 use super::writer::{Turn, Writer};
 use crate::compile::Context;
-use crate::matching::{Case, Field};
-use crate::model::names::DEFAULT_MINOR;
-use crate::model::{Direction, Effect, Guard, Handle, Mark};
+use crate::matching::{Case, Field, Reach};
+use crate::model::{Direction, Effect, Guard, Mark};
 use crate::policy::ClassSpec;
 
 /// The order and the grouping of a class's entries mean nothing, so they do not show in the rules.
@@ -34,12 +34,13 @@ pub fn turn<'a>(
     if let Some(names) = case.test(Field::Vlan).map(|test| writer.names_with_tags(test)) {
         case = case.ignoring(Field::Vlan).and(side, names)?;
     }
-    // A download shows neither; its connection's uploads correct the class.
-    for field in [Field::Mac, Field::User].into_iter().filter(|_| !is_leaving) {
+    // A download shows none of these; its connection's uploads correct the class.
+    let carried = case.tests().map(|(field, _)| field).filter(|field| field.facts().reach == Reach::Carried);
+    for field in Vec::from_iter(carried.filter(|_| !is_leaving)) {
         case.test(field).is_none_or(|test| test.holds(None)).then_some(())?;
         case = case.ignoring(field);
     }
-    let mut guards = Vec::new();
+    let (mut case, mut guards) = (cgroups::as_of_now(writer, case)?, Vec::new());
     if let Some(holds) = case.test(Field::Local).map(|test| test.holds(Some(1))) {
         // What crosses a bridge, or leaves by the LAN's interface, is never this machine's.
         match writer.is_for_frames() || context.section.via.is_some() {
@@ -58,10 +59,9 @@ pub fn users_mark(class: &ClassSpec) -> Option<u32> {
 
 /// Leaves every mark alone. With `by_connection`, a packet with none of the user's goes by its connection's.
 pub fn to_priority(writer: &mut Writer, context: &Context, chain: &str, by_connection: bool) {
-    let class_with = |minor| Effect::Classify(Handle::new(context.handle(), minor));
     let mut all = Vec::new();
     for (index, class) in context.section.leaves() {
-        let effect = class_with(context.ids[index].minor);
+        let effect = Effect::Classify(context.classid(index));
         if let Some(mark) = users_mark(class) {
             let ways = [vec![writer.mark_is(mark)], vec![writer.mark_is(0), writer.bits_are(Mark::Connection, mark)]];
             let turn =
@@ -71,7 +71,7 @@ pub fn to_priority(writer: &mut Writer, context: &Context, chain: &str, by_conne
         all.extend(turns(writer, context, class, &effect, false));
     }
     // Otherwise a privileged program could choose its own class, or none.
-    writer.always(chain, class_with(DEFAULT_MINOR));
+    writer.always(chain, Effect::Classify(context.classid(context.section.default)));
     writer.first_of(chain, all);
 }
 

@@ -14,18 +14,21 @@ pub fn is_told_by_uploads(downlink: &Context) -> bool {
     downlink.section.test_of(|field| field.facts().reach == Reach::Carried).is_some()
 }
 
-pub fn write(writer: &mut Writer, downlink: &Context, interfaces: &Values) {
-    let [before_routing, inbound, reply, down, back] =
-        ["PRE", "IN", REPLY, "DOWN", "BACK"].map(|role| writer.name(role));
-    for (hook, chain) in [("PREROUTING", &before_routing), ("INPUT", &inbound), ("FORWARD", &inbound)] {
-        writer.hook(hook, &Case::of(Field::From, interfaces.clone()), chain);
-    }
-
-    // Other software may restore a whole connection mark, with our bits in it, ahead of routing.
+/// Other software may restore a whole connection mark, with our bits in it, ahead of routing.
+pub fn clear_marks(writer: &mut Writer, downlink: &Context, interfaces: &Values) {
+    let before_routing = writer.name("PRE");
+    writer.hook("PREROUTING", &Case::of(Field::From, interfaces.clone()), &before_routing);
     reset_marks(writer, &before_routing, downlink, 0);
-    if writer.shares_priority_with_others() && !has_user_marks(downlink) {
+    if writer.shares_priority_with_others() && !has_user_marks(downlink) && downlink.carrier.mark {
         let forget = writer.set_mark(Mark::Connection, 0);
         writer.rule(&before_routing, &udp(), &[writer.has_foreign_bits(Mark::Connection)], forget, None);
+    }
+}
+
+pub fn write(writer: &mut Writer, downlink: &Context, interfaces: &Values) {
+    let [inbound, reply, down, back] = ["IN", REPLY, "DOWN", "BACK"].map(|role| writer.name(role));
+    for hook in ["INPUT", "FORWARD"] {
+        writer.hook(hook, &Case::of(Field::From, interfaces.clone()), &inbound);
     }
 
     // An ICMP error shares the mark of the connection that it is about.

@@ -4,6 +4,7 @@
 //! upload carries its class as its priority, and a download in its connection's mark, since the
 //! ingress hook comes before NAT.
 
+mod cgroups;
 mod classify;
 mod downloads;
 mod dscp;
@@ -47,7 +48,9 @@ pub fn build(
     let (downlink, on_lan) = (with_rules(Direction::Downlink, true), with_rules(Direction::Downlink, false));
     let setting_dscp = || contexts.iter().filter(|context| context.section.sets_dscp());
     let with_sets = contexts.first().filter(|_| policy.sets.open().next().is_some());
-    let Some(first) = uplink.or(downlink).or(on_lan).or(setting_dscp().next()).or(with_sets) else {
+    // Even where frames alone choose a download's tin, a rule must take it out of the mark again.
+    let leaves_tins = contexts.iter().find(|context| context.section.is_redirected() && context.tin_bits() != 0);
+    let Some(first) = uplink.or(downlink).or(leaves_tins).or(on_lan).or(setting_dscp().next()).or(with_sets) else {
         return BTreeMap::new();
     };
 
@@ -57,12 +60,15 @@ pub fn build(
     let mut frames = Writer::new(firewall::backend(Table::Bridge.kind()), vec![Table::Bridge], policy.mark_mask);
     (writer.makes_sets, frames.makes_sets) =
         (!policy.sets.0.is_empty() && features.has_program(backend.abilities().set_table), !policy.sets.0.is_empty());
+    writer.cgroups = policy.cgroups.clone();
     let sees_frames = reach::can_see_frames(policy, features);
     for (interface, link) in interfaces {
         writer.turn_to(interface, link);
         frames.turn_to(interface, link);
         let names = by_names([*interface].into_iter().chain(&link.uppers), backend);
+        leaves_tins.or(downlink).into_iter().for_each(|downlink| downloads::clear_marks(&mut writer, downlink, &names));
         downlink.into_iter().for_each(|downlink| downloads::write(&mut writer, downlink, &names));
+        cgroups::note_connections(&mut writer);
 
         let on_bridge = uplink.filter(|uplink| sees_frames && !uplink.carrier.frames_alone);
         let is_left_to_frames = sees_frames || uplink.is_some_and(|uplink| uplink.carrier.frames_alone);

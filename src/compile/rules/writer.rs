@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::lists::{self, Stages};
 use super::tree::Arranger;
 use crate::firewall::{Abilities, Backend};
-use crate::matching::{Case, Field, Test, Values, interfaces, syntax, vlan};
+use crate::matching::{Case, Cgroup, Field, Test, Values, interfaces, syntax, vlan};
 use crate::model::names::{self, CHAIN_PREFIX, LIST_ROLE, SET_ROLE, TREE_ROLE};
 use crate::model::{AddressSet, Effect, Element, Guard, LinkFacts, Mark, Masked, Probe, Rule, Ruleset, Table};
 
@@ -33,6 +33,8 @@ pub struct Writer {
     pub mask: u32,
     /// Long lists of addresses become sets. A saved firewall then needs them, so only a policy with `sets` asks for it.
     pub makes_sets: bool,
+    /// With their ids; none for frames, which come from no socket.
+    pub cgroups: BTreeMap<Cgroup, Option<u64>>,
     tables: Vec<Table>,
     rulesets: BTreeMap<Table, Ruleset>,
 }
@@ -45,6 +47,7 @@ impl Writer {
             link: LinkFacts::default(),
             mask,
             makes_sets: false,
+            cgroups: BTreeMap::new(),
             tables,
             rulesets: BTreeMap::new(),
         }

@@ -1,14 +1,19 @@
 //! cake: shaper and queue in one.
 
 use super::{Design, Sharing};
-use crate::compile::{Context, queue};
-use crate::diagnostic::Diagnostics;
+use crate::compile::{Context, queue, report_missing, steering};
+use crate::diagnostic::{Code, Diagnostics};
 use crate::model::names::Slot;
 use crate::model::{Direction, Discipline, Kind, Knob, Qdisc};
 use crate::policy::Grammar;
 
 pub static DESIGN: Design = Design {
-    grammar: Grammar { section_keys: &["cake"], shaper: Some(Kind::Cake), ..Grammar::PLAIN },
+    grammar: Grammar {
+        section_keys: &["cake", "classes", "default"],
+        class_keys: &["tin"],
+        shaper: Some(Kind::Cake),
+        ..Grammar::PLAIN
+    },
     sharing: Sharing::Alone,
     kinds: &[Kind::Cake],
     slot: Slot::Cake,
@@ -16,6 +21,8 @@ pub static DESIGN: Design = Design {
     counts_arrivals: false,
     build,
 };
+
+const DIFFSERV4: u64 = 1;
 
 /// cake counts the link layer by itself, from the IP length, so it needs no size table.
 fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
@@ -30,5 +37,37 @@ fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
             .with(Knob::Overhead, (link.overhead as u32).into())
             .with(Knob::Mpu, link.mpu.into());
     }
-    Qdisc::new(context.handle(), queue::complete(base, &section.shaper.clone().unwrap_or_default(), context, problems))
+    let mut filters = Default::default();
+    if section.has_tins() {
+        check_tins(context, problems);
+        base = base.with(Knob::Diffserv, DIFFSERV4).with(Knob::Fwmark, context.tin_bits().into());
+        filters = steering::class_filters(context, problems);
+    }
+    let discipline = queue::complete(base, &section.shaper.clone().unwrap_or_default(), context, problems);
+    Qdisc { filters, ..Qdisc::new(context.handle(), discipline) }
+}
+
+fn check_tins(context: &Context, problems: &mut Diagnostics) {
+    let (section, features) = (context.section, context.features);
+    for (knob, given) in section.shaper.iter().flat_map(|shaper| &shaper.given) {
+        if *knob == Knob::Fwmark || (*knob == Knob::Diffserv && given.value != DIFFSERV4) {
+            let message = "the classes choose among the four tins of `diffserv4`, so this could have no effect";
+            problems.error(Code::NoEffect, given.span, message, "remove it, or remove the classes");
+        }
+    }
+    if context.tin_bits() & !context.mask != 0 {
+        let message = "cake reads a tin from three adjacent bits, and `mark_mask` does not start with three";
+        problems.error(Code::MaskTooSmall, section.span, message, "widen `mark_mask`");
+    }
+    for (is_there, module) in [(features.basic, "cls_basic"), (features.skbedit, "act_skbedit")] {
+        (!is_there).then(|| report_missing("way to give a packet its tin", module, section.span, problems));
+    }
+}
+
+impl Context<'_> {
+    /// Where a filter leaves a packet's tin, since the class that it returns would choose cake's flow instead.
+    pub(in crate::compile) fn tin_bits(&self) -> u32 {
+        let is_filtered = self.section.has_tins() && (!self.carrier.priority || self.carrier.frames);
+        if is_filtered { 0b111 << self.mask.trailing_zeros() } else { 0 }
+    }
 }

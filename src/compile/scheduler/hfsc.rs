@@ -11,7 +11,7 @@ use crate::units;
 pub static DESIGN: Design = Design {
     grammar: Grammar {
         section_keys: &["qdisc", "classes", "default"],
-        class_keys: &["ceil", "classes", "per_host", "separate", "unshaped", "latency"],
+        class_keys: &["rate", "qdisc", "mark", "ceil", "classes", "per_host", "separate", "unshaped", "latency"],
         ..Grammar::PLAIN
     },
     sharing: Sharing::Weighted,

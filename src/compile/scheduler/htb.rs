@@ -11,7 +11,10 @@ use crate::units;
 pub static DESIGN: Design = Design {
     grammar: Grammar {
         section_keys: &["r2q", "burst", "qdisc", "classes", "default", "via"],
-        class_keys: &["ceil", "prio", "classes", "per_host", "separate", "unshaped", "burst", "cburst", "quantum"],
+        class_keys: &[
+            "rate", "qdisc", "mark", "ceil", "prio", "classes", "per_host", "separate", "unshaped", "burst", "cburst",
+            "quantum",
+        ],
         most_levels: Some(8),
         ..Grammar::PLAIN
     },

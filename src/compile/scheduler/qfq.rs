@@ -8,7 +8,11 @@ use crate::model::{Kind, Qdisc, Shape};
 use crate::policy::{ClassSpec, Grammar};
 
 pub static DESIGN: Design = Design {
-    grammar: Grammar { section_keys: &["burst", "qdisc", "classes", "default"], ..Grammar::PLAIN },
+    grammar: Grammar {
+        section_keys: &["burst", "qdisc", "classes", "default"],
+        class_keys: &["rate", "qdisc", "mark"],
+        ..Grammar::PLAIN
+    },
     sharing: Sharing::Weighted,
     kinds: &[Kind::Tbf, Kind::Qfq],
     slot: Slot::Qfq,

@@ -12,6 +12,8 @@ use crate::model::Masked;
 pub const WILDCARD: char = '+';
 pub const ACK_IS_NEAREST: &str =
     "`tcp: ack` takes acknowledgements with no payload, where the old test went by flags and size";
+/// Begins the comment that tells which cgroup a path meant. No class's comment has a dot.
+pub const CGROUP_ID: &str = "cgroup.";
 /// multiport takes this many ports, and a range counts as two.
 const MULTIPORT_SLOTS: usize = 15;
 const LONGEST_TCP_HEADER: u16 = 60;
@@ -23,9 +25,9 @@ const BUILT_IN_PROTOCOLS: &str =
 
 /// The matches whose options are read.
 #[rustfmt::skip]
-pub const MODULES: [&str; 21] = [
+pub const MODULES: [&str; 22] = [
     "tcp", "udp", "sctp", "dccp", "multiport", "mark", "connmark", "state", "conntrack", "owner", "dscp", "tos",
-    "length", "connbytes", "comment", "iprange", "u32", "set", "udplite", "addrtype", "bpf",
+    "length", "connbytes", "comment", "iprange", "u32", "set", "udplite", "addrtype", "bpf", "cgroup",
 ];
 
 pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
@@ -44,7 +46,7 @@ pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
 
 /// A bare acknowledgement takes three matches, and connbytes fails either way with no connection.
 pub fn negates(field: Field) -> bool {
-    !matches!(field, Field::Tcp | Field::ConnBytes | Field::Mac | Field::Tail(..))
+    !matches!(field, Field::Tcp | Field::ConnBytes | Field::Mac | Field::Tail(..) | Field::Within(_))
 }
 
 /// For one of the `alternatives`.
@@ -66,7 +68,7 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
     let ranges = || Vec::from_iter(intervals.iter().map(|range| show_range(*range, ':'))).join(",");
     Some(match field {
         // The table tells the family, and the compiler turns the others into guards and interfaces.
-        Field::Family | Field::Mark | Field::Local | Field::Vlan => return None,
+        Field::Family | Field::Mark | Field::Local | Field::Vlan | Field::Cgroup => return None,
         Field::Proto => own_module.map_or(format!("{not}-p {low}"), |name| format!("-p {name}")),
         Field::Src => address('s', "src"),
         Field::Dst => address('d', "dst"),
@@ -75,6 +77,12 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
         }
         Field::In(_, set) => {
             format!("-m set {}--match-set {} {}", if low == 0 { "! " } else { "" }, set.in_kernel(family), field.name())
+        }
+        Field::Within(cgroup) => {
+            format!(
+                "-m cgroup --path \"{}\" -m comment --comment {CGROUP_ID}{low}",
+                cgroup.path().replace('\\', "\\\\")
+            )
         }
         Field::Mac => format!("-m bpf --bytecode \"{}\"", from_device(low)),
         Field::Sport | Field::Dport => match own_module.filter(|_| intervals.len() == 1 && !test.negated) {

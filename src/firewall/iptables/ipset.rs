@@ -46,7 +46,7 @@ fn parse(listing: &str) -> ListedSet {
 pub fn declaration(set: &AddressSet) -> String {
     format!(
         "hash:net family {} maxelem 1048576{}",
-        set.family.pick("inet", "inet6"),
+        set.family.map_or("inet", |family| family.pick("inet", "inet6")),
         if set.is_map { " skbinfo" } else { "" }
     )
 }

@@ -27,6 +27,7 @@ impl Backend for Iptables {
             set_table: Table::Ipset,
             shares_priority: true,
             copies_bits: true,
+            sees_sockets: true,
             wildcard: fields::WILDCARD,
             package: "iptables",
         }

@@ -1,8 +1,8 @@
 //! One rule in iptables' words, and back.
 
-use super::fields::{self, ACK_IS_NEAREST, MODULES, PAST_TCP_HEADER};
+use super::fields::{self, ACK_IS_NEAREST, CGROUP_ID, MODULES, PAST_TCP_HEADER};
 use crate::firewall::words::{self, handle, masked, number};
-use crate::matching::{Case, Family, Field, Interval, Syntax, TcpKind, Test, Values, sets};
+use crate::matching::{Case, Cgroup, Family, Field, Interval, Syntax, TcpKind, Test, Values, sets};
 use crate::model::{Effect, Guard, Mark, Masked, Probe, Rule};
 
 /// An ACK test that comes with a length below this is after bare acknowledgements.
@@ -43,7 +43,7 @@ fn spell_guard(guard: &Guard) -> Option<String> {
             Some(format!("-m addrtype {}--{}-type LOCAL", if *holds { "" } else { "! " }, end.name()))
         }
         Guard::Related => Some("-m conntrack --ctstate RELATED".into()),
-        Guard::EitherPort(_) | Guard::State { .. } | Guard::Unknown(_) => None,
+        Guard::EitherPort(_) | Guard::State { .. } | Guard::Sender { .. } | Guard::Unknown(_) => None,
     }
 }
 
@@ -70,7 +70,7 @@ fn spell_effect(effect: &Effect) -> Option<String> {
         Effect::Jump(chain) => format!("-j {chain}"),
         Effect::Goto(chain) => format!("-g {chain}"),
         Effect::Return => "-j RETURN".into(),
-        Effect::Accept | Effect::Flowtable | Effect::Zone(_) | Effect::Unknown(_) => return None,
+        Effect::Accept | Effect::Flowtable | Effect::Remember(_) | Effect::Zone(_) | Effect::Unknown(_) => return None,
     })
 }
 
@@ -106,6 +106,8 @@ struct Parser<'a> {
     module: &'a str,
     /// The rule wants ACK and not SYN, which only a second test narrows to bare acknowledgements.
     wants_ack: bool,
+    /// Until the comment with its id.
+    cgroup: Option<Cgroup>,
 }
 
 impl<'a> Parser<'a> {
@@ -116,6 +118,11 @@ impl<'a> Parser<'a> {
             ("-m", [module]) => {
                 self.module = module;
                 MODULES.contains(module).then_some(())?;
+            }
+            ("--path", [path]) if !negated => self.cgroup = Some(Cgroup::parse(&words::unquoted(path)).ok()?),
+            ("--comment", [text]) if self.cgroup.is_some() && text.contains(CGROUP_ID) => {
+                let id: u64 = number(words::unquoted(text).strip_prefix(CGROUP_ID)?)?;
+                test(Field::Within(self.cgroup.take()?), Values::one(id));
             }
             ("--comment", [text]) => self.rule.comment = Some(words::unquoted(text)),
             ("--connbytes-mode", ["bytes"]) | ("--connbytes-dir", ["both"]) => {}
@@ -173,6 +180,7 @@ impl<'a> Parser<'a> {
         } else if self.wants_ack {
             self.rule.guards.push(Guard::Unknown("--tcp-flags".into()));
         }
+        self.rule.guards.extend(self.cgroup.map(|_| Guard::Unknown("-m cgroup".into())));
         self.rule.case = family.map(Case::of_family).unwrap_or_default();
         self.tests.into_iter().for_each(|(field, test)| self.rule.narrow(field, test));
         self.rule

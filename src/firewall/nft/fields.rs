@@ -3,7 +3,7 @@
 use crate::firewall::words::{self, number};
 use crate::matching::syntax::{self, show_range};
 use crate::matching::{
-    Case, Family, Field, Interval, Item, Lens, NoNames, PROTOCOLS, SetId, Syntax, TCP, TcpKind, Test, Values,
+    Case, Cgroup, Family, Field, Interval, Item, Lens, NoNames, PROTOCOLS, SetId, Syntax, TCP, TcpKind, Test, Values,
     interfaces,
 };
 
@@ -27,7 +27,7 @@ pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
 
 /// With no socket, connection or Ethernet header a rule fails whatever it asks, and `tcp` takes two tests.
 pub fn negates(field: Field) -> bool {
-    !matches!(field, Field::User | Field::Mac | Field::Tcp | Field::ConnBytes | Field::Tail(..))
+    !matches!(field, Field::User | Field::Within(_) | Field::Mac | Field::Tcp | Field::ConnBytes | Field::Tail(..))
 }
 
 pub fn needs_family(field: Field, test: &Test) -> bool {
@@ -65,6 +65,7 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
             let operator = if test.values.contains(0) { "!=" } else { "==" };
             return Some(format!("{ip} {}addr {operator} @{}", &field.name()[..1], set.in_kernel(family?)));
         }
+        Field::Within(cgroup) => return Some(format!("ct id @{}", cgroup.set())),
         Field::Mac => "ether saddr".into(),
         Field::Sport => format!("{transport} sport"),
         Field::Dport => format!("{transport} dport"),
@@ -82,7 +83,7 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
         }
         Field::ConnBytes => "ct bytes".into(),
         // The compiler turns these into guards and interfaces.
-        Field::Mark | Field::Local | Field::Vlan => return None,
+        Field::Mark | Field::Local | Field::Vlan | Field::Cgroup => return None,
     };
     let show = |(low, high): Interval| match field.syntax() {
         Syntax::Address => Syntax::Address.show(Item { family, ..Item::spanning((low, high)) }),
@@ -123,6 +124,11 @@ pub fn parse(rest: &mut &[&str]) -> Option<Vec<(Field, Test)>> {
             let tail = syntax::parse_tail(value, mask).ok()?;
             *rest = after;
             return Some(vec![of_family(Family::V6), (address(side).through(tail.lens), tail.interval().into())]);
+        }
+        ["ct", "id", set, ref after @ ..] => {
+            let cgroup = Cgroup::of_set(set.strip_prefix('@')?)?;
+            *rest = after;
+            return Some(vec![(Field::Within(cgroup), Values::one(1u8).into())]);
         }
         ["ether", "saddr", ..] => (Field::Mac, 2),
         ["ip" | "ip6", "version", ..] | ["meta", "nfproto", ..] => (Field::Family, 2),

@@ -36,6 +36,7 @@ impl Backend for Nftables {
             set_table: Table::Nft,
             shares_priority: false,
             copies_bits: false,
+            sees_sockets: false,
             wildcard: fields::WILDCARD,
             package: "nftables",
         }
@@ -80,6 +81,9 @@ impl Backend for Nftables {
     }
 
     fn spell_declaration(&self, set: &AddressSet) -> String {
+        let Some(family) = set.family else {
+            return "typeof ct id; size 65535; flags dynamic,timeout; timeout 5s".into();
+        };
         // Others may add prefixes that overlap.
         let rest = if set.is_map {
             " : verdict"
@@ -88,7 +92,7 @@ impl Backend for Nftables {
         } else {
             "; flags interval"
         };
-        format!("type {}_addr{rest}", set.family.name())
+        format!("type {}_addr{rest}", family.name())
     }
 
     fn spell_element(&self, element: &Element) -> String {

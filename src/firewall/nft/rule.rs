@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::{fields, marks};
 use crate::firewall::words::{self, handle};
-use crate::matching::{Family, Field, NoNames, Syntax, Values, syntax};
+use crate::matching::{Cgroup, Family, Field, NoNames, Syntax, Values, syntax};
 use crate::model::{Effect, Guard, Handle, Mark, Probe, Rule};
 
 pub fn spell(rule: &Rule) -> String {
@@ -39,6 +39,9 @@ fn spell_guard(guard: &Guard, family: Option<Family>) -> Option<String> {
             Some(format!("{} {}0", if *end == Field::Src { "iif" } else { "oif" }, if *holds { "" } else { "!= " }))
         }
         Guard::Related => Some("ct state 0x4".into()),
+        Guard::Sender { level, hash } => {
+            Some(format!("jhash socket cgroupv2 level {level} mod 2147483648 seed 0x0 {hash}"))
+        }
         Guard::EitherPort(_) | Guard::State { .. } | Guard::Unknown(_) => None,
     }
 }
@@ -52,6 +55,7 @@ fn spell_effect(effect: &Effect, family: Option<Family>) -> Option<String> {
         Effect::Classify(class) => format!("meta priority set \"{class}\""),
         Effect::LookUp(probe, _) => format!("{} vmap @{}", key(probe, family), probe.set),
         Effect::SetDscp(dscp) => format!("{} dscp set {dscp:#04x}", fields::header(family)),
+        Effect::Remember(cgroup) => format!("update @{} {{ ct id }}", cgroup.set()),
         Effect::Jump(chain) => format!("jump {chain}"),
         Effect::Goto(chain) => format!("goto {chain}"),
         Effect::Return => "return".into(),
@@ -91,6 +95,9 @@ fn statement(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
             rule.narrow(field, family);
             (Some(Effect::SetDscp(dscp)), 4)
         }
+        ["update", set, "{", "ct", "id", "}", ..] => {
+            (Some(Effect::Remember(Cgroup::of_set(set.strip_prefix('@')?)?)), 6)
+        }
         ["jump", chain, ..] => (Some(Effect::Jump(words::unquoted(chain))), 2),
         ["goto", chain, ..] => (Some(Effect::Goto(words::unquoted(chain))), 2),
         ["ct", "zone", "set", zone, ..] => (Some(Effect::Zone(words::number(zone)?)), 4),
@@ -110,6 +117,9 @@ fn guard(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
     let (guard, length) = match **rest {
         [side @ ("iif" | "oif"), "0", ..] => (local(side, true), 2),
         [side @ ("iif" | "oif"), "!=", "0", ..] => (local(side, false), 3),
+        ["jhash", "socket", "cgroupv2", "level", level, "mod", "2147483648", "seed", "0x0", hash, ..] => {
+            (Guard::Sender { level: words::number(level)?, hash: words::number(hash)? }, 10)
+        }
         ["ct", "status", "!", "0x8" | "confirmed", ..] => (Guard::Unconfirmed, 4),
         ["ct", "status", "&", "0x8" | "confirmed", "==", "0x0" | "0", ..] => (Guard::Unconfirmed, 6),
         ["ct", "state", "0x4" | "related", ref after @ ..] if after.first() != Some(&",") => (Guard::Related, 3),

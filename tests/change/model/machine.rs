@@ -60,7 +60,7 @@ impl Machine for Model {
         self.clock
     }
 
-    fn start_watcher(&mut self) -> Result<()> {
+    fn start_watcher(&mut self, _: qosctl::engine::Watcher) -> Result<()> {
         self.watchers += 1;
         Ok(())
     }

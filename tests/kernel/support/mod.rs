@@ -5,6 +5,7 @@
 
 mod bundle;
 mod capture;
+mod conversation;
 mod counters;
 mod modules;
 mod namespace;
@@ -19,6 +20,7 @@ mod traffic;
 
 pub use bundle::{Bundle, Load, assert_all_within, packet_rates};
 pub use capture::{Frame, Recording};
+pub use conversation::{BothWays, Conversation, FIREWALLS};
 pub use counters::{ClassMeter, ClassStatus, Counters};
 pub use modules::HiddenModules;
 pub use namespace::Namespace;
