@@ -1,5 +1,6 @@
 //! What the commands that go through the engine share: the call, and the telling of its events.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::diff::Presentation;
@@ -42,10 +43,12 @@ pub fn settled_journal(globals: &Globals) -> Result<Journal> {
     Ok(journal)
 }
 
-pub fn diff_of(Prepared { transition, old_trees, new_trees, .. }: &Prepared) -> Diff<'_> {
+pub fn diff_of(Prepared { transition, old_trees, new_trees, named, deployments, .. }: &Prepared) -> Diff<'_> {
     let (old, new) =
         (Side { state: &transition.before, trees: old_trees }, Side { state: &transition.wanted, trees: new_trees });
-    Diff::new(old, new, &transition.plan)
+    let concerned = deployments.iter().filter(|deployment| deployment.devices().any(|name| named.contains(name)));
+    let files = BTreeSet::from_iter(concerned.map(|deployment| deployment.source.path.as_str()));
+    Diff { files: files.into_iter().collect(), ..Diff::new(old, new, &transition.plan) }
 }
 
 #[derive(Default)]

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::model::Features;
 use crate::plan::Scope;
 use crate::report::{self, diff};
+use crate::source::Input;
 
 /// Compare the live system with a policy, or two policies
 ///
@@ -74,6 +75,11 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
 
 fn between(old: &Path, new: &Path, presentation: &Presentation, globals: &Globals) -> Result<Exit> {
     let mut inputs = [load::input(old, globals)?, load::input(new, globals)?];
+    // `git show` gives an empty text for a file that is new. A new policy that is empty is a mistake.
+    let is_no_policy = [inputs[0].source.text.is_empty(), new == Path::new("/dev/null")];
+    for (input, _) in inputs.iter_mut().zip(is_no_policy).filter(|(_, is_none)| *is_none) {
+        *input = Input { policy: None, groups: Vec::new(), problems: Default::default(), ..input.clone() };
+    }
     let (features, links) = (Features::default(), load::links());
     let mut old = inputs[0].compile(&features, &links, &[]);
     let new = inputs[1].compile(&features, &links, &old.trees);
@@ -104,5 +110,6 @@ fn between(old: &Path, new: &Path, presentation: &Presentation, globals: &Global
     let mut diff =
         Diff::new(Side { state: &before, trees: &old.trees }, Side { state: &wanted, trees: &new.trees }, &plan);
     dropped.iter().for_each(|name| diff.note_left_alone(name));
-    presentation.show(&Diff { effects: Some(effects), ..diff })
+    let files = vec![inputs[usize::from(!is_no_policy[1])].source.path.as_str()];
+    presentation.show(&Diff { files, effects: Some(effects), ..diff })
 }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::properties::{self, ClassView, Property, property};
+use super::quantities::{self, attach};
 use super::{Detail, Difference, Object, Verb, differences};
 use crate::model::names::LINK_MINOR;
 use crate::model::{Handle, Label, State, Tree};
@@ -82,7 +83,8 @@ pub fn compare(
     let rebuilt = costs.link == Some(Cost::Rebuild);
     // With no step, a value that differs is one that the kernel tunes by itself.
     if let Some(cost) = costs.link {
-        let mut settings = differences(old_link.as_deref().unwrap_or_default(), &link);
+        let (was, is) = (quantities::of_link(old_tree, old), quantities::of_link(tree, new));
+        let mut settings = attach(differences(old_link.as_deref().unwrap_or_default(), &link), &was, &is);
         if settings.is_empty() {
             settings.push(Detail::remark("scheduler", if rebuilt { "made anew" } else { "set anew" }));
         }
@@ -109,9 +111,10 @@ pub fn compare(
             earlier.remove(label.name.as_str()).and_then(|label| Some((label, present(label)?)))
         else {
             let matches = label.matches.iter().map(|entry| Detail::remark("match", entry));
+            let added = attach(differences(&[], &headlines(label, &view)), &[], &quantities::of_class(label, &view));
             changes.push(Difference {
                 action: Verb::Add,
-                settings: differences(&[], &headlines(label, &view)).into_iter().chain(matches).collect(),
+                settings: added.into_iter().chain(matches).collect(),
                 ..change()
             });
             continue;
@@ -146,7 +149,7 @@ pub fn compare(
         .filter_map(|label| Some((label, present(label)?)))
     {
         let (settings, cost) = (
-            differences(&headlines(label, &view), &[]),
+            attach(differences(&headlines(label, &view), &[]), &quantities::of_class(label, &view), &[]),
             if rebuilt { Cost::Rebuild } else { cost_of(&costs, label).unwrap_or_default() },
         );
         changes.push(Difference {
@@ -221,14 +224,16 @@ fn headlines(label: &Label, view: &ClassView) -> Vec<Property> {
 }
 
 fn class_differences((old, old_view): (&Label, &ClassView), (new, view): (&Label, &ClassView)) -> Vec<Detail> {
-    let mut settings = differences(&old_view.shape_properties(old), &view.shape_properties(new));
+    let (was, is) = (quantities::of_class(old, old_view), quantities::of_class(new, view));
+    let mut settings = attach(differences(&old_view.shape_properties(old), &view.shape_properties(new)), &was, &is);
     settings.extend(differences(&placement(old), &placement(new)));
     let (mut old_queue, new_queue) = (old_view.queue_properties(), view.queue_properties());
     // Two kinds' parameters have only their names in common.
     if old_queue.first() != new_queue.first() {
         old_queue.truncate(1);
     }
-    for mut setting in differences(&old_queue, &new_queue) {
+    let [was, is] = [old_view, view].map(|view| quantities::of_qdisc(view.queue));
+    for mut setting in attach(differences(&old_queue, &new_queue), &was, &is) {
         if let Some(queue) = view.queue.filter(|_| setting.name != "qdisc") {
             setting.name = format!("{} {}", queue.discipline.name(), setting.name);
         }
@@ -247,6 +252,7 @@ fn class_differences((old, old_view): (&Label, &ClassView), (new, view): (&Label
         name: "match".into(),
         from: text(&removed, index),
         to: text(&added, index),
+        ..Detail::default()
     }));
     settings
 }

@@ -2,6 +2,7 @@
 
 mod classes;
 pub mod properties;
+mod quantities;
 
 use std::collections::BTreeSet;
 
@@ -13,6 +14,7 @@ use crate::model::{Direction, Handle, State, Tree};
 use crate::plan::{Cost, Plan, Step, Tc};
 use crate::units::count;
 use properties::{Property, property};
+use quantities::Dimension;
 
 /// One side of a comparison.
 #[derive(Clone, Copy)]
@@ -22,6 +24,8 @@ pub struct Side<'a> {
 }
 
 pub struct Diff<'a> {
+    /// The policies that it leads to.
+    pub files: Vec<&'a str>,
     pub changes: Vec<Difference>,
     pub steps: &'a [Step],
     /// That a packet can meet afterwards, in these interfaces' chains.
@@ -60,16 +64,20 @@ pub enum Verb {
     Remove,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Detail {
     pub name: String,
     pub from: Option<String>,
     pub to: Option<String>,
+    /// Exact, where the value is a number.
+    pub from_value: Option<u64>,
+    pub to_value: Option<u64>,
+    pub unit: Option<Dimension>,
 }
 
 impl Detail {
     fn new(name: &str, from: Option<&str>, to: Option<&str>) -> Self {
-        Self { name: name.into(), from: from.map(String::from), to: to.map(String::from) }
+        Self { name: name.into(), from: from.map(String::from), to: to.map(String::from), ..Self::default() }
     }
 
     /// A remark that has no earlier value.
@@ -109,7 +117,13 @@ impl<'a> Diff<'a> {
                 .filter_map(|name| device(name, old.state, new.state, told.contains(name.as_str()), &plan.steps)),
         );
         changes.extend(plan.steps.iter().filter_map(firewall));
-        Self { changes, steps: &plan.steps, most_rules: compile::most_rules(&new.state.firewall), effects: None }
+        Self {
+            files: Vec::new(),
+            changes,
+            steps: &plan.steps,
+            most_rules: compile::most_rules(&new.state.firewall),
+            effects: None,
+        }
     }
 
     /// An apply of the new policy would not name the interface, and so leave it as it is.
@@ -172,8 +186,9 @@ fn device(name: &str, old: &State, new: &State, tree_is_told: bool, steps: &[Ste
             .map(|(setting, value)| property(setting.name(), setting.show(*value)))
             .collect()
     };
+    let [was, is] = [old, new].map(|state| quantities::of_device(state.devices.get(name)));
     let mut change = Difference {
-        settings: differences(&settings(old), &settings(new)),
+        settings: quantities::attach(differences(&settings(old), &settings(new)), &was, &is),
         ..Difference::new(Some(name), Object::Device, "device")
     };
     let is_new_ifb = steps.contains(&Step::AddIfb { device: name.into() });

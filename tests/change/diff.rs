@@ -74,7 +74,7 @@ fn comments_key_order_and_spelling_are_no_difference() {
         .replace("name: voice, rate: 1mbit, prio: 0", "prio: 0, rate: 5%, name: voice")
         .replace("{proto: tcp, dport: [80, 443]}", "{dport: [https, http], proto: 6}");
     assert_eq!(diff(&respelt, "", 0), "No difference.\n");
-    assert_eq!(diff(&respelt, "--format markdown", 0), "**qosctl:** no difference.\n");
+    assert_eq!(diff(&respelt, "--format markdown", 0), "**qosctl:** `<stdin>`: no difference.\n");
 }
 
 #[test]

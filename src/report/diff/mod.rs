@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::diff::{Detail, Diff, Difference, Verb};
 use crate::plan::Cost;
+use crate::report::diagnostics::printable;
 use crate::report::{BOLD, DIM, GREEN, RED, YELLOW, tc};
 use crate::units::count;
 
@@ -30,7 +31,7 @@ fn heading(change: &Difference) -> String {
 }
 
 fn settings(change: &Difference) -> String {
-    let one = |Detail { name, from, to }: &Detail| match (from, to) {
+    let one = |Detail { name, from, to, .. }: &Detail| match (from, to) {
         (Some(from), Some(to)) => format!("{name} {from} → {to}"),
         (Some(from), None) if change.action == Verb::Change => format!("{name} {from} → none"),
         (Some(value), None) | (None, Some(value)) if value == "yes" => name.clone(),
@@ -111,10 +112,12 @@ pub fn code(text: &str) -> String {
 }
 
 pub fn markdown(diff: &Diff, verbose: bool) -> String {
+    let files = Vec::from_iter(diff.files.iter().map(|path| code(&printable(path)))).join(", ");
+    let title = if files.is_empty() { "**qosctl:**".into() } else { format!("**qosctl:** {files}:") };
     if diff.is_empty() {
-        return "**qosctl:** no difference.\n".into();
+        return format!("{title} no difference.\n");
     }
-    let mut out = format!("**qosctl:** {}\n", summary(diff));
+    let mut out = format!("{title} {}\n", summary(diff));
     for (heading, changes, hidden) in groups(diff, verbose) {
         out += &format!("\n#### {}\n\n| | What | Change | Cost |\n|---|---|---|---|\n", code(&heading));
         for change in changes {
@@ -147,6 +150,7 @@ pub fn json(diff: &Diff) -> serde_json::Value {
     let steps: Vec<_> =
         diff.steps.iter().map(|step| json!({ "command": tc::command(step), "cost": step.cost() })).collect();
     let mut json = json!({ "changed": !diff.is_empty(), "cost": diff.cost(), "changes": diff.changes, "steps": steps });
+    json["files"] = json!(diff.files);
     json["most_rules"] = diff.most_rules.into();
     if let Some(effects) = &diff.effects {
         json["effects"] = json!(effects);
