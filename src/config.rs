@@ -1,5 +1,6 @@
 //! The configuration directory: which of its policies is for an interface.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -25,20 +26,69 @@ pub struct Lookup {
     pub failure: Option<Error>,
 }
 
+/// The directory's files, parsed.
+#[derive(Default)]
+pub struct Configuration {
+    pub policies: Vec<Input>,
+    pub unreadable: Vec<(PathBuf, Error)>,
+    /// Why the directory could not be read.
+    pub failure: Option<Error>,
+}
+
 pub fn look_up(directory: &Path, interface: &str) -> Lookup {
-    let mut found = Lookup::default();
-    let mut broken = Vec::new();
-    for path in policy_files(directory).map_err(|error| found.failure = Some(error)).unwrap_or_default() {
-        let source = match Source::read(&path, None) {
-            Ok(source) if source.text.len() > ALWAYS_PARSED_BYTES && !may_spell(&source.text, interface) => continue,
-            Ok(source) => source,
-            Err(error) => {
-                found.warnings.push(error.into());
-                found.unusable.push(path);
-                continue;
+    let may_matter = |text: &str| text.len() <= ALWAYS_PARSED_BYTES || may_spell(text, interface);
+    let Configuration { policies, unreadable, failure } = Configuration::read_those(directory, may_matter);
+    choose(policies.into_iter(), unreadable, failure, interface)
+}
+
+impl Configuration {
+    pub fn read(directory: &Path) -> Self {
+        Self::read_those(directory, |_| true)
+    }
+
+    fn read_those(directory: &Path, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let mut all = Self::default();
+        for path in policy_files(directory).map_err(|error| all.failure = Some(error)).unwrap_or_default() {
+            match Source::read(&path, None) {
+                Ok(source) => all.policies.extend(is_wanted(&source.text).then(|| Input::new(source))),
+                Err(error) => all.unreadable.push((path, error)),
             }
-        };
-        let mut input = Input::new(source);
+        }
+        all
+    }
+
+    pub fn look_up(&self, interface: &str) -> Lookup {
+        let matters = |input: &&Input| !input.is_valid() || input.devices().any(|name| name == interface);
+        choose(self.policies.iter().filter(matters).cloned(), self.unreadable.clone(), self.failure.clone(), interface)
+    }
+}
+
+/// Remembers which file has each interface, to refuse a second.
+#[derive(Default)]
+pub struct Owners(BTreeMap<String, String>);
+
+impl Owners {
+    pub fn claim(&mut self, input: &Input) -> Result<()> {
+        let path = &input.source.path;
+        input.devices().try_for_each(|name| match self.0.insert(name.clone(), path.clone()) {
+            Some(other) if other != *path => {
+                let message = format!("both {other} and {path} are for `{name}`");
+                Err(Error::new(ErrorKind::Usage, message).fix("give each interface one policy"))
+            }
+            _ => Ok(()),
+        })
+    }
+}
+
+fn choose(
+    inputs: impl Iterator<Item = Input>,
+    unreadable: Vec<(PathBuf, Error)>,
+    failure: Option<Error>,
+    interface: &str,
+) -> Lookup {
+    let (unusable, warnings) = unreadable.into_iter().map(|(path, error)| (path, Warning::from(error))).unzip();
+    let (mut found, mut broken) = (Lookup { policies: Vec::new(), warnings, unusable, failure }, Vec::new());
+    for mut input in inputs {
         if input.via().is_some_and(|via| via == interface) {
             found.policies.push(input);
         } else if input.groups.iter().flatten().any(|name| name == interface) {
@@ -75,17 +125,22 @@ fn may_spell(text: &str, name: &str) -> bool {
     text.contains(name) || text.contains('\\') || name.contains('\'') || after_key.any(is_other_name)
 }
 
-/// Sorted, and without the hidden files that editors keep.
-fn policy_files(directory: &Path) -> Result<Vec<PathBuf>> {
+/// The hidden files that editors keep are none.
+pub fn is_policy_name(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+        && path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml")
+}
+
+/// Sorted.
+pub fn policy_files(directory: &Path) -> Result<Vec<PathBuf>> {
     let entries = match std::fs::read_dir(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.during(ErrorKind::Io, || format!("read {}", directory.display()))?,
     };
     let mut files: Vec<PathBuf> = entries
         .flatten()
-        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
         .map(|entry| entry.path())
-        .filter(|path| path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml"))
+        .filter(|path| is_policy_name(path))
         // Opening a FIFO would hang, while a dangling link is worth its error.
         .filter(|path| path.is_file() || !path.exists())
         .collect();

@@ -22,18 +22,22 @@ pub struct Args {
     /// Revert after this time, such as 60s, unless `qosctl confirm` is run
     #[arg(long, value_name = "TIME", value_parser = parse_deadline)]
     confirm: Option<u64>,
+    /// Also write the policies to the configuration directory, in place of the files that name their
+    /// interfaces; with --confirm, once the change is confirmed
+    #[arg(long)]
+    save: bool,
     /// Replace a root qdisc that someone else configured
     #[arg(long)]
     force: bool,
     /// Apply to stand-in interfaces in throw-away namespaces, to prove that this kernel takes the
     /// policies; needs no root, and touches nothing outside
-    #[arg(long, conflicts_with_all = ["dry_run", "confirm", "force"])]
+    #[arg(long, conflicts_with_all = ["dry_run", "confirm", "force", "save"])]
     sandbox: bool,
     #[command(flatten)]
     presentation: Presentation,
 }
 
-fn parse_deadline(text: &str) -> std::result::Result<u64, String> {
+pub fn parse_deadline(text: &str) -> std::result::Result<u64, String> {
     // Nobody confirms in milliseconds, so here `m` can only be minutes.
     let text = text.strip_suffix('m').map_or(text.into(), |number| format!("{number}min"));
     match units::parse_time(&text).map_err(|error| format!("{}; {}", error.cause, error.fix))? {
@@ -44,7 +48,13 @@ fn parse_deadline(text: &str) -> std::result::Result<u64, String> {
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let inputs = args.policies.iter().map(|path| load::input(path, globals)).collect::<Result<_>>()?;
-    let call = Call { force: args.force, dry_run: args.dry_run, patience: None, presentation: args.presentation };
+    let call = Call {
+        force: args.force,
+        dry_run: args.dry_run,
+        save: args.save,
+        patience: None,
+        presentation: args.presentation,
+    };
     match args.sandbox {
         true => sandbox::run(inputs, &call, globals),
         false => call.make(Intent::Apply { inputs, confirm: args.confirm }, globals),

@@ -1,6 +1,7 @@
 //! What the commands that go through the engine share: the call, and the telling of its events.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::diff::Presentation;
@@ -12,7 +13,7 @@ use crate::error::{Result, Warning};
 use crate::journal::{Journal, Operation};
 use crate::report::{self, outcome};
 use crate::system::{self, System};
-use crate::{netlink, units};
+use crate::{monitor, netlink, units};
 
 /// How long a command that nobody watches waits for the lock: past the killing of a hung program.
 pub const PATIENCE: Duration = Duration::from_secs(45);
@@ -23,7 +24,11 @@ pub fn engine(globals: &Globals) -> Result<Engine<System>> {
 }
 
 pub fn options<'a>() -> Options<'a> {
-    Options { on_wait: Some(&|| output::note("waiting for another qosctl to finish\n")), ..Options::default() }
+    Options {
+        on_wait: Some(&|| output::note("waiting for another qosctl to finish\n")),
+        tally: Some(monitor::tallies),
+        ..Options::default()
+    }
 }
 
 /// The journal, for a command that only reads. With the privilege to, it first undoes a change
@@ -55,6 +60,7 @@ pub fn diff_of(Prepared { transition, old_trees, new_trees, named, deployments, 
 pub struct Call {
     pub force: bool,
     pub dry_run: bool,
+    pub save: bool,
     pub patience: Option<Duration>,
     pub presentation: Presentation,
 }
@@ -65,7 +71,8 @@ impl Call {
         let mut call = |intent, replace| {
             output::with_progress(|progress| {
                 let (dry_run, patience, progress) = (self.dry_run, self.patience, Some(progress));
-                engine.reconcile(intent, &Options { dry_run, replace, patience, progress, ..options() })
+                let save_in = self.save.then_some(globals.config_dir.as_path());
+                engine.reconcile(intent, &Options { dry_run, save_in, replace, patience, progress, ..options() })
             })
         };
         let mut events = call(intent, Default::default());
@@ -85,11 +92,16 @@ impl Call {
     /// Returns the worst of the events' exit codes.
     pub fn tell_all(&self, events: Vec<Event>) -> Result<Exit> {
         let count = events.len();
-        let mut exits = events.into_iter().enumerate().map(|(index, event)| self.tell(event, index + 1 == count));
+        let saved = match events.last() {
+            Some(Event::Saved(Ok(paths))) => paths.clone(),
+            _ => Vec::new(),
+        };
+        let mut exits =
+            events.into_iter().enumerate().map(|(index, event)| self.tell(event, index + 1 == count, &saved));
         exits.try_fold(Exit::Done, |worst, exit| Ok(worst.max(exit?)))
     }
 
-    fn tell(&self, event: Event, is_last: bool) -> Result<Exit> {
+    fn tell(&self, event: Event, is_last: bool, saved: &[PathBuf]) -> Result<Exit> {
         match event {
             Event::Warning(warning) => output::warn(warning),
             Event::Refused(error) => {
@@ -117,7 +129,7 @@ impl Call {
                 }
                 return self.presentation.show(&diff_of(&prepared));
             }
-            Event::Changed(change) => return Ok(self.tell_change(*change)),
+            Event::Changed(change) => return Ok(self.tell_change(*change, saved)),
             Event::Reverted(Ok(generation)) => {
                 output::note("Reverted the change that awaited confirmation.\n");
                 if self.presentation.is_json() && is_last {
@@ -129,14 +141,24 @@ impl Call {
                 return Ok(Exit::Broken);
             }
             Event::Confirmed(generation) => output::announce(&format!("Confirmed generation {generation}.\n")),
+            Event::Saved(Ok(_)) if self.presentation.is_json() => {}
+            Event::Saved(Ok(paths)) => {
+                paths.iter().for_each(|path| output::announce(&format!("Saved as {}.\n", path.display())));
+            }
+            Event::Saved(Err(error)) => {
+                let fix = error.fix.clone().unwrap_or("mend the configuration directory".into());
+                let error = error.so("; the change stands, and is not saved");
+                output::error(&error.fix(format!("{fix}, then run `qosctl apply --save` again")));
+                return Ok(Exit::Findings);
+            }
         }
         Ok(Exit::Done)
     }
 
-    fn tell_change(&self, change: Change) -> Exit {
+    fn tell_change(&self, change: Change, saved: &[PathBuf]) -> Exit {
         match change.outcome {
             Outcome::Done => {
-                self.announce(&change);
+                self.announce(&change, saved);
                 Exit::Done
             }
             Outcome::RolledBack(cause, remarks) => {
@@ -153,12 +175,13 @@ impl Call {
         }
     }
 
-    fn announce(&self, Change { prepared, operation, generation, on_trial, .. }: &Change) {
+    fn announce(&self, Change { prepared, operation, generation, on_trial, .. }: &Change, saved: &[PathBuf]) {
         let diff = diff_of(prepared);
         if self.presentation.is_json() {
             let mut json = report::diff::json(&diff);
             json["generation"] = (*generation).into();
             json["awaits_confirmation"] = on_trial.is_some().into();
+            json["saved"] = saved.iter().map(|path| path.to_string_lossy()).collect();
             return output::announce(&report::json(&json));
         }
         let verb = match operation {
@@ -176,6 +199,9 @@ impl Call {
                 "Run `qosctl confirm` within {}, or the change is reverted.\n",
                 units::time(*micros)
             ));
+            if self.save {
+                output::announce("It is saved once it is confirmed.\n");
+            }
         }
     }
 }

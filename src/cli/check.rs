@@ -1,13 +1,14 @@
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
 use super::{Exit, Globals, load, output};
 use crate::analyze::{Subject, delay, expect};
 use crate::compile;
+use crate::config::Owners;
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Features, LinkFacts};
 use crate::report::annotations::Annotation;
 use crate::report::{self, compiled, diagnostics};
@@ -19,8 +20,9 @@ use crate::units::count;
 /// Exits with 2 if a policy is invalid, and with 1 if an `expect` entry fails.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Policy files; `-` is standard input
-    #[arg(required = true, value_name = "POLICY")]
+    /// Policy files; `-` is standard input. With none, those of the configuration directory, where
+    /// no two may name one interface
+    #[arg(value_name = "POLICY")]
     policies: Vec<PathBuf>,
     /// Exit with 1 on a warning
     #[arg(long)]
@@ -43,18 +45,18 @@ enum CheckFormat {
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let links = load::links();
     let (mut exit, mut annotations) = (Exit::Done, Vec::new());
-    for path in &args.policies {
+    let mut owners = args.policies.is_empty().then(Owners::default);
+    let paths = if owners.is_some() { load::configured_paths(globals)? } else { args.policies.clone() };
+    for path in &paths {
         let mut input = match load::input(path, globals) {
             Ok(input) => input,
             Err(error) => {
-                match args.format {
-                    CheckFormat::Text => output::error(&error),
-                    _ => annotations.push(Annotation::unreadable(path.display().to_string(), &error)),
-                }
-                exit = Exit::Refused;
+                exit = args.refuse(path, &error, &mut annotations);
                 continue;
             }
         };
+        let clash = owners.as_mut().and_then(|owners| owners.claim(&input).err());
+        exit = clash.as_ref().map_or(exit, |error| args.refuse(path, error, &mut annotations));
         let summary = examine(&mut input, &links);
         let found = match args.format {
             CheckFormat::Text => load::report(&mut input),
@@ -64,7 +66,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         if args.format != CheckFormat::Text {
             annotations.extend(Annotation::all(&input.source, &found));
         }
-        if args.format != CheckFormat::Json && !load::has_errors(&found) {
+        if args.format != CheckFormat::Json && !load::has_errors(&found) && clash.is_none() {
             let verdict = if found.is_empty() { "ok".into() } else { diagnostics::tally(&found) };
             output::print(&format!("{}: {verdict}: {summary}\n", input.source.path))?;
         }
@@ -77,6 +79,15 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
 }
 
 impl Args {
+    /// For what is wrong with a file as a whole.
+    fn refuse(&self, path: &Path, error: &Error, annotations: &mut Vec<Annotation>) -> Exit {
+        match self.format {
+            CheckFormat::Text => output::error(error),
+            _ => annotations.push(Annotation::unreadable(path.display().to_string(), error)),
+        }
+        Exit::Refused
+    }
+
     fn exit_for(&self, diagnostic: &Diagnostic) -> Exit {
         match diagnostic.severity {
             Severity::Error if diagnostic.code != Code::Expectation => Exit::Refused,

@@ -31,7 +31,10 @@ pub fn watch(globals: &Globals) -> Result<Exit> {
             }
             continue;
         }
-        let events = engine.reconcile(Intent::Expire { early, may_retry: failures + 1 < TRIES }, &Options::default());
+        let events = engine.reconcile(
+            Intent::Expire { early, may_retry: failures + 1 < TRIES },
+            &Options { on_wait: None, ..change::options() },
+        );
         signals::hold();
         Call::default().tell_all(events)?;
         if deadline().is_some_and(|due| due <= system::now()) {

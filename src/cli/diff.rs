@@ -13,13 +13,13 @@ use crate::source::Input;
 
 /// Compare the live system with a policy, or two policies
 ///
-/// With one policy this needs root. With two it needs neither root nor the interface, and also
-/// tells the effects: which traffic changes class, and whose rate under full load moves. Exits with
-/// 1 if there is a difference.
+/// With one policy, or with none and so the configuration directory, this needs root. With two it
+/// needs neither root nor the interface, and also tells the effects: which traffic changes class,
+/// and whose rate under full load moves. Either may be `/dev/null`. Exits with 1 if there is a difference.
 #[derive(clap::Args)]
 pub struct Args {
     /// The policy; with NEW, the old one
-    policy: PathBuf,
+    policy: Option<PathBuf>,
     /// The new policy
     new: Option<PathBuf>,
     #[command(flatten)]
@@ -64,13 +64,12 @@ impl Presentation {
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
-    match &args.new {
-        Some(new) => between(&args.policy, new, &args.presentation, globals),
-        None => {
-            let intent = Intent::Apply { inputs: vec![load::input(&args.policy, globals)?], confirm: None };
-            Call { dry_run: true, presentation: args.presentation, ..Call::default() }.make(intent, globals)
-        }
-    }
+    let intent = match (&args.policy, &args.new) {
+        (Some(old), Some(new)) => return between(old, new, &args.presentation, globals),
+        (Some(path), None) => Intent::Apply { inputs: vec![load::input(path, globals)?], confirm: None },
+        (None, _) => Intent::Reload { inputs: load::configured(globals)?, confirm: None },
+    };
+    Call { dry_run: true, presentation: args.presentation, ..Call::default() }.make(intent, globals)
 }
 
 fn between(old: &Path, new: &Path, presentation: &Presentation, globals: &Globals) -> Result<Exit> {

@@ -6,7 +6,8 @@ use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::journal::{Deployment, Journal};
 use crate::model::Features;
 use crate::source::Input;
-use crate::{doctor, engine, report, system};
+use crate::system::{self, System};
+use crate::{doctor, engine, monitor, report};
 
 /// Find what on this machine would defeat the shaping, and how to mend it
 ///
@@ -23,7 +24,8 @@ pub struct Args {
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let (journal, mut warnings) = (Journal::at(&globals.state_dir), Vec::new());
-    let mut deployments = journal.latest(&mut warnings).deployments;
+    let latest = journal.latest(&mut warnings);
+    let mut deployments = latest.deployments.clone();
     warnings.into_iter().for_each(output::warn);
     if engine::needs_settling(&journal, system::now()) {
         let unfinished = Warning::new("a change is under way, was cut short or is overdue, and may show as drift");
@@ -59,7 +61,11 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
             deployments.iter().map(Deployment::input).collect()
         }
     };
-    let found = doctor::examine(inputs, &deployments, &journal)?;
+    let is_whole_machine = args.policy.is_none() && globals.interface.is_none();
+    let is_examined =
+        |name: &str| is_whole_machine || deployments.iter().flat_map(Deployment::devices).any(|own| own == name);
+    let forecasts = monitor::reconnects(&System::open()?, &globals.config_dir, &journal, &latest, is_examined);
+    let found = doctor::examine(inputs, &deployments, &forecasts, &journal)?;
     output::print(&match args.format {
         Format::Text => report::doctor::text(&found),
         Format::Json => report::json(&found),

@@ -3,7 +3,9 @@ use clap::CommandFactory;
 use super::{Cli, Exit, manual, output};
 use crate::error::Result;
 
-/// Print a file that ships with qosctl
+/// Print the man page, a shell's completions or the policy's JSON Schema
+///
+/// It takes `man`, `completions SHELL` or `schema`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]

@@ -1,19 +1,40 @@
 //! Reads policies, and shows what is wrong with them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Globals, output};
+use crate::config;
 use crate::diagnostic::{Diagnostic, Severity};
 use crate::engine::Machine;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::LinkFacts;
+use crate::report::annotations::Annotation;
 use crate::report::diagnostics;
 use crate::source::{Input, Source};
 use crate::system::System;
 
 pub fn input(path: &Path, globals: &Globals) -> Result<Input> {
     Source::read(path, globals.interface.as_deref()).map(Input::new)
+}
+
+/// The policy files of the configuration directory; there is at least one.
+pub fn configured_paths(Globals { config_dir, interface, .. }: &Globals) -> Result<Vec<PathBuf>> {
+    if interface.is_some() {
+        return Err(Error::new(
+            ErrorKind::Usage,
+            "the configuration directory goes by the interface that each policy names",
+        )
+        .fix("leave --interface out"));
+    }
+    Some(config::policy_files(config_dir)?).filter(|paths| !paths.is_empty()).ok_or_else(|| {
+        Error::new(ErrorKind::Usage, format!("there is no *.yaml or *.yml file in {}", config_dir.display()))
+            .fix("`qosctl apply --save POLICY` puts one there, and --config-dir names another directory")
+    })
+}
+
+pub fn configured(globals: &Globals) -> Result<Vec<Input>> {
+    configured_paths(globals)?.iter().map(|path| input(path, globals)).collect()
 }
 
 /// This machine's interfaces, which anyone may list. A sandbox that forbids it has none.
@@ -31,7 +52,9 @@ pub fn report(input: &mut Input) -> Vec<Diagnostic> {
 pub fn show(source: &Source, found: &[Diagnostic]) {
     output::note(&diagnostics::text(source, found));
     if has_errors(found) {
-        output::note(&format!("{}: {}\n", source.path, diagnostics::tally(found)));
+        let verdict = format!("{}: {}", source.path, diagnostics::tally(found));
+        output::note(&format!("{verdict}\n"));
+        output::complain(&Error::new(ErrorKind::Usage, verdict), || Annotation::all(source, found));
     }
 }
 

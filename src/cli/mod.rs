@@ -19,6 +19,7 @@ mod load;
 mod manual;
 mod output;
 mod question;
+mod reload;
 mod rollback;
 mod sandbox;
 mod screen;
@@ -31,7 +32,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 
 /// Validate, diff, apply and roll back Linux traffic shaping from a YAML policy
 #[derive(Parser)]
@@ -59,7 +60,7 @@ struct Globals {
         hide_env_values = true
     )]
     state_dir: PathBuf,
-    /// Where `hook` looks for policies
+    /// The policies that `hook` and `reload` apply
     #[arg(
         long,
         global = true,
@@ -80,6 +81,7 @@ enum Command {
     Explain(explain::Args),
     Simulate(simulate::Args),
     Apply(apply::Args),
+    Reload(reload::Args),
     /// Keep a change that was applied with --confirm
     Confirm,
     Set(set::Args),
@@ -90,7 +92,6 @@ enum Command {
     Import(import::Args),
     Hook(hook::Args),
     Doctor(doctor::Args),
-    #[command(hide = true)]
     Generate(generate::Args),
     #[command(name = crate::engine::Watcher::Trial.name(), hide = true)]
     WatchTrial,
@@ -102,7 +103,7 @@ enum Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Exit {
     Done = 0,
-    /// Differences, a failed `expect`, or a warning under `--strict`.
+    /// Differences, a failed `expect`, a warning under `--strict`, or a policy applied and not saved.
     Findings = 1,
     /// Nothing was touched.
     Refused = 2,
@@ -115,12 +116,32 @@ fn parse_interface(name: &str) -> std::result::Result<String, String> {
         .map_err(|error| format!("{}; {}", error.cause, error.fix))
 }
 
+/// From the words themselves, since they may not parse.
+fn is_json_asked_for() -> bool {
+    let words = Vec::from_iter(std::env::args_os().take_while(|word| word != "--"));
+    words.iter().any(|word| word == "--format=json") || words.windows(2).any(|pair| pair == ["--format", "json"])
+}
+
 pub fn main() -> ExitCode {
-    let Cli { globals, command } = Cli::parse();
-    let exit = run(command, &globals).unwrap_or_else(|error| {
-        output::error(&error);
-        Exit::Refused
-    });
+    if is_json_asked_for() {
+        output::expect_json();
+    }
+    let exit = match Cli::try_parse() {
+        Ok(Cli { globals, command }) => run(command, &globals).unwrap_or_else(|error| {
+            output::error(&error);
+            Exit::Refused
+        }),
+        Err(misuse) if misuse.use_stderr() => {
+            let (_, text) = (misuse.print(), misuse.to_string());
+            let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            output::complain(&Error::new(ErrorKind::Usage, cause).fix("--help lists the options"), Vec::new);
+            Exit::Refused
+        }
+        Err(help) => help.exit(),
+    };
+    if exit != Exit::Done {
+        output::fail_in_json(exit as u8);
+    }
     ExitCode::from(exit as u8)
 }
 
@@ -133,6 +154,7 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Explain(args) => explain::run(&args, globals),
         Command::Simulate(args) => simulate::run(&args, globals),
         Command::Apply(args) => apply::run(&args, globals),
+        Command::Reload(args) => reload::run(&args, globals),
         Command::Confirm => confirm::run(globals),
         Command::Set(args) => set::run(&args, globals),
         Command::Rollback(args) => rollback::run(&args, globals),

@@ -1,5 +1,6 @@
 //! Standard output and standard error. Colour follows the terminal and `NO_COLOR`.
 
+use std::cell::RefCell;
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -9,10 +10,17 @@ use nix::sys::signal::{SigSet, Signal};
 
 use crate::diagnostic::Severity;
 use crate::error::{During, Error, ErrorKind, Result, Warning};
+use crate::report::annotations::Annotation;
 use crate::report::diagnostics;
+use crate::report::failure::Complaints;
 use crate::system::syslog;
 
 static COPIES_TO_SYSLOG: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// Kept for as long as JSON is expected on standard output, and none has been printed.
+    static COMPLAINTS: RefCell<Option<Complaints>> = const { RefCell::new(None) };
+}
 
 /// For the commands that print just these two.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -24,6 +32,7 @@ pub enum Format {
 
 /// A result. A reader that has gone away is no error.
 pub fn print(text: &str) -> Result<()> {
+    COMPLAINTS.take();
     let mut out = anstream::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -48,7 +57,26 @@ pub fn copy_notes_to_syslog() {
     COPIES_TO_SYSLOG.store(!syslog::receives_stderr(), Ordering::Relaxed);
 }
 
+pub fn expect_json() {
+    COMPLAINTS.set(Some(Complaints::default()));
+}
+
+pub fn complain(error: &Error, diagnostics: impl FnOnce() -> Vec<Annotation>) {
+    COMPLAINTS.with_borrow_mut(|kept| {
+        if let Some(kept) = kept {
+            kept.errors.push(error.clone());
+            kept.diagnostics.extend(diagnostics());
+        }
+    });
+}
+
+/// Prints the errors so far in place of the JSON that was expected.
+pub fn fail_in_json(exit_code: u8) {
+    COMPLAINTS.take().and_then(|kept| kept.json(exit_code)).iter().for_each(|json| announce(json));
+}
+
 pub fn error(error: &Error) {
+    complain(error, Vec::new);
     note(&diagnostics::placeless(Severity::Error, &error.clone().into()));
 }
 

@@ -12,6 +12,9 @@ pub struct Args {
     /// The generation, as `history` lists it; 0 is the machine before the first apply
     #[arg(long, value_name = "N")]
     to: Option<u64>,
+    /// Show the change and make none; exit with 1 if there is one
+    #[arg(long)]
+    dry_run: bool,
     /// Replace a root qdisc that someone else has configured since
     #[arg(long)]
     force: bool,
@@ -24,6 +27,6 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         return Err(Error::new(ErrorKind::Usage, "a generation covers every interface")
             .fix("leave --interface out, or apply that interface's earlier policy"));
     }
-    let call = Call { force: args.force, presentation: args.presentation, ..Call::default() };
+    let call = Call { force: args.force, dry_run: args.dry_run, presentation: args.presentation, ..Call::default() };
     call.make(Intent::Rollback { to: args.to }, globals)
 }

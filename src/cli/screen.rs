@@ -17,6 +17,8 @@ const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 const HOME: &str = "\x1b[H";
 const ERASE_LINE: &str = "\x1b[2K";
 const ERASE_BELOW: &str = "\x1b[J";
+/// Columns and lines, for a terminal that does not tell.
+pub const USUAL_SIZE: (usize, usize) = (80, 24);
 const POLL: Duration = Duration::from_millis(50);
 
 /// The columns and lines of standard output, if it is a terminal that tells.

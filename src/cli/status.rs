@@ -1,8 +1,10 @@
 use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::screen::{self, Screen, Wakeup};
+use super::screen::{self, Screen, USUAL_SIZE, Wakeup};
 use super::{Exit, Globals, change, output, parse_interface};
+use crate::engine::{Forecast, Prospect};
 use crate::error::{During, Error, ErrorKind, Result};
 use crate::journal::{Generation, Journal};
 use crate::monitor::{self, Drift, Reading};
@@ -14,14 +16,14 @@ const SAMPLE: Duration = Duration::from_millis(500);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// Looking for drift starts programs, which is too much for every frame.
 const DRIFT_INTERVAL: Duration = Duration::from_secs(5);
-const WATCH_SIZE: (usize, usize) = (80, 24);
 const MOST_CLASSES: usize = 40;
 
 /// Show what each class is doing, and whether the live state has drifted
 ///
 /// For each class: its guaranteed rate, ceiling and present rate in bit/s, what it has sent,
 /// dropped and marked with ECN, its backlog, and the delay that the backlog implies. It needs no
-/// root, but only root can check the firewall rules for drift.
+/// root, but only root can check the firewall rules for drift. It also says if the next reconnect
+/// would install something other than what is live.
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this interface
@@ -52,7 +54,7 @@ enum StatusFormat {
     Prometheus,
 }
 
-fn parse_interval(text: &str) -> std::result::Result<Duration, String> {
+pub fn parse_interval(text: &str) -> std::result::Result<Duration, String> {
     match units::parse_time(text).map_err(|error| format!("{}; {}", error.cause, error.fix))? {
         micros @ 100_000..=3_600_000_000 => Ok(Duration::from_micros(micros)),
         _ => Err("write a time from 100ms to 60min".into()),
@@ -66,12 +68,14 @@ struct Selection<'a> {
     latest: Generation,
     readings: Vec<Reading>,
     drift: Vec<Drift>,
+    config_dir: &'a Path,
+    reconnects: Vec<Forecast>,
 }
 
 impl Selection<'_> {
     /// Each class gets its rate since the last call.
     fn read_counters(&mut self) -> Result<()> {
-        let mut readings = monitor::read(&self.latest.deployments, &self.journal.tunings(), self.only)?;
+        let mut readings = monitor::read(&self.latest.deployments, &self.journal, self.only)?;
         monitor::measure_rates(&mut readings, &self.readings);
         self.readings = readings;
         Ok(())
@@ -81,7 +85,10 @@ impl Selection<'_> {
         let mut deployments = self.latest.deployments.clone();
         deployments
             .retain(|deployment| self.only.is_none_or(|only| deployment.interfaces.iter().any(|name| name == only)));
-        self.drift = monitor::drift(&mut System::with_records(&self.journal)?, &deployments, &self.journal.tunings())?;
+        let mut system = System::with_records(&self.journal)?;
+        self.drift = monitor::drift(&mut system, &deployments, &self.journal.tunings())?;
+        let is_shown = |name: &str| self.only.is_none_or(|only| only == name);
+        self.reconnects = monitor::reconnects(&system, self.config_dir, &self.journal, &self.latest, is_shown);
         Ok(())
     }
 
@@ -89,6 +96,7 @@ impl Selection<'_> {
         Status {
             readings: &self.readings,
             drift: &self.drift,
+            reconnects: &self.reconnects,
             generation: self.latest.number,
             seconds_to_confirm: self.journal.trial().ok().flatten().map(|trial| trial.seconds_left(system::now())),
         }
@@ -111,7 +119,15 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         System::open()?.link(name)?;
     }
 
-    let mut view = Selection { journal, only, latest, readings: Vec::new(), drift: Vec::new() };
+    let mut view = Selection {
+        journal,
+        only,
+        latest,
+        readings: Vec::new(),
+        drift: Vec::new(),
+        config_dir: &globals.config_dir,
+        reconnects: Vec::new(),
+    };
     view.read_counters()?;
     let started = Instant::now();
     if !args.no_drift {
@@ -127,7 +143,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     }
     let status = view.status();
     output::print(&match args.format {
-        StatusFormat::Text if view.readings.is_empty() && only.is_some() => {
+        StatusFormat::Text if view.readings.is_empty() && view.reconnects.is_empty() && only.is_some() => {
             format!("qosctl does not shape `{}`.\n", only.unwrap_or_default())
         }
         StatusFormat::Text => {
@@ -148,6 +164,10 @@ fn watch(args: &Args, view: &mut Selection, mut last_read: Instant) -> Result<()
     // The first reading has no rates, but is better than a blank screen.
     let mut is_worth_drawing = screen.is_in_place;
     loop {
+        if args.format == StatusFormat::Text {
+            // Lines are scarce here, and this is no fault.
+            view.reconnects.retain(|forecast| forecast.outcome != Prospect::Unsaved);
+        }
         if is_worth_drawing {
             match screen.draw(&page(args.format, &view.status(), screen.is_in_place)) {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
@@ -178,8 +198,8 @@ fn page(format: StatusFormat, status: &Status, is_in_place: bool) -> Vec<String>
     if format == StatusFormat::Json {
         return vec![serde_json::to_string(&status::json(status)).unwrap_or_default()];
     }
-    let (columns, lines) = screen::size().unwrap_or(WATCH_SIZE);
-    let columns = columns.min(WATCH_SIZE.0);
+    let (columns, lines) = screen::size().unwrap_or(USUAL_SIZE);
+    let columns = columns.min(USUAL_SIZE.0);
     if is_in_place {
         return status::text(status, Room { columns, lines, classes: usize::MAX });
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Check, Patient, Report};
 use crate::error::Result;
-use crate::journal::{Deployment, Tuning};
+use crate::journal::{Deployment, Journal};
 use crate::model::names::DECRYPTED_PRIO;
 use crate::monitor::{self, Reading};
 use crate::netlink::Fate;
@@ -16,8 +16,8 @@ const SAMPLE: Duration = Duration::from_secs(1);
 /// A few packets slip past a new root before its classes exist, and stay counted.
 const FEW_PACKETS: u64 = 10;
 
-pub fn check(deployments: &[Deployment], tunings: &[Tuning], system: &mut System, report: &mut Report) -> Result<()> {
-    for drift in monitor::drift(system, deployments, tunings)? {
+pub fn check(deployments: &[Deployment], journal: &Journal, system: &mut System, report: &mut Report) -> Result<()> {
+    for drift in monitor::drift(system, deployments, &journal.tunings())? {
         // An interface that is gone has a finding already, and no apply would mend it.
         if drift.interfaces.iter().all(|name| system.link(name).is_err()) {
             continue;
@@ -35,19 +35,19 @@ pub fn check(deployments: &[Deployment], tunings: &[Tuning], system: &mut System
             report.skip(&[Check::Drift, Check::Unclassified], format!("could not compare {what}"));
         }
     }
-    for reading in monitor::read(deployments, &[], None)? {
+    for reading in monitor::read(deployments, journal, None)? {
         if let Some(message) = reading.blindness() {
             let remedy = "they are offloaded, untracked or sent from another namespace, or a later rule sets \
                 their priority; if that is mended, the count starts anew after `qosctl clear`";
             report.find(Check::Unclassified, Some(&reading.tree.interface), message, remedy);
         }
     }
-    unshaped_packets(deployments, report)
+    unshaped_packets(deployments, journal, report)
 }
 
-fn unshaped_packets(deployments: &[Deployment], report: &mut Report) -> Result<()> {
+fn unshaped_packets(deployments: &[Deployment], journal: &Journal, report: &mut Report) -> Result<()> {
     let read = || -> Result<Vec<Reading>> {
-        let readings = monitor::read(deployments, &[], None)?.into_iter();
+        let readings = monitor::read(deployments, journal, None)?.into_iter();
         Ok(readings.filter(|reading| reading.is_recorded && reading.unshaped_packets > 0).collect())
     };
     let earlier = read()?;

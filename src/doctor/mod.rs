@@ -8,14 +8,14 @@ mod patient;
 
 use serde::Serialize;
 
-use crate::engine::Machine;
+use crate::engine::{Forecast, Machine, Prospect};
 use crate::error::Result;
 use crate::journal::{Deployment, Journal};
 use crate::model::Concerns;
 use crate::neighbours::{Conflict, Dispute, Tenant};
-use crate::netlink;
 use crate::source::Input;
 use crate::system::System;
+use crate::{monitor, netlink};
 use patient::Patient;
 
 /// The names are public: docs/monitoring.md lists them.
@@ -24,6 +24,7 @@ pub enum Check {
     NoInterface,
     MissingFeature,
     Drift,
+    Reconnect,
     Unclassified,
     AcceptedEarly,
     IngressFilter,
@@ -46,6 +47,7 @@ impl Check {
             Self::NoInterface => "no-interface",
             Self::MissingFeature => "missing-feature",
             Self::Drift => "drift",
+            Self::Reconnect => "reconnect",
             Self::Unclassified => "unclassified",
             Self::AcceptedEarly => "accepted-early",
             Self::IngressFilter => "ingress-filter",
@@ -93,9 +95,24 @@ pub struct Report {
     pub interfaces: Vec<String>,
     pub findings: Vec<Finding>,
     pub unchecked: Vec<Unchecked>,
+    /// Worth knowing, and no fault.
+    pub notes: Vec<Finding>,
 }
 
 impl Report {
+    fn foresee(&mut self, forecast: &Forecast) {
+        let Some(advice) = monitor::advice(forecast) else { return };
+        // Another tool may apply the policy at boot.
+        let list = if forecast.outcome == Prospect::Unsaved { &mut self.notes } else { &mut self.findings };
+        list.push(Finding {
+            check: Check::Reconnect,
+            interface: Some(forecast.interfaces.join(",")),
+            message: advice.message,
+            evidence: Vec::new(),
+            remedy: advice.fix.unwrap_or_default(),
+        });
+    }
+
     fn find(&mut self, check: Check, interface: Option<&str>, message: String, remedy: impl Into<String>) {
         let interface = interface.map(String::from);
         self.findings.push(Finding { check, interface, message, evidence: Vec::new(), remedy: remedy.into() });
@@ -144,8 +161,14 @@ const READ_THE_FIREWALL: [Check; 6] = [
 
 /// Examines the machine for `inputs`, and what is live against `deployments`. With no inputs, it
 /// is examined for a typical policy.
-pub fn examine(mut inputs: Vec<Input>, deployments: &[Deployment], journal: &Journal) -> Result<Report> {
+pub fn examine(
+    mut inputs: Vec<Input>,
+    deployments: &[Deployment],
+    forecasts: &[Forecast],
+    journal: &Journal,
+) -> Result<Report> {
     let mut report = Report::default();
+    forecasts.iter().for_each(|forecast| report.foresee(forecast));
     let mut system = System::with_records(journal)?;
     let is_typical = inputs.is_empty();
     if is_typical {
@@ -172,7 +195,7 @@ pub fn examine(mut inputs: Vec<Input>, deployments: &[Deployment], journal: &Jou
             live::check_ingress(&patient, &mut system, &mut report)?;
         }
     }
-    live::check(deployments, &journal.tunings(), &mut system, &mut report)?;
+    live::check(deployments, journal, &mut system, &mut report)?;
     report.findings.sort();
     report.findings.dedup();
     report.unchecked.sort();

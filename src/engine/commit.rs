@@ -7,7 +7,7 @@ use super::session::Session;
 use super::{Change, Event, Machine, Outcome, Prepared, Undo, Watcher, admit, transaction};
 use crate::error::{Error, Result, Warning};
 use crate::journal::{Deployment, Generation, Operation, Pending, Trial};
-use crate::plan;
+use crate::plan::{self, Cost};
 use crate::source::Input;
 
 /// How far a request got.
@@ -111,8 +111,16 @@ impl Session<'_> {
             }
             !machine.is_interrupted()
         };
+        let may_lose_counts = change.plan.steps.iter().any(|step| step.cost() > Cost::Nothing);
+        let counted = may_lose_counts.then(|| self.tallies(&self.latest.deployments, &change.scope));
         let outcome = transaction::run(self.machine, change, &|machine, done| proceed(machine, done));
         let is_done = matches!(outcome, Outcome::Done);
+        if let Some(before) = counted {
+            let live = if is_done { &prepared.deployments } else { &self.latest.deployments };
+            // With nothing there before, a first apply need not read thousands of classes.
+            let after = if before.is_empty() { Default::default() } else { self.tallies(live, &change.scope) };
+            self.bequeath_counts(&before, after);
+        }
         // After a broken change the pending record stays, and the next command tries again.
         let Some(trial) = records.ok().filter(|_| !matches!(outcome, Outcome::Broken(..))) else {
             return Ok((outcome, None));

@@ -29,7 +29,7 @@ pub fn has_work(machine: &mut dyn Machine, journal: &Journal, name: &str, files:
 }
 
 /// Why a file that may have been the interface's, or any file, cannot even tell what it is for.
-fn lost_file(files: &Lookup, latest: &Generation, name: &str) -> Option<Error> {
+pub fn lost_file(files: &Lookup, latest: &Generation, name: &str) -> Option<Error> {
     files.failure.clone().or_else(|| {
         latest.deployment(name).filter(|_| files.policies.is_empty())?;
         let path = files.unusable.first()?.display();
@@ -65,7 +65,7 @@ impl Session<'_> {
                 );
                 Some(Warning { message, ..self.awaiting_confirmation(&trial).into() })
             }
-            (None, [file]) if self.was_reverted(name, &file.source) => {
+            (None, [file]) if was_reverted(self.journal, name, &file.source) => {
                 let path = &file.source.path;
                 let message =
                     format!("{path} was tried on `{name}` and not confirmed, so the hook keeps to what came before");
@@ -82,8 +82,7 @@ impl Session<'_> {
         }
 
         objections.extend(lost_file(&files, &self.latest, name).map(Event::Refused));
-        let is_recorded =
-            matches!((&files.policies[..], &recorded), ([file], Some(last)) if file.source.text == last.source.text);
+        let is_recorded = matches!((&files.policies[..], &recorded), ([file], Some(last)) if file.source.says_the_same_as(&last.source));
         if objections.is_empty() {
             if files.policies.is_empty() {
                 return self.sweep(name, false);
@@ -131,16 +130,16 @@ impl Session<'_> {
             self.journal.set_swept(&swept);
         }
     }
+}
 
-    /// Whether this very text was last on the interface as a trial that was reverted.
-    fn was_reverted(&self, name: &str, source: &Source) -> bool {
-        let mut next_operation = None;
-        for generation in self.journal.history().flatten() {
-            if generation.holder(name).is_some_and(|deployment| deployment.source.text == source.text) {
-                return next_operation == Some(Operation::Revert);
-            }
-            next_operation = Some(generation.action);
+/// Whether this very text was last on the interface as a trial that was reverted.
+pub fn was_reverted(journal: &Journal, name: &str, source: &Source) -> bool {
+    let mut next_operation = None;
+    for generation in journal.history().flatten() {
+        if generation.holder(name).is_some_and(|deployment| deployment.source.says_the_same_as(source)) {
+            return next_operation == Some(Operation::Revert);
         }
-        false
+        next_operation = Some(generation.action);
     }
+    false
 }

@@ -5,22 +5,27 @@
 
 mod admit;
 mod commit;
+mod forecast;
 mod hook;
 mod machine;
 mod prepare;
 mod repair;
 mod retune;
 mod rollback;
+mod save;
 mod session;
+mod tally;
 pub mod transaction;
 mod transition;
 mod trial;
 mod undo;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+pub use forecast::{Forecast, Prospect, forecast};
 pub use machine::{BlindSpot, Kernel, Machine, Permit, Watcher, no_such_interface};
 pub use prepare::Prepared;
 pub use transaction::{Cause, Outcome};
@@ -31,8 +36,8 @@ pub use undo::{Remains, Undo};
 use crate::config::Lookup;
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, Result, Warning};
-use crate::journal::{Generation, Journal, Operation};
-use crate::model::Qdisc;
+use crate::journal::{Generation, Journal, Operation, Tallies};
+use crate::model::{Qdisc, Tree};
 use crate::policy::RateChange;
 use crate::source::{Input, Source};
 use session::Session;
@@ -41,6 +46,11 @@ use session::Session;
 pub enum Intent {
     /// With `confirm`, the change is reverted after so many microseconds, unless it is confirmed.
     Apply {
+        inputs: Vec<Input>,
+        confirm: Option<u64>,
+    },
+    /// The whole configuration directory: as `Apply`, but interfaces may be absent.
+    Reload {
         inputs: Vec<Input>,
         confirm: Option<u64>,
     },
@@ -92,6 +102,8 @@ pub enum Event {
     /// A trial was reverted on request; with the generation that is the latest now.
     Reverted(std::result::Result<u64, Remains>),
     Confirmed(u64),
+    /// The policies' paths in the configuration directory. The change stands even if this failed.
+    Saved(Result<Vec<PathBuf>>),
 }
 
 pub struct Change {
@@ -115,7 +127,13 @@ pub struct Options<'a> {
     pub on_wait: Option<&'a dyn Fn()>,
     /// Is kept at the number of steps that have run, and of all.
     pub progress: Option<&'a [AtomicUsize; 2]>,
+    /// The configuration directory, if an apply is to write its policies there.
+    pub save_in: Option<&'a Path>,
+    pub tally: Option<TallyReader>,
 }
+
+/// Adds up the leaves below each parent in these trees.
+pub type TallyReader = fn(&[&Tree]) -> Tallies;
 
 pub struct Engine<M> {
     pub machine: M,
@@ -130,6 +148,10 @@ impl<M: Machine> Engine<M> {
             Intent::Apply { mut inputs, confirm } => match admit::objections(&mut inputs, &links) {
                 objections if !objections.is_empty() => events = objections,
                 _ => self.locked(options, &mut events, |session| session.apply(inputs, confirm)),
+            },
+            Intent::Reload { mut inputs, confirm } => match admit::objections(&mut inputs, &links) {
+                objections if !objections.is_empty() => events = objections,
+                _ => self.locked(options, &mut events, |session| session.reload(inputs, confirm)),
             },
             Intent::Hook { interface, is_going, mut files } => {
                 events.extend(files.warnings.drain(..).map(Event::Warning));

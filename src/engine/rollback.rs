@@ -13,13 +13,21 @@ impl Session<'_> {
     /// A change on trial is reverted first, and that is all unless a number is given.
     pub fn roll_back(&mut self, to: Option<u64>) -> Result<()> {
         to.into_iter().try_for_each(|number| self.journal.generation(number).map(drop))?;
-        if let Some(trial) = self.trial() {
-            let reverted = self.revert(trial, false);
-            let goes_on = reverted.is_ok() && to.is_some();
-            self.events.push(Event::Reverted(reverted));
-            if !goes_on {
+        match self.trial() {
+            Some(trial) if !self.options.dry_run => {
+                let reverted = self.revert(trial, false);
+                let goes_on = reverted.is_ok() && to.is_some();
+                self.events.push(Event::Reverted(reverted));
+                if !goes_on {
+                    return Ok(());
+                }
+            }
+            Some(trial) if to.is_none() => {
+                let planned = self.plan_revert(trial)?;
+                self.events.push(Event::Planned(planned.into()));
                 return Ok(());
             }
+            _ => {}
         }
         self.carry_out(self.way_back(to)?).map(drop)
     }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::commit::Ending;
 use super::prepare::Request;
 use super::{Event, Machine, Options, Undo, no_such_interface};
+use crate::config::Owners;
 use crate::error::{Result, Warning};
-use crate::journal::{Generation, Journal, Operation, Pending};
+use crate::journal::{Generation, Journal, Operation, Pending, Saving};
 use crate::source::Input;
 
 pub struct Session<'a> {
@@ -14,6 +16,8 @@ pub struct Session<'a> {
     pub latest: Generation,
     pub options: &'a Options<'a>,
     pub events: &'a mut Vec<Event>,
+    /// Until the change is done, or a trial's record takes it over.
+    pub saving: Option<Saving>,
 }
 
 impl<'a> Session<'a> {
@@ -26,7 +30,7 @@ impl<'a> Session<'a> {
         let mut skipped = Vec::new();
         let latest = journal.latest(&mut skipped);
         events.extend(skipped.into_iter().map(|error| Event::Warning(error.into())));
-        Self { machine, journal, latest, options, events }
+        Self { machine, journal, latest, options, events, saving: None }
     }
 
     /// With any change that was cut short, or went unconfirmed, undone.
@@ -87,6 +91,31 @@ impl<'a> Session<'a> {
     pub fn apply(&mut self, inputs: Vec<Input>, confirm: Option<u64>) -> Result<()> {
         inputs.iter().flat_map(Input::devices).try_for_each(|name| self.require_interface(name))?;
         self.warn_of_dropped_interfaces(&inputs);
+        self.saving = self.options.save_in.map(|directory| self.plan_saving(&inputs, directory)).transpose()?;
+        let ending = self.carry_out(Request { inputs, confirm, ..Request::new(Operation::Apply) })?;
+        if let Some(saving) = self.saving.take().filter(|_| ending == Ending::Done) {
+            self.save(&saving);
+        }
+        Ok(())
+    }
+
+    pub fn reload(&mut self, mut inputs: Vec<Input>, confirm: Option<u64>) -> Result<()> {
+        let (links, mut owners) = (self.machine.links(), Owners::default());
+        inputs.iter().try_for_each(|input| owners.claim(input))?;
+        let named = BTreeSet::from_iter(inputs.iter().flat_map(Input::devices));
+        let unnamed = self.latest.interfaces().filter(|name| links.contains_key(*name) && !named.contains(name));
+        let mut warnings = Vec::from_iter(unnamed.map(|name| {
+            Warning::new(format!("no file in the configuration directory names `{name}`, which stays shaped"))
+                .fix(format!("`qosctl clear {name}` removes its shaping"))
+        }));
+        for Input { groups, source, .. } in &mut inputs {
+            let absent = groups.extract_if(.., |group| !group.iter().any(|name| links.contains_key(name)));
+            warnings.extend(absent.flatten().map(|name| {
+                Warning::new(format!("there is no interface `{name}` now, so {} waits for its hook", source.path))
+            }));
+        }
+        self.warn_all(warnings);
+        inputs.retain(|input| !input.groups.is_empty());
         self.carry_out(Request { inputs, confirm, ..Request::new(Operation::Apply) }).map(drop)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::prepare::Request;
 use super::session::Session;
-use super::{Event, Prepared, Remains, Undo};
+use super::{Event, Prepared, Remains, Transition, Undo};
 use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::journal::{Deployment, Journal, Operation, Pending, Trial};
 
@@ -59,22 +59,24 @@ impl Session<'_> {
             replaced: self.latest.deployments_of(|name| scope.interfaces.contains(name)),
             scope,
             before: (&before).into(),
+            saving: self.saving.take(),
         };
         let started = self.journal.set_trial(&trial).and_then(|()| self.machine.start_watcher(super::Watcher::Trial));
         started.inspect_err(|_| drop(self.journal.end_trial())).map(|()| trial)
     }
 
     pub fn confirm(&mut self) -> Result<()> {
-        if self.trial().is_none() {
+        let Some(trial) = self.trial() else {
             let fix = match self.latest.action {
                 Operation::Revert => "the last one was reverted; apply it again",
                 _ => "`qosctl apply --confirm 60s` makes one",
             };
             return Err(Error::new(ErrorKind::Usage, "no change awaits confirmation").fix(fix));
-        }
+        };
         self.journal.end_trial()?;
         self.drop_stale_tunings();
         self.events.push(Event::Confirmed(self.latest.number));
+        trial.saving.iter().for_each(|saving| self.save(saving));
         Ok(())
     }
 
@@ -104,6 +106,20 @@ impl Session<'_> {
         self.warn(warning);
     }
 
+    /// What `revert` would do.
+    pub fn plan_revert(&mut self, Trial { scope, before, replaced, .. }: Trial) -> Result<Prepared> {
+        let trees = |all: &[Deployment]| all.iter().flat_map(|deployment| deployment.trees.clone()).collect();
+        let observed = self.machine.observe(&scope)?;
+        Ok(Prepared {
+            old_trees: trees(&self.latest.deployments_of(|name| scope.interfaces.contains(name))),
+            new_trees: trees(&replaced),
+            named: scope.interfaces.clone(),
+            transition: Transition::new(scope, &observed, before.into()),
+            deployments: replaced,
+            foreign: Default::default(),
+        })
+    }
+
     /// Returns the generation that is the latest afterwards.
     pub fn revert(&mut self, mut trial: Trial, may_retry: bool) -> std::result::Result<u64, Remains> {
         // If this is cut short too, the next command finishes it.
@@ -111,13 +127,15 @@ impl Session<'_> {
             trial.deadline = 0;
             let _ = self.journal.set_trial(&trial);
         }
-        let Trial { instance, scope, before, .. } = trial;
+        let Trial { instance, scope, before, replaced, .. } = trial;
+        let counted = self.tallies(&self.latest.deployments, &scope);
         // After a restart the kernel has neither state, and only the records need to go back.
         let restored = match instance == self.journal.instance {
             true => Undo { scope: scope.clone(), before: before.clone().into(), built: Default::default() }
                 .restore(self.machine, &BTreeSet::new()),
             false => Ok(Vec::new()),
         };
+        self.bequeath_counts(&counted, self.tallies(&replaced, &scope));
         let may_pass = restored.as_ref().is_err_and(|remains| remains.errors.iter().any(Error::may_pass));
         if !(may_pass && may_retry) {
             let noted = self.journal.note_reverted();

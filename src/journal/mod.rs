@@ -17,9 +17,11 @@ use std::path::{Path, PathBuf};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use folder::Folder;
+pub use folder::Folder;
 pub use lock::Lock;
-pub use records::{Deployment, Generation, Operation, Original, Pending, Snapshot, Trial, Tuning};
+pub use records::{
+    Deployment, Generation, Operation, Original, Pending, Saving, Snapshot, Tallies, Tally, Trial, Tuning,
+};
 
 use crate::error::{During, Error, ErrorKind, Result};
 use crate::model::names;
@@ -50,6 +52,7 @@ enum Note {
     Copy,
     Tunings,
     Spellings,
+    Inherited,
 }
 
 /// The records of one network namespace.
@@ -156,6 +159,16 @@ impl Journal {
     /// Without them the next diff only shows rules to write again, so it may fail.
     pub fn set_spellings(&self, spellings: &BTreeMap<String, String>) {
         let _ = write(&self.runtime, &self.note_name("", Note::Spellings), spellings, false);
+    }
+
+    /// What the leaves that are gone had counted, for each class that was above them.
+    pub fn inherited(&self) -> Tallies {
+        read(&self.runtime, &self.note_name("", Note::Inherited)).ok().flatten().unwrap_or_default()
+    }
+
+    /// Without them some counters only start lower, so it may fail.
+    pub fn set_inherited(&self, tallies: &Tallies) {
+        let _ = write(&self.runtime, &self.note_name("", Note::Inherited), tallies, false);
     }
 
     /// A record on a disk that has turned read-only would undo every later change too.

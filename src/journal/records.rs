@@ -1,6 +1,7 @@
 //! What the journal stores. Later releases must read all of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -94,6 +95,47 @@ pub struct Trial {
     pub before: Snapshot,
     /// What the scope's interfaces had.
     pub replaced: Vec<Deployment>,
+    /// Is carried out when the change is confirmed.
+    #[serde(default)]
+    pub saving: Option<Saving>,
+}
+
+/// Policies on their way to a configuration directory.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Saving {
+    pub directory: PathBuf,
+    pub sources: Vec<Source>,
+}
+
+/// The counters that only grow.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub bytes: u64,
+    pub packets: u64,
+    pub drops: u64,
+    pub ecn_marks: u64,
+}
+
+/// By device, and by the minor of an inner class or of the link.
+pub type Tallies = BTreeMap<String, BTreeMap<u16, Tally>>;
+
+impl Tally {
+    pub fn plus(self, other: Self) -> Self {
+        self.combined(other, u64::saturating_add)
+    }
+
+    pub fn less(self, other: Self) -> Self {
+        self.combined(other, u64::saturating_sub)
+    }
+
+    fn combined(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            bytes: combine(self.bytes, other.bytes),
+            packets: combine(self.packets, other.packets),
+            drops: combine(self.drops, other.drops),
+            ecn_marks: combine(self.ecn_marks, other.ecn_marks),
+        }
+    }
 }
 
 /// A state with its rules as text, which outlives any change to their types.

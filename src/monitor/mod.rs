@@ -2,16 +2,19 @@
 //! nothing.
 
 mod drift;
+mod reconnect;
 mod unrecorded;
 mod usage;
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 pub use drift::{Drift, drift};
-pub use usage::Usage;
+pub use reconnect::{advice, reconnects};
+pub use usage::{Usage, tallies};
 
 use crate::error::Result;
-use crate::journal::{Deployment, Tuning};
+use crate::journal::{Deployment, Journal, Tally};
 use crate::model::{Tree, names};
 use crate::netlink::Queues;
 use crate::system::System;
@@ -31,11 +34,14 @@ pub struct Reading {
     pub unclassified_packets: Option<u64>,
     /// Those, and under `via` all that are no downloads.
     passing_packets: u64,
+    /// By minor: what the leaves that are gone had counted.
+    inherited: BTreeMap<u16, Tally>,
     taken: Instant,
 }
 
 /// The trees of `deployments`, and any other of qosctl's that the kernel has.
-pub fn read(deployments: &[Deployment], tunings: &[Tuning], only: Option<&str>) -> Result<Vec<Reading>> {
+pub fn read(deployments: &[Deployment], journal: &Journal, only: Option<&str>) -> Result<Vec<Reading>> {
+    let (tunings, mut inherited) = (journal.tunings(), journal.inherited());
     let mut system = System::open()?;
     let mut queues = system.queue_counters()?;
     let tuned = |deployment: &Deployment| tunings.iter().find(|tuning| tuning.is_for(deployment));
@@ -72,6 +78,7 @@ pub fn read(deployments: &[Deployment], tunings: &[Tuning], only: Option<&str>) 
                 true => system.unclassified_packets(&tree.device, tree.handle)?,
                 false => None,
             },
+            inherited: inherited.remove(&tree.device).filter(|_| is_recorded).unwrap_or_default(),
             taken: Instant::now(),
         };
         // With no shaper, a class's rate only stands in for tuning its queue.

@@ -1,11 +1,14 @@
 //! From the kernel's counters to what each class is doing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::Reading;
 use crate::compile::scheduler;
+use crate::journal::{Tallies, Tally};
+use crate::model::names::LINK_MINOR;
 use crate::model::{Handle, Label, Tree};
 use crate::netlink::{Counters, Queues};
+use crate::system::System;
 use crate::units;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,6 +41,49 @@ impl Usage {
             delay: self.delay.max(other.delay),
         }
     }
+
+    fn inheriting(self, tally: Option<&Tally>) -> Self {
+        let Some(&Tally { bytes, packets, drops, ecn_marks }) = tally else { return self };
+        let ecn_marks = Some(ecn_marks).filter(|marks| *marks > 0);
+        self.plus(Self {
+            counters: Counters { bytes, packets, drops, ecn_marks, ..Counters::default() },
+            ..Self::default()
+        })
+    }
+}
+
+/// What the leaves below each inner class, and below the link, add up to; by minor.
+fn sums(tree: &Tree, classes: &[Option<Usage>]) -> BTreeMap<u16, Usage> {
+    let (mut below, mut sums) = (HashMap::<Option<&String>, Usage>::new(), BTreeMap::new());
+    for (label, usage) in tree.classes.iter().zip(classes).rev() {
+        let Some(own) = usage else { continue };
+        let usage = if label.leaf { *own } else { below.remove(&Some(&label.name)).unwrap_or_default() };
+        sums.extend((!label.leaf).then_some((label.minor, usage)));
+        if !label.separate {
+            let total = below.entry(label.parent.as_ref()).or_default();
+            *total = total.plus(usage);
+        }
+    }
+    sums.extend(below.remove(&None).map(|link| (LINK_MINOR, link)));
+    sums
+}
+
+/// Those sums for the engine, which goes on without what cannot be read.
+pub fn tallies(trees: &[&Tree]) -> Tallies {
+    let Ok(mut system) = System::open() else { return Tallies::new() };
+    let queues = system.queue_counters().unwrap_or_default();
+    let mut of_tree = |tree: &Tree| {
+        let queues = queues.get(&system.link(&tree.device).ok()?.index)?;
+        let sums = sums(tree, &of_classes(tree, &system.class_counters(&tree.device).ok()?, queues));
+        let tally = |Counters { bytes, packets, drops, ecn_marks, .. }| Tally {
+            bytes,
+            packets,
+            drops,
+            ecn_marks: ecn_marks.unwrap_or(0),
+        };
+        Some(sums.into_iter().map(|(minor, usage)| (minor, tally(usage.counters))).collect())
+    };
+    trees.iter().map(|tree| (tree.device.clone(), of_tree(tree).unwrap_or_default())).collect()
 }
 
 /// Each class by itself; `Reading::derive` adds the leaves to their ancestors.
@@ -80,23 +126,20 @@ impl Reading {
 
     /// Works out the leaves' delays, and the figures of the inner classes and the link.
     pub(super) fn derive(&mut self) {
-        let mut below: HashMap<Option<&String>, Usage> = HashMap::new();
-        for (label, usage) in self.tree.classes.iter().zip(&mut self.classes).rev() {
+        for (label, usage) in self.tree.classes.iter().zip(&mut self.classes).filter(|(label, _)| label.leaf) {
             let Some(usage) = usage else { continue };
-            if label.leaf {
-                let drain = usage.bits_per_second.unwrap_or(0).max(label.rate);
-                usage.delay = (drain > 0).then(|| units::time_to_send(usage.counters.backlog_bytes, drain));
-            } else if let Some(children) = below.get(&Some(&label.name)) {
-                // HTB's inner classes remember children that are gone; HFSC's count nothing.
-                let bytes = usage.counters.bytes.max(children.counters.bytes);
-                let packets = usage.counters.packets.max(children.counters.packets);
-                *usage = Usage { counters: Counters { bytes, packets, ..children.counters }, ..*children };
-            }
-            if !label.separate {
-                let total = below.entry(label.parent.as_ref()).or_default();
-                *total = total.plus(*usage);
-            }
+            let drain = usage.bits_per_second.unwrap_or(0).max(label.rate);
+            usage.delay = (drain > 0).then(|| units::time_to_send(usage.counters.backlog_bytes, drain));
         }
-        self.link = below.remove(&None);
+        let sums = sums(&self.tree, &self.classes);
+        let total = |minor| Some(sums.get(&minor)?.inheriting(self.inherited.get(&minor)));
+        for (label, usage) in self.tree.classes.iter().zip(&mut self.classes).filter(|(label, _)| !label.leaf) {
+            let Some((usage, total)) = usage.as_mut().zip(total(label.minor)) else { continue };
+            // HTB's inner classes also remember children that were removed by hand; HFSC's count nothing.
+            let bytes = usage.counters.bytes.max(total.counters.bytes);
+            let packets = usage.counters.packets.max(total.counters.packets);
+            *usage = Usage { counters: Counters { bytes, packets, ..total.counters }, ..total };
+        }
+        self.link = total(LINK_MINOR);
     }
 }

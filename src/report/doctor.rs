@@ -10,6 +10,10 @@ const MOST_EVIDENCE: usize = 8;
 
 pub fn text(report: &Report) -> String {
     let mut out: String = report.findings.iter().map(finding).collect();
+    for Finding { check, interface, message, remedy, .. } in &report.notes {
+        let text = format!("{}: {message}; {remedy}", interface.as_deref().unwrap_or_default());
+        out += &format!("{DIM}note{DIM:#} ({}): {}\n", check.name(), printable(&text));
+    }
     for unchecked in &report.unchecked {
         let checks: Vec<&str> = unchecked.checks.iter().map(|check| check.name()).collect();
         out += &format!("{DIM}not checked{DIM:#} ({}): {}\n", checks.join(", "), printable(&unchecked.reason));

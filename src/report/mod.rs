@@ -8,6 +8,7 @@ pub mod dnsmasq;
 pub mod doctor;
 pub mod dot;
 pub mod explain;
+pub mod failure;
 pub mod outcome;
 pub mod simulate;
 pub mod status;

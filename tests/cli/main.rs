@@ -10,6 +10,7 @@ mod docs;
 mod examples;
 mod first_policy;
 mod limits;
+mod second_day;
 mod spelling;
 
 use std::io::Write;

@@ -1,6 +1,7 @@
 use serde::Serialize;
 
 use super::{Status, seconds};
+use crate::engine::Forecast;
 use crate::model::Direction;
 
 #[derive(Serialize)]
@@ -8,6 +9,7 @@ struct Document<'a> {
     generation: u64,
     seconds_to_confirm: Option<u64>,
     drift: Vec<DriftJson<'a>>,
+    reconnect: &'a [Forecast],
     links: Vec<LinkJson<'a>>,
     classes: Vec<ClassJson<'a>>,
 }
@@ -45,6 +47,7 @@ struct ClassJson<'a> {
     default: bool,
     device: &'a str,
     classid: String,
+    mark: Option<u32>,
     rate_bits_per_second: u64,
     ceil_bits_per_second: u64,
     bits_per_second: Option<u64>,
@@ -86,6 +89,7 @@ pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
         default: label.default,
         device: &tree.device,
         classid: tree.classid(label).to_string(),
+        mark: label.mark,
         rate_bits_per_second: label.rate,
         ceil_bits_per_second: label.ceil,
         bits_per_second: usage.bits_per_second,
@@ -101,6 +105,7 @@ pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
         generation: status.generation,
         seconds_to_confirm: status.seconds_to_confirm,
         drift: drift.collect(),
+        reconnect: status.reconnects,
         links: links.collect(),
         classes: classes.collect(),
     }

@@ -1,6 +1,6 @@
 //! Counters by class name: as a table, as JSON and for Prometheus.
 
-mod cells;
+pub(super) mod cells;
 mod json;
 mod prometheus;
 mod table;
@@ -10,6 +10,7 @@ pub use json::json;
 pub use prometheus::prometheus;
 pub use text::{Room, text};
 
+use crate::engine::Forecast;
 use crate::model::{Label, Tree};
 use crate::monitor::{Drift, Reading, Usage};
 
@@ -17,6 +18,8 @@ pub struct Status<'a> {
     pub readings: &'a [Reading],
     /// Empty where it was not looked for.
     pub drift: &'a [Drift],
+    /// The same.
+    pub reconnects: &'a [Forecast],
     pub generation: u64,
     pub seconds_to_confirm: Option<u64>,
 }

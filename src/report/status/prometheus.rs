@@ -1,6 +1,7 @@
 //! Prometheus's text format, with no timestamps, which the textfile collector refuses.
 
 use super::{Status, seconds};
+use crate::engine::Prospect;
 use crate::model::{Label, Tree};
 use crate::monitor::{Reading, Usage};
 
@@ -59,6 +60,15 @@ pub fn prometheus(status: &Status) -> String {
     family("drifted", "1 if the live state differs from the applied policy.", drifted.collect());
     let complete = drift.iter().map(|(labels, drift)| (labels.as_str(), flag(drift.unchecked.is_none())));
     family("drift_check_complete", "1 if all of the live state could be compared.", complete.collect());
+
+    let reconnects = Vec::from_iter(status.reconnects.iter().flat_map(|forecast| {
+        forecast
+            .interfaces
+            .iter()
+            .map(|name| (labels(&[("interface", name)]), flag(forecast.outcome != Prospect::Same)))
+    }));
+    let differs = reconnects.iter().map(|(labels, value)| (labels.as_str(), *value));
+    family("reconnect_differs", "1 if the configuration directory would not install what is live.", differs.collect());
 
     let links: Vec<_> = status.readings.iter().map(|reading| (tree_labels(&reading.tree, &[]), reading)).collect();
     for (name, help, read) in LINK_METRICS {

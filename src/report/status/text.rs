@@ -4,7 +4,9 @@ use anstyle::Style;
 
 use super::table::{self, Layout};
 use super::{Status, cells};
-use crate::monitor::Reading;
+use crate::engine::{Forecast, Prospect};
+use crate::monitor::{self, Reading};
+use crate::report::diagnostics::printable;
 use crate::report::{BOLD, DIM, RED, YELLOW};
 use crate::units::count;
 
@@ -69,9 +71,16 @@ fn heading(reading: &Reading) -> String {
     format!("{} {}{device}{unshaped}", tree.interface, tree.direction)
 }
 
+fn reconnect(forecast: &Forecast) -> Option<(Style, String)> {
+    let advice = monitor::advice(forecast)?;
+    let text = format!("{}: {}. {}.", forecast.interfaces.join(", "), advice.message, advice.fix?);
+    Some((if forecast.outcome == Prospect::Unsaved { DIM } else { YELLOW }, printable(&text).to_string()))
+}
+
 fn remarks(status: &Status) -> Vec<(Style, String)> {
     if status.readings.is_empty() {
-        return vec![(Style::new(), "qosctl shapes nothing here.".into())];
+        let idle = (Style::new(), "qosctl shapes nothing here.".into());
+        return [idle].into_iter().chain(status.reconnects.iter().filter_map(reconnect)).collect();
     }
     let mut remarks = Vec::new();
     let drifted: Vec<_> = status.drift.iter().filter(|drift| !drift.differences.is_empty()).collect();
@@ -90,6 +99,7 @@ fn remarks(status: &Status) -> Vec<(Style, String)> {
     let unchecked: std::collections::BTreeSet<&String> =
         status.drift.iter().flat_map(|drift| &drift.unchecked).collect();
     remarks.extend(unchecked.into_iter().map(|what| (DIM, format!("Not checked for drift: {what}."))));
+    remarks.extend(status.reconnects.iter().filter_map(reconnect));
     if let Some(seconds) = status.seconds_to_confirm {
         remarks.push((YELLOW, format!("A change is reverted in {seconds} s, unless `qosctl confirm` is run.")));
     }

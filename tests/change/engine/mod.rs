@@ -1,5 +1,6 @@
 //! The engine on the model: real records in a temporary directory, and no root.
 
+mod configuration;
 mod damage;
 mod history;
 mod hooks;
@@ -172,6 +173,7 @@ impl Told {
             Event::Changed(change) => format!("changed: {:?}\n", change.outcome),
             Event::Reverted(result) => format!("reverted: {result:?}\n"),
             Event::Confirmed(_) => "confirmed\n".into(),
+            Event::Saved(result) => format!("saved: {result:?}\n"),
         };
         self.0.iter().map(line).collect()
     }
@@ -179,7 +181,7 @@ impl Told {
     fn is_done(&self) -> bool {
         match self.0.last() {
             Some(Event::Changed(change)) => matches!(change.outcome, Outcome::Done),
-            last => matches!(last, Some(Event::Reverted(Ok(_)) | Event::Confirmed(_))),
+            last => matches!(last, Some(Event::Reverted(Ok(_)) | Event::Confirmed(_) | Event::Saved(Ok(_)))),
         }
     }
 

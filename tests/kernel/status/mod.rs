@@ -1,5 +1,6 @@
 //! `qosctl status`, judged by tc, promtool and tmux.
 
+mod second_day;
 mod watch;
 
 use crate::support::*;

@@ -1,0 +1,83 @@
+//! What the next hook would make of each interface. It takes no lock, and runs no program.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{admit, hook};
+use crate::compile::Target;
+use crate::config::Configuration;
+use crate::journal::{Deployment, Generation, Journal};
+use crate::model::{Features, LinkFacts};
+use crate::source::Input;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prospect {
+    Same,
+    /// The file says something other than what is applied, which may be nothing.
+    Different,
+    /// No file names the interface, so its shaping goes with the device.
+    Unsaved,
+    /// The hook would fail, and install the last good policy if there is one.
+    Broken,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Forecast {
+    pub interfaces: Vec<String>,
+    pub outcome: Prospect,
+    /// Those that the hook would go by.
+    pub files: Vec<String>,
+}
+
+/// For the interfaces that are recorded, and those present that a file names; alike ones together.
+pub fn forecast(
+    configuration: &Configuration,
+    journal: &Journal,
+    latest: &Generation,
+    links: &BTreeMap<String, LinkFacts>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Vec<Forecast> {
+    let configured = configuration.policies.iter().flat_map(|input| input.groups.iter().flatten());
+    let names = BTreeSet::from_iter(configured.filter(|name| links.contains_key(*name)).chain(latest.interfaces()));
+    let on_trial = journal.trial().ok().flatten().map(|trial| trial.scope.interfaces).unwrap_or_default();
+    let mut alike: BTreeMap<_, Vec<String>> = BTreeMap::new();
+    for name in names.into_iter().filter(|name| is_wanted(name)) {
+        let mut found = configuration.look_up(name);
+        let is_lost = hook::lost_file(&found, latest, name).is_some();
+        let mut files = Vec::from_iter(found.policies.iter().map(|input| input.source.path.clone()));
+        let outcome = match &mut found.policies[..] {
+            _ if on_trial.contains(name) => Prospect::Same,
+            _ if is_lost => {
+                files.extend(found.unusable.iter().map(|path| path.display().to_string()));
+                Prospect::Broken
+            }
+            [] => Prospect::Unsaved,
+            [file] => match compare(file, latest.deployment(name), links) {
+                Prospect::Different if hook::was_reverted(journal, name, &file.source) => Prospect::Same,
+                outcome => outcome,
+            },
+            _ => Prospect::Broken,
+        };
+        alike.entry((outcome, files)).or_default().push(name.clone());
+    }
+    alike.into_iter().map(|((outcome, files), interfaces)| Forecast { interfaces, outcome, files }).collect()
+}
+
+/// By what they compile to, so that comments and spelling are no difference.
+fn compare(file: &mut Input, live: Option<&Deployment>, links: &BTreeMap<String, LinkFacts>) -> Prospect {
+    let live = live.filter(|live| file.groups.contains(&live.interfaces));
+    if live.is_some_and(|live| (&live.source.text, &live.source.bindings) == (&file.source.text, &file.source.bindings))
+    {
+        return Prospect::Same;
+    }
+    file.compile(&Features::default(), links, &[]);
+    if !admit::objections(std::slice::from_mut(file), links).is_empty() {
+        return Prospect::Broken;
+    }
+    let Some(live) = live else { return Prospect::Different };
+    let new = file.compile_group(&live.interfaces, &Target { features: &live.features, links }, &live.trees, &[]);
+    let (old, _) = live.compile(&[], links);
+    if new.digest() == old.digest() && new.trees == old.trees { Prospect::Same } else { Prospect::Different }
+}

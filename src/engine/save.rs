@@ -1,0 +1,165 @@
+//! `apply --save`: where policies go in the configuration directory, and putting them there.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
+
+use nix::unistd::{AccessFlags, access};
+
+use super::Event;
+use super::session::Session;
+use crate::config::{self, Configuration};
+use crate::error::{During, Error, ErrorKind, Result};
+use crate::journal::{Folder, Saving};
+use crate::source::Input;
+
+/// What to write, by path. The policies go last, so that no hook finds one without its files.
+#[derive(Default)]
+struct Placement {
+    named_files: BTreeMap<PathBuf, Rc<str>>,
+    policies: BTreeMap<PathBuf, Rc<str>>,
+}
+
+fn refusal(message: String, fix: &str) -> Error {
+    Error::new(ErrorKind::Refused, message).fix(fix)
+}
+
+fn holds(path: &Path, text: &str) -> bool {
+    path.is_file() && fs::read_to_string(path).is_ok_and(|own| own.trim_start_matches('\u{feff}') == text)
+}
+
+fn is_plainly_relative(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+impl Placement {
+    fn of(Saving { directory, sources }: &Saving) -> Result<Self> {
+        let (present, mut placement) = (Configuration::read(directory), Self::default());
+        present.failure.clone().map_or(Ok(()), Err)?;
+        for source in sources {
+            let mut input = Input::new(source.clone());
+            if input.source.interface.take().is_some() && Input::new(input.source.clone()).groups != input.groups {
+                let message =
+                    format!("{} names another interface than --interface, and a hook goes by the file", source.path);
+                return Err(refusal(message, "write the interface in the policy, and leave --interface out"));
+            }
+            let path = match predecessor(&input, &present)? {
+                Some(path) => path,
+                None => placement.free_path(&input, directory)?,
+            };
+            placement.policies.insert(path, source.text.clone());
+        }
+
+        let stays = |input: &&Input| !placement.policies.contains_key(Path::new(&input.source.path));
+        let users = Vec::from_iter(present.policies.iter().filter(stays).map(|input| &input.source).chain(sources));
+        for source in sources {
+            for (name, text) in source.bindings.files.iter().filter(|(name, _)| Path::new(name).is_relative()) {
+                let path: PathBuf = directory.join(name).components().collect();
+                let differs = |(other, theirs): (&String, &Rc<str>)| directory.join(other) == path && theirs != text;
+                let obstacle = match users.iter().find(|user| user.bindings.files.iter().any(differs)) {
+                    Some(user) => format!("{} has other contents under that name", user.path),
+                    None if holds(&path, text) => continue,
+                    None if !is_plainly_relative(name.as_ref()) => {
+                        format!("it would lie outside {}", directory.display())
+                    }
+                    None if path.parent() == Some(directory) && config::is_policy_name(&path) => {
+                        "a hook would read it as a policy".into()
+                    }
+                    None => {
+                        placement.named_files.insert(path, text.clone());
+                        continue;
+                    }
+                };
+                let message = format!("`{}` cannot be saved with {}: {obstacle}", name.escape_debug(), source.path);
+                return Err(refusal(message, "give that file another name beside the policy, or an absolute path"));
+            }
+        }
+        Ok(placement)
+    }
+
+    /// Under its own name if that is free, and else under its interface's.
+    fn free_path(&self, input: &Input, directory: &Path) -> Result<PathBuf> {
+        let interface = input.devices().next().map_or("", String::as_str);
+        let own = Path::new(&input.source.path).file_name().map(|name| directory.join(name));
+        let by_interface = directory.join(format!("{}.yaml", interface.trim_start_matches('.')));
+        let is_free = |path: &PathBuf| {
+            config::is_policy_name(path)
+                && !self.policies.contains_key(path)
+                && (path.symlink_metadata().is_err() || holds(path, ""))
+        };
+        own.into_iter().chain([by_interface.clone()]).find(is_free).ok_or_else(|| {
+            refusal(format!("{} exists, and is no policy of `{interface}`", by_interface.display()), "rename it")
+        })
+    }
+
+    fn changes(&self) -> impl Iterator<Item = (&PathBuf, &Rc<str>)> {
+        self.named_files.iter().chain(&self.policies).filter(|(path, text)| !holds(path, text))
+    }
+
+    fn check_access(&self) -> Result<()> {
+        self.changes().try_for_each(|(path, _)| {
+            let nearest = path.ancestors().skip(1).find(|parent| parent.exists()).unwrap_or(path);
+            let allowed =
+                if path.is_dir() { Err(nix::Error::EISDIR) } else { access(&nearest.join("."), AccessFlags::W_OK) };
+            allowed.map_err(std::io::Error::from).during(ErrorKind::Io, || format!("write {}", path.display()))
+        })
+    }
+
+    fn write(&self) -> Result<()> {
+        self.changes().try_for_each(|(path, text)| {
+            let parent = path.parent().unwrap_or(path);
+            // The directory may be a link of the administrator's, which a `Folder` does not follow.
+            let folder = Folder { path: parent.canonicalize().unwrap_or(parent.into()) };
+            let written = folder.write(&path.file_name().unwrap_or_default().to_string_lossy(), text.as_bytes(), true);
+            written.and_then(|()| folder.sync()).during(ErrorKind::Io, || format!("write {}", path.display()))
+        })
+    }
+}
+
+/// The file that has the policy's interfaces now. Only one rename is atomic, so there must not be two.
+fn predecessor(input: &Input, present: &Configuration) -> Result<Option<PathBuf>> {
+    let mut found = input.devices().flat_map(|name| present.look_up(name).policies);
+    let Some(old) = found.next() else { return Ok(None) };
+    let (path, new) = (&old.source.path, &input.source.path);
+    if let Some(second) = found.find(|other| other.source.path != *path) {
+        let message = format!("{new} would replace both {path} and {}", second.source.path);
+        return Err(refusal(message, "remove one of them first"));
+    }
+    let mut interfaces = old.policy.iter().flat_map(|policy| &policy.interfaces).map(|name| &name.value).peekable();
+    if interfaces.peek().is_none() && Path::new(path).file_name() != Path::new(new).file_name() {
+        return Err(refusal(
+            format!("{path} is too broken to tell whether {new} replaces it"),
+            "mend it, or remove it",
+        ));
+    }
+    match interfaces.find(|name| input.devices().all(|own| own != *name)) {
+        Some(name) => Err(refusal(
+            format!("{new} would replace {path}, and `{name}` would be left with no policy"),
+            "give that interface a file of its own first",
+        )),
+        None => Ok(Some(path.into())),
+    }
+}
+
+impl Session<'_> {
+    /// Finds what would stand in the way, while nothing is touched yet.
+    pub fn plan_saving(&self, inputs: &[Input], directory: &Path) -> Result<Saving> {
+        if let Some(trial) = self.trial() {
+            return Err(self.awaiting_confirmation(&trial).so(", so nothing can be saved"));
+        }
+        // `confirm` may run in another directory.
+        let directory =
+            std::path::absolute(directory).during(ErrorKind::Io, || format!("find {}", directory.display()))?;
+        let saving = Saving { directory, sources: inputs.iter().map(|input| input.source.clone()).collect() };
+        let checked = Placement::of(&saving)?.check_access();
+        checked.map_err(|error| error.fix("mend the configuration directory, or name another with --config-dir"))?;
+        Ok(saving)
+    }
+
+    /// The directory is looked at afresh, since a trial may have lasted long.
+    pub fn save(&mut self, saving: &Saving) {
+        let written = Placement::of(saving).and_then(|placement| placement.write().map(|()| placement.policies));
+        self.events.push(Event::Saved(written.map(|policies| policies.into_keys().collect())));
+    }
+}

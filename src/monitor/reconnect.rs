@@ -1,0 +1,46 @@
+//! Whether the next reconnect would keep what is live.
+
+use std::path::Path;
+
+use crate::config::Configuration;
+use crate::engine::{self, Forecast, Machine, Prospect};
+use crate::error::Warning;
+use crate::journal::{Generation, Journal};
+
+pub fn reconnects(
+    machine: &dyn Machine,
+    directory: &Path,
+    journal: &Journal,
+    latest: &Generation,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Vec<Forecast> {
+    let configuration = Configuration::read(directory);
+    // Hooks run as root, and may read what this user cannot.
+    if machine.check_privilege().is_err() && (configuration.failure.is_some() || !configuration.unreadable.is_empty()) {
+        return Vec::new();
+    }
+    engine::forecast(&configuration, journal, latest, &machine.links(), is_wanted)
+}
+
+/// What there is to say about a forecast, after its interfaces' names.
+pub fn advice(Forecast { outcome, files, .. }: &Forecast) -> Option<Warning> {
+    let (message, fix) = match (outcome, &files[..]) {
+        (Prospect::Same, _) => return None,
+        (Prospect::Different, _) => (
+            format!("the next reconnect would install {}, which is not what is live", files.join(", ")),
+            "`qosctl diff` shows how; `qosctl reload` applies the file, and `qosctl apply --save` replaces it",
+        ),
+        (Prospect::Unsaved, _) => (
+            "no file in the configuration directory has this policy, so a reboot or a reconnect may end it".into(),
+            "`qosctl apply --save` keeps it",
+        ),
+        (Prospect::Broken, []) => {
+            ("the next hook would fail to read the configuration directory".into(), "`qosctl check` shows why")
+        }
+        (Prospect::Broken, _) => (
+            format!("the next hook would fail on {}, and keep to the last good policy", files.join(" and ")),
+            "`qosctl check` shows why",
+        ),
+    };
+    Some(Warning::new(message).fix(fix))
+}

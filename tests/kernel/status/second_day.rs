@@ -1,0 +1,68 @@
+//! Saving and reloading as an administrator does, and counters that outlive a class.
+
+mod host {
+    use crate::status::{NESTED, datagram, figure};
+    use crate::support::*;
+
+    #[test]
+    #[ignore]
+    fn status_and_doctor_foretell_the_next_reconnect() {
+        let host = Namespace::with_wan();
+        let policy = |rate: &str| NESTED.replace("2mbit", rate);
+        let outcome = || host.qosctl("status --format json").json()["reconnect"][0]["outcome"].clone();
+        let has_rate = |rate: &str| host.tc("class show dev wan0").contains(&format!("root rate {rate}"));
+        host.apply(&policy("100mbit"));
+        assert!(host.qosctl("status --interval 100ms").success().contains("wan0: no file in the configuration"));
+        assert!(host.qosctl("doctor").success().contains("note (reconnect)"));
+
+        host.qosctl_with("apply --save --confirm 60s", &policy("200mbit")).success();
+        let planned = host.qosctl("rollback --dry-run").expect_code(1).stdout;
+        assert!(planned.contains("rate 200 Mbit → 100 Mbit") && has_rate("200Mbit"), "{planned}");
+        assert!(!host.path("config").exists());
+        assert!(host.qosctl("confirm").success().contains("Saved as"));
+        assert_eq!(outcome(), "same");
+        host.qosctl("diff").expect_code(0);
+
+        host.write("config/policy.yaml", &policy("300mbit"));
+        assert_eq!(outcome(), "different");
+        assert!(
+            host.qosctl("status --format prometheus").success().contains("reconnect_differs{interface=\"wan0\"} 1")
+        );
+        assert!(host.qosctl("doctor").expect_code(1).stdout.starts_with("reconnect: wan0: the next reconnect"));
+        assert!(host.qosctl("diff --format markdown").expect_code(1).stdout.contains("config/policy.yaml`"));
+        host.qosctl("reload").success();
+        assert!(has_rate("300Mbit") && outcome() == "same");
+    }
+
+    #[test]
+    #[ignore]
+    fn a_parent_keeps_the_counts_of_a_child_that_goes() {
+        let site = Site::direct();
+        let host = &site.gateway;
+        let read = || {
+            let status = host.qosctl("status --format json --no-drift").json();
+            ["bytes", "packets", "drops"].map(|field| figure(&status, "office", field))
+        };
+        let overflow_voice = || {
+            let sender = RawSender::new(&site.lan);
+            (0..80).for_each(|_| sender.send(&datagram(5060).ip_length(100)));
+            sleep(0.3);
+            read()
+        };
+        host.apply(NESTED);
+        let first = overflow_voice();
+        assert!(first[2] > 0.0, "{first:?}");
+        host.apply(&NESTED.replace("name: voice", "name: calls"));
+        assert_eq!(read(), first);
+
+        host.qosctl_with("apply --confirm 60s", NESTED).success();
+        let second = overflow_voice();
+        assert_eq!(second[1] + second[2], 160.0);
+        host.qosctl("rollback").success();
+        assert_eq!(read(), second);
+
+        host.qosctl("clear").success();
+        host.apply(NESTED);
+        assert_eq!(read(), [0.0; 3]);
+    }
+}
