@@ -83,7 +83,9 @@ fn only_the_engine_changes_the_machine() {
         (".restore(", &["engine/"]),
         ("fs::write(", &["system/settings.rs", "system/sandbox.rs"]),
     ] {
-        let users = Vec::from_iter(sources.iter().filter(|(_, code)| code.contains(words)).map(|(file, _)| file));
+        // The standard library's address with a port opens nothing.
+        let uses = |code: &str| code.replace("SocketAddr", "").contains(words);
+        let users = Vec::from_iter(sources.iter().filter(|(_, code)| uses(code)).map(|(file, _)| file));
         assert!(!users.is_empty(), "nothing has `{words}`");
         let mut strays = users.iter().filter(|file| !allowed.iter().any(|prefix| file.starts_with(prefix)));
         assert_eq!(strays.next(), None, "`{words}`");

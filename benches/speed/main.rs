@@ -3,18 +3,20 @@
 //! `scripts/bench` runs it. Each row is a ratio of two figures from the same run.
 
 mod applying;
+mod connections;
 mod packets;
 #[path = "../../tests/kernel/support/mod.rs"]
 mod support;
 
 use std::fmt::Write;
 
-const SECTIONS: [(&str, fn()); 5] = [
+const SECTIONS: [(&str, fn()); 6] = [
     ("small", applying::small),
     ("large", applying::large),
     ("check", applying::check),
     ("classify", packets::classify),
     ("tcp", packets::tcp),
+    ("top", connections::top),
 ];
 
 fn main() {

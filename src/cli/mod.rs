@@ -26,6 +26,7 @@ mod screen;
 mod set;
 mod simulate;
 mod status;
+mod top;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -89,6 +90,7 @@ enum Command {
     History(history::Args),
     Clear(clear::Args),
     Status(status::Args),
+    Top(top::Args),
     Import(import::Args),
     Hook(hook::Args),
     Doctor(doctor::Args),
@@ -162,6 +164,7 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Clear(args) => clear::run(&args, globals),
         Command::Import(args) => import::run(&args, globals),
         Command::Status(args) => status::run(&args, globals),
+        Command::Top(args) => top::run(&args, globals),
         Command::Doctor(args) => doctor::run(&args, globals),
         Command::Generate(args) => generate::run(&args),
         Command::Hook(args) => hook::run(&args, globals),

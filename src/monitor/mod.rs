@@ -3,6 +3,7 @@
 
 mod drift;
 mod reconnect;
+pub mod top;
 mod unrecorded;
 mod usage;
 

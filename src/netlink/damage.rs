@@ -11,7 +11,7 @@ use super::options::{self, TCA_OPTIONS};
 use super::request::message;
 use super::socket::{Failure, read_replies};
 use super::stats::TCA_STATS2;
-use super::{Link, class, filter, ingress, link, stab, stats, tree};
+use super::{Link, Volume, Way, class, conntrack, filter, ingress, link, paths, stab, stats, tree};
 use crate::model::{
     Action, Curve, Device, Discipline, Handle, HtbClass, Kind, Shape, Stab, State, U32Key, U32Node, Verdict,
 };
@@ -227,5 +227,40 @@ fn so_are_damaged_datagrams() {
             [frame(libc::RTM_NEWLINK, link_message()), frame(libc::NLMSG_ERROR as u16, refusal)].concat();
         damage(&mut datagram, rng);
         let _ = read_replies(&datagram, 1, &mut true, |message| drop(link::decode(message)));
+    });
+}
+
+/// 10.0.0.2:4000 to 198.18.2.2:53, masqueraded as 198.18.0.2:5000.
+fn connection_message() -> Vec<u8> {
+    let tuple = |from: [u8; 4], to: [u8; 4], ports: [u16; 2]| {
+        let protocol =
+            Bytes::default().attr(1, &[17]).attr(2, &ports[0].to_be_bytes()).attr(3, &ports[1].to_be_bytes());
+        Bytes::default().nest(1, Bytes::default().attr(1, &from).attr(2, &to)).nest(2, protocol)
+    };
+    let counters = |bytes: u64| Bytes::default().attr(1, &2u64.to_be_bytes()).attr(2, &bytes.to_be_bytes());
+    let message = Bytes::default().words(&[0]).nest(1, tuple([10, 0, 0, 2], [198, 18, 2, 2], [4000, 53]));
+    let message = message.nest(2, tuple([198, 18, 2, 2], [198, 18, 0, 2], [53, 5000]));
+    message.attr(8, &7u32.to_be_bytes()).nest(9, counters(100)).nest(10, counters(1 << 40)).0
+}
+
+#[test]
+fn so_are_damaged_connections_routes_and_addresses() {
+    fn route() -> Vec<u8> {
+        Bytes::default().raw(&[0, 0, 0, 0, 0, 0, 0, libc::RTN_UNICAST]).words(&[0]).attr_u32(libc::RTA_OIF, 3).0
+    }
+    fn address() -> Vec<u8> {
+        Bytes::default().words(&[0, 3]).attr(libc::IFA_ADDRESS, &[9; 4]).attr(libc::IFA_LOCAL, &[1; 4]).0
+    }
+    let whole = conntrack::decode(View(&connection_message())).unwrap();
+    assert_eq!((whole.mark, whole.ends[0].known_as.to_string()), (7, "198.18.0.2:5000".into()));
+    assert_eq!(whole.ends[1].sent, Volume { packets: 2, bytes: 1 << 40 });
+    assert_eq!(paths::decode_route(View(&route())), Some(Way::Device(3)));
+    assert_eq!(paths::decode_address(View(&address())), Some(([1; 4].into(), 3)));
+    assert_ends_for_each_seed(SEEDS, |rng| {
+        for mut message in [connection_message(), route(), address()] {
+            damage(&mut message, rng);
+            let message = View(&message);
+            let _ = (conntrack::decode(message), paths::decode_route(message), paths::decode_address(message));
+        }
     });
 }

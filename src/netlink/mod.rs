@@ -3,6 +3,7 @@
 mod action;
 mod attributes;
 mod class;
+mod conntrack;
 #[cfg(test)]
 mod damage;
 mod dump;
@@ -11,6 +12,7 @@ mod filter;
 mod ingress;
 mod link;
 mod options;
+mod paths;
 mod probe;
 mod request;
 mod routing;
@@ -20,8 +22,10 @@ mod stats;
 mod tree;
 mod unkept;
 
+pub use conntrack::{Connection, Endpoint, Volume, each_connection};
 pub use ingress::{Fate, IngressFilter};
 pub use link::Link;
+pub use paths::{Sender, Way};
 pub use probe::{has_nft_table, in_scratch_namespace, ipset_names, is_privileged, nft_chain_names, nft_ingress_chains};
 pub use routing::ipsec_mark_rules;
 pub use socket::{Failure, Socket};

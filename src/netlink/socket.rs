@@ -87,7 +87,7 @@ impl Socket {
         Err(Failure { errno: libc::EAGAIN, reason: Some("something else keeps changing it".into()) })
     }
 
-    /// Returns whether the replies were consistent.
+    /// Returns whether the replies were consistent. With no flags, the answer is one message.
     pub(super) fn exchange(
         &mut self,
         kind: u16,
@@ -111,7 +111,12 @@ impl Socket {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 received => received?,
             };
-            if read_replies(&self.buffer, self.sequence, &mut consistent, &mut each)? {
+            let mut is_answered = false;
+            let each = |message: View| {
+                is_answered = flags == 0;
+                each(message);
+            };
+            if read_replies(&self.buffer, self.sequence, &mut consistent, each)? || is_answered {
                 return Ok(consistent);
             }
         }

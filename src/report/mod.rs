@@ -13,6 +13,7 @@ pub mod outcome;
 pub mod simulate;
 pub mod status;
 pub mod tc;
+pub mod top;
 
 use anstyle::{AnsiColor, Style};
 

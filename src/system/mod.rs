@@ -1,5 +1,6 @@
 //! The real machine. Anyone may read it; only the engine can change it.
 
+pub mod connections;
 pub mod ethtool;
 #[cfg(debug_assertions)]
 mod faults;

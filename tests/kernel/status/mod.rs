@@ -1,6 +1,7 @@
 //! `qosctl status`, judged by tc, promtool and tmux.
 
 mod second_day;
+mod top;
 mod watch;
 
 use crate::support::*;

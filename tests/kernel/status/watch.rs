@@ -1,20 +1,20 @@
 //! `status --watch` in a real terminal.
 
-mod host {
+pub mod host {
     use crate::status::{NESTED, datagram, figure};
     use crate::support::*;
     use std::io::{BufRead, BufReader};
     use unicode_width::UnicodeWidthStr;
 
     /// A tmux server of the namespace's own, which ends with it.
-    fn tmux(host: &Namespace, arguments: &[&str]) -> String {
+    pub fn tmux(host: &Namespace, arguments: &[&str]) -> String {
         let mut command = host.command("tmux");
         command.env("LC_ALL", "C.UTF-8").args(["-u", "-f", "/dev/null", "-S"]).arg(host.path("tmux")).args(arguments);
         Outcome::of(&mut command, "").success()
     }
 
     #[track_caller]
-    fn screen_with(host: &Namespace, part: &str) -> String {
+    pub fn screen_with(host: &Namespace, part: &str) -> String {
         let mut screen = String::new();
         wait_until(&format!("the screen shows `{part}`"), || {
             // Twice the same is no page that is half drawn.

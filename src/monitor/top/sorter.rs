@@ -1,0 +1,145 @@
+//! The class that a connection's packets are in. The kernel keeps only a download's, and not always.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::SocketAddr;
+
+use super::Passage;
+use crate::analyze::Subject;
+use crate::analyze::classify::FirstMatch;
+use crate::matching::{Family, Field, Item, NoNames, PROTOCOLS_WITH_PORTS, Packet, TCP, TcpKind, interfaces};
+use crate::model::Direction;
+use crate::netlink::{Link, Volume, Way};
+
+/// TCP's header with timestamps, and room for the odd SACK block.
+const LONGEST_BARE_ACK: u64 = 44;
+
+/// For one direction of one link.
+pub struct Sorter<'a> {
+    direction: Direction,
+    /// `None` where the direction is not shaped.
+    classifier: Option<Referee<'a>>,
+    is_narrowed: bool,
+}
+
+struct Referee<'a> {
+    subject: Subject<'a>,
+    order: FirstMatch<'a>,
+    /// Only these are worked out, for speed.
+    tested: BTreeSet<Field>,
+    /// By the connection's mark.
+    marked: HashMap<u32, usize>,
+    leaves: HashMap<&'a str, usize>,
+    is_wanted: Vec<bool>,
+    /// By device index.
+    names: HashMap<u32, u128>,
+    tags: HashMap<u32, Item>,
+}
+
+impl<'a> Sorter<'a> {
+    /// `own` are the policy's interfaces among `links`.
+    pub fn new(
+        direction: Direction,
+        subject: Option<&Subject<'a>>,
+        class: Option<&str>,
+        own: &[&Link],
+        links: &[Link],
+    ) -> Self {
+        let classifier = subject.map(|subject| {
+            let (order, section) = (FirstMatch::new(subject), subject.section);
+            let tested = BTreeSet::from_iter(
+                order.choices.iter().flat_map(|choice| choice.case.tests()).map(|(field, _)| field),
+            );
+            let marks = subject.tree.classes.iter().zip(0..).filter_map(|(label, index)| Some((label.mark?, index)));
+            let is_wanted =
+                |index| class.is_none_or(|name| subject.lineage(index).any(|above| subject.name(above) == name));
+            let tag = |link: &Link| {
+                let ids = own.iter().find_map(|lower| lower.facts.tags.get(&link.name))?;
+                let text = Vec::from_iter(ids.iter().take(2).map(u16::to_string)).join(".");
+                Some((link.index, Field::Vlan.syntax().parse_one(&text, &NoNames).ok()?))
+            };
+            Referee {
+                subject: *subject,
+                marked: marks.filter(|_| section.is_redirected()).collect(),
+                leaves: section.leaves().map(|(index, leaf)| (leaf.name.as_str(), index)).collect(),
+                is_wanted: (0..section.classes.len()).map(is_wanted).collect(),
+                names: links.iter().map(|link| (link.index, interfaces::number(&link.name))).collect(),
+                tags: links.iter().filter_map(tag).collect(),
+                tested,
+                order,
+            }
+        });
+        Self { direction, classifier, is_narrowed: class.is_some() }
+    }
+}
+
+/// The direction, the class and the bytes of what the host and the far end have `sent`, if that is wanted.
+pub fn sort<'a>(
+    sorters: &[Sorter<'a>; 2],
+    passage: &Passage,
+    sent: [Volume; 2],
+) -> impl Iterator<Item = (Direction, Option<&'a str>, u64)> {
+    let downlink = sorters[1].classifier.as_ref();
+    let noted = downlink
+        .and_then(|down| Some((down, *down.marked.get(&(passage.connection.mark & down.subject.policy.mark_mask))?)));
+    let one = move |(sorter, sent): (&Sorter<'a>, Volume)| {
+        let Some(referee) = &sorter.classifier else {
+            return (!sorter.is_narrowed).then_some((sorter.direction, None, sent.bytes));
+        };
+        let judged = || referee.order.choice(&referee.packet(passage, sent)).class;
+        let class = match noted {
+            Some((_, class)) if sorter.direction == Direction::Downlink => class,
+            // A mirror's mark also tells what a connection does not show, such as its owner.
+            Some((down, class)) if down.subject.section.mirrored && class != down.subject.section.default => {
+                let (judged, twin) = (judged(), referee.leaves.get(down.subject.name(class)).copied());
+                twin.filter(|twin| *twin < judged || judged == referee.subject.section.default).unwrap_or(judged)
+            }
+            _ => judged(),
+        };
+        referee.is_wanted[class].then(|| (sorter.direction, Some(referee.subject.name(class)), sent.bytes))
+    };
+    sorters.iter().zip(sent).filter(|(_, sent)| sent.bytes > 0).filter_map(one)
+}
+
+impl Referee<'_> {
+    /// One of average size.
+    fn packet(&self, passage: &Passage, sent: Volume) -> Packet {
+        let Passage { connection, host, far, .. } = passage;
+        let section = self.subject.section;
+        let is_upload = section.direction == Direction::Uplink;
+        let (from, to) = match is_upload {
+            true => (host.own, far.own),
+            // With no marks, filters see the frame as it arrives, before NAT.
+            false if section.is_redirected() && self.marked.is_empty() => (far.own, host.known_as),
+            false => (far.own, host.own),
+        };
+        let family = if from.is_ipv4() { Family::V4 } else { Family::V6 };
+        let length = (sent.bytes / sent.packets.max(1)).min(self.subject.full_length().into());
+        let is_bare_ack = length <= u64::from(family.header_length()) + LONGEST_BARE_ACK;
+        let port = |end: SocketAddr| PROTOCOLS_WITH_PORTS.contains(&connection.protocol).then(|| Item::one(end.port()));
+        let index = |way| if let Way::Device(index) = way { Some(index) } else { None };
+        let inside = || Some(Item::one(*self.names.get(&index(passage.inside)?)?));
+        let value = |field: Field| match field {
+            Field::Family => Some(Item::one(family as u128)),
+            Field::Proto => Some(Item::one(connection.protocol)),
+            Field::Src => Some(Item::network(from.ip().into())),
+            Field::Dst => Some(Item::network(to.ip().into())),
+            Field::Sport => port(from),
+            Field::Dport => port(to),
+            Field::From if is_upload => inside(),
+            Field::To if !is_upload => inside(),
+            Field::Vlan => self.tags.get(&index(passage.outside)?).copied(),
+            Field::Local => Some(Item::one(passage.inside == Way::Local)),
+            Field::Dscp => Some(Item::one(0u8)),
+            Field::Length => Some(Item::one(length)),
+            Field::Tcp if connection.protocol == TCP => {
+                Some(Item::one(if is_bare_ack { TcpKind::Ack } else { TcpKind::Data } as u128))
+            }
+            Field::ConnBytes => Some(Item::one(host.sent.bytes.saturating_add(far.sent.bytes))),
+            Field::Mark => Some(Item::one(connection.mark)),
+            _ => None,
+        };
+        let mut packet = Packet::default();
+        packet.0.extend(self.tested.iter().filter_map(|field| Some((*field, value(*field)?))));
+        packet
+    }
+}

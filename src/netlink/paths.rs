@@ -1,0 +1,82 @@
+//! Where the kernel would send a packet, and which addresses are its own.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use super::attributes::{Bytes, View};
+use super::conntrack::address;
+use super::socket::{Failure, Socket};
+
+const RTMSG: usize = 12;
+const RTM_TYPE: usize = 7;
+const IFADDRMSG: usize = 8;
+const FIB_RULE_HDR: usize = 12;
+const FRA_PRIORITY: u16 = 6;
+/// Of the rules for the tables `local`, `main` and `default`.
+const STOCK_PRIORITIES: [u32; 3] = [0, 32_766, 32_767];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    /// To this machine, which takes broadcasts and multicasts too.
+    Local,
+    /// By its index.
+    Device(u32),
+}
+
+/// What routing rules may ask of a packet beside its destination.
+#[derive(Clone, Copy)]
+pub struct Sender {
+    pub address: IpAddr,
+    pub way: Way,
+    pub mark: u32,
+}
+
+fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    }
+}
+
+pub(super) fn decode_route(message: View) -> Option<Way> {
+    match message.u8(RTM_TYPE) {
+        libc::RTN_UNICAST => Some(Way::Device(message.skip(RTMSG).get(libc::RTA_OIF)?.u32(0))),
+        libc::RTN_LOCAL | libc::RTN_BROADCAST | libc::RTN_ANYCAST | libc::RTN_MULTICAST => Some(Way::Local),
+        _ => None,
+    }
+}
+
+pub(super) fn decode_address(message: View) -> Option<(IpAddr, u32)> {
+    // On a point-to-point link, `IFA_ADDRESS` is the peer's.
+    let attributes = message.skip(IFADDRMSG);
+    Some((address(attributes.get(libc::IFA_LOCAL).or(attributes.get(libc::IFA_ADDRESS))?)?, message.u32(4)))
+}
+
+impl Socket {
+    /// `None` where there is no route.
+    pub fn way_to(&mut self, destination: IpAddr, sender: Option<Sender>) -> Option<Way> {
+        let (family, bits) = if destination.is_ipv4() { (libc::AF_INET, 32) } else { (libc::AF_INET6, 128) };
+        let header = Bytes::default().raw(&[family as u8, bits, sender.map_or(0, |_| bits), 0]).words(&[0, 0]);
+        let mut request = header.attr(libc::RTA_DST, &octets(destination));
+        if let Some(Sender { address, way, mark }) = sender {
+            request = request.attr(libc::RTA_SRC, &octets(address)).attr_u32(libc::RTA_MARK, mark);
+            if let Way::Device(index) = way {
+                request = request.attr_u32(libc::RTA_IIF, index);
+            }
+        }
+        let mut way = None;
+        self.exchange(libc::RTM_GETROUTE, 0, &request.0, |message| way = decode_route(message)).ok().and(way)
+    }
+
+    /// Each with its device's index.
+    pub fn addresses(&mut self) -> Result<HashMap<IpAddr, u32>, Failure> {
+        self.dump(libc::RTM_GETADDR, &[0; IFADDRMSG], decode_address).map(HashMap::from_iter)
+    }
+
+    /// Whether more than its destination may decide a packet's way.
+    pub fn has_routing_rules(&mut self) -> bool {
+        let priority = |message: View| Some(message.skip(FIB_RULE_HDR).at(FRA_PRIORITY).u32(0));
+        let priorities = self.dump(libc::RTM_GETRULE, &[0; FIB_RULE_HDR], priority).unwrap_or_default();
+        priorities.iter().any(|priority| !STOCK_PRIORITIES.contains(priority))
+    }
+}

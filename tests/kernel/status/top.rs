@@ -1,0 +1,191 @@
+//! `qosctl top`, judged by conntrack's counters and by the classes that tc finds the packets in.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const OFFICE: &str = "
+interface: wan0
+uplink:
+  rate: 100mbit
+  qdisc: pfifo
+  classes:
+    - name: staff
+      classes: [{name: voice, match: [{proto: udp, dport: 5060}]}]
+    - {name: guest, match: [{src: [10.0.0.3, 'fd00:a::3']}]}
+    - {name: other}
+downlink: {rate: 100mbit, mirror: true}
+";
+
+fn counting(site: Site) -> Site {
+    site.gateway.sysctl("net/netfilter/nf_conntrack_acct", "1");
+    site.gateway.run("ip6tables -A FORWARD -m conntrack --ctstate NEW");
+    site
+}
+
+/// A UDP connection that has been answered.
+struct Call {
+    client: UdpSocket,
+    server: UdpSocket,
+}
+
+impl Call {
+    fn new(client: (&Namespace, IpAddr), server: (&Namespace, IpAddr, u16), dialled: Option<SocketAddr>) -> Self {
+        let (client, server) = (client.0.udp_socket((client.1, 0)), server.0.udp_socket((server.1, server.2)));
+        client.connect(dialled.unwrap_or(server.local_addr().unwrap())).unwrap();
+        server.set_read_timeout(Some(seconds(5.0))).unwrap();
+        client.send(b"?").unwrap();
+        server.connect(server.recv_from(&mut [0]).unwrap().1).unwrap();
+        Self { client, server }
+    }
+
+    /// One packet of 1,000 bytes from the client, and two back.
+    fn talk(&self) {
+        let payload = vec![0; if self.client.local_addr().unwrap().is_ipv4() { 972 } else { 952 }];
+        for end in [&self.client, &self.server, &self.server] {
+            end.send(&payload).unwrap();
+        }
+    }
+}
+
+/// The bytes of each row, by these of its fields, while the calls talk once.
+fn top(host: &Namespace, options: &str, fields: &[&str], calls: &[Call]) -> BTreeMap<String, u64> {
+    let top = host.spawn(&format!("qosctl top --format json --interval 500ms {options}"));
+    let is_asleep =
+        || std::fs::read_to_string(format!("/proc/{}/wchan", top.child.id())).unwrap().contains("nanosleep");
+    wait_until("top has its first reading", is_asleep);
+    calls.iter().for_each(Call::talk);
+    let report = top.finish().json();
+    let seconds = report["interval_seconds"].as_f64().unwrap();
+    let row = |row: &Value| {
+        let words = Vec::from_iter(fields.iter().map(|field| row[field].to_string().replace('"', "")));
+        (words.join(" "), (row["bits_per_second"].as_f64().unwrap() * seconds / 8000.0).round() as u64 * 1000)
+    };
+    report["rows"].as_array().unwrap().iter().map(row).collect()
+}
+
+fn rows<const N: usize>(rows: [(&str, u64); N]) -> BTreeMap<String, u64> {
+    rows.map(|(words, bytes)| (words.into(), bytes)).into()
+}
+
+fn hosts_are_shown_in_the_classes_that_the_kernel_chose(policy: &str) {
+    let site = counting(Site::direct());
+    let (lan, gateway, far) = (&site.lan, &site.gateway, &site.far);
+    gateway.apply(policy);
+    gateway.run("iptables -t nat -A PREROUTING -i wan0 -p udp --dport 8080 -j DNAT --to 10.0.0.3:80");
+    let (v4, v6) = (Family::V4, Family::V6);
+    let calls = [
+        Call::new((lan, v4.lan()), (far, v4.far(), 5060), None),
+        Call::new((lan, v6.guest()), (far, v6.far(), 7), None),
+        Call::new((far, v4.far()), (lan, v4.guest(), 80), Some((v4.wan(), 8080).into())),
+        Call::new((gateway, v4.wan()), (far, v4.far(), 7), None),
+        Call::new((lan, v4.lan()), (gateway, v4.wan(), 53), None),
+    ];
+    let mut expected = BTreeMap::new();
+    for (direction, mut meter) in ["uplink", "downlink"].map(|direction| (direction, gateway.meter(direction))) {
+        for (call, host) in calls.iter().zip([v4.lan(), v6.guest(), v4.guest(), v4.wan()]) {
+            let is_clients = (direction == "uplink") != (host == v4.guest());
+            let sender = if is_clients { &call.client } else { &call.server };
+            let class = meter.class_of(|| (0..20).for_each(|_| drop(sender.send(b"?"))));
+            expected.insert(format!("{host} {direction} {class}"), if is_clients { 1000 } else { 2000 });
+        }
+    }
+    assert!(expected.contains_key("10.0.0.2 downlink voice") && expected.contains_key("10.0.0.3 uplink guest"));
+    let before = gateway.snapshot();
+    assert_eq!(top(gateway, "", &["host", "direction", "class"], &calls), expected);
+    assert_eq!(gateway.snapshot(), before);
+}
+
+#[test]
+#[ignore]
+fn a_download_is_in_the_class_of_its_connections_mark() {
+    hosts_are_shown_in_the_classes_that_the_kernel_chose(OFFICE);
+}
+
+mod host {
+    use super::*;
+    use crate::status::watch::host::{screen_with, tmux};
+
+    fn uplink_only() -> &'static str {
+        OFFICE.split("downlink").next().unwrap()
+    }
+
+    #[test]
+    #[ignore]
+    fn with_no_marks_classes_are_worked_out() {
+        let classes = "[{name: voice, match: [{proto: udp, sport: 5060}]}, {name: other}]";
+        let downlink = format!("downlink: {{rate: 100mbit, qdisc: pfifo, classes: {classes}}}");
+        hosts_are_shown_in_the_classes_that_the_kernel_chose(&(uplink_only().to_owned() + &downlink));
+    }
+
+    #[test]
+    #[ignore]
+    fn flows_agree_with_conntrack_and_follow_routing_rules() {
+        let site = counting(Site::direct());
+        let (lan, gateway, far, v6) = (&site.lan, &site.gateway, &site.far, Family::V6);
+        gateway.apply(uplink_only());
+        gateway.ip(&format!("link add wan1 type veth peer name host1 netns {}\nlink set wan1 up", far.name()));
+        far.ip("addr add fd00:c::1/64 dev host1 nodad\nlink set host1 up");
+        gateway.ip("addr add fd00:c::2/64 dev wan1 nodad\nroute add default via fd00:c::1 table 7");
+        gateway.run("ip -6 rule add from fd00:a::3 lookup 7");
+        let calls = [v6.lan(), v6.guest()]
+            .map(|from| Call::new((lan, from), (far, v6.far(), if from == v6.lan() { 5060 } else { 7 }), None));
+
+        let counted = || total_bytes(&gateway.run("conntrack -L -f ipv6 -p udp --dport 5060"));
+        let before = counted();
+        let flows = top(gateway, "--by flow", &["host", "protocol", "remote", "remote_port", "class"], &calls);
+        assert_eq!(
+            flows,
+            rows([("fd00:a::2 udp fd00:d::2 5060 voice", 1000), ("fd00:a::2 udp fd00:d::2 5060 null", 2000)])
+        );
+        assert_eq!(flows.values().sum::<u64>(), counted() - before);
+        assert_eq!(top(gateway, "--class staff", &["class"], &calls), rows([("voice", 1000)]));
+        assert_eq!(
+            top(gateway, "wan1 --limit 1", &["host", "direction"], &calls),
+            rows([("fd00:a::3 downlink", 2000)])
+        );
+    }
+
+    fn total_bytes(listing: &str) -> u64 {
+        listing.split_whitespace().filter_map(|word| word.strip_prefix("bytes=")?.parse::<u64>().ok()).sum()
+    }
+
+    #[test]
+    #[ignore]
+    fn it_says_what_it_needs() {
+        let host = Namespace::with_wan();
+        let complaint = |arguments: &str| host.qosctl(arguments).expect_code(2).stderr;
+        host.sysctl("net/netfilter/nf_conntrack_acct", "0");
+        assert!(complaint("top").contains("name an interface"));
+        assert!(complaint("top wan1").contains("`wan0`"));
+        host.apply(uplink_only());
+        assert!(complaint("top --class vioce").contains("`voice`"));
+        assert!(complaint("top").contains("sysctl -w net.netfilter.nf_conntrack_acct=1"));
+        assert!(host.qosctl_unprivileged("top", "").expect_code(2).stderr.contains("needs root"));
+        assert_eq!(host.run("cat /proc/sys/net/netfilter/nf_conntrack_acct"), "0\n");
+
+        let bare = Namespace::with_wan();
+        bare.sysctl("net/netfilter/nf_conntrack_acct", "1");
+        assert!(bare.qosctl("top wan0 --interval 100ms").expect_code(0).stderr.contains("no connection is tracked"));
+    }
+
+    #[test]
+    #[ignore]
+    fn on_a_terminal_it_follows_the_traffic_and_the_policy() {
+        let site = counting(Site::direct());
+        let host = &site.gateway;
+        host.apply(uplink_only());
+        let script = "trap : INT; qosctl top --interval 200ms; echo ended with $?; sleep 60";
+        tmux(host, &["new-session", "-d", "-x", "80", "-y", "10", "sh", "-c", script]);
+        screen_with(host, "began before nf_conntrack_acct was set");
+        let _load = Flood::start(&site.lan, &crate::status::datagram(5060), 1.0 * MBIT);
+        screen_with(host, "wan0 up  voice  10.0.0.2");
+        host.apply(&uplink_only().replace("voice", "calls"));
+        screen_with(host, "wan0 up  calls  10.0.0.2");
+        tmux(host, &["send-keys", "C-c"]);
+        assert!(!screen_with(host, "ended with 0").contains("calls"));
+    }
+}
