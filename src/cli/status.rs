@@ -6,8 +6,8 @@ use super::screen::{self, Screen, USUAL_SIZE, Wakeup};
 use super::{Exit, Globals, change, output, parse_interface};
 use crate::engine::{Forecast, Prospect};
 use crate::error::{During, Error, ErrorKind, Result};
-use crate::journal::{Generation, Journal};
-use crate::monitor::{self, Drift, Reading};
+use crate::journal::{Deployment, Generation, Journal};
+use crate::monitor::{self, Drift, Reading, SetSizes};
 use crate::report::status::{self, Room, Status};
 use crate::system::{self, System};
 use crate::{report, units};
@@ -70,6 +70,7 @@ struct Selection<'a> {
     drift: Vec<Drift>,
     config_dir: &'a Path,
     reconnects: Vec<Forecast>,
+    sets: Vec<SetSizes>,
 }
 
 impl Selection<'_> {
@@ -81,10 +82,19 @@ impl Selection<'_> {
         Ok(())
     }
 
+    fn deployments(&self) -> impl Iterator<Item = &Deployment> {
+        let is_shown = |deployment: &&Deployment| {
+            self.only.is_none_or(|only| deployment.interfaces.iter().any(|name| name == only))
+        };
+        self.latest.deployments.iter().filter(is_shown)
+    }
+
+    fn measure_sets(&mut self) {
+        self.sets = monitor::set_sizes(self.deployments());
+    }
+
     fn check_drift(&mut self) -> Result<()> {
-        let mut deployments = self.latest.deployments.clone();
-        deployments
-            .retain(|deployment| self.only.is_none_or(|only| deployment.interfaces.iter().any(|name| name == only)));
+        let deployments = Vec::from_iter(self.deployments().cloned());
         let mut system = System::with_records(&self.journal)?;
         self.drift = monitor::drift(&mut system, &deployments, &self.journal.tunings())?;
         let is_shown = |name: &str| self.only.is_none_or(|only| only == name);
@@ -97,6 +107,7 @@ impl Selection<'_> {
             readings: &self.readings,
             drift: &self.drift,
             reconnects: &self.reconnects,
+            sets: &self.sets,
             generation: self.latest.number,
             seconds_to_confirm: self.journal.trial().ok().flatten().map(|trial| trial.seconds_left(system::now())),
         }
@@ -127,9 +138,11 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         drift: Vec::new(),
         config_dir: &globals.config_dir,
         reconnects: Vec::new(),
+        sets: Vec::new(),
     };
     view.read_counters()?;
     let started = Instant::now();
+    view.measure_sets();
     if !args.no_drift {
         view.check_drift()?;
     }
@@ -187,8 +200,11 @@ fn watch(args: &Args, view: &mut Selection, mut last_read: Instant) -> Result<()
         view.read_counters()?;
         // Half of a change is not drift.
         let is_due = is_new_generation || (last_drift_check.elapsed() >= DRIFT_INTERVAL && !view.journal.has_pending());
-        if is_due && !args.no_drift {
-            view.check_drift()?;
+        if is_due {
+            view.measure_sets();
+            if !args.no_drift {
+                view.check_drift()?;
+            }
             last_drift_check = Instant::now();
         }
     }

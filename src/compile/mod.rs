@@ -17,6 +17,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 pub use frames::split::is_hidden;
 pub use queue::AUTO_KINDS;
 pub use red::derive as derive_red;
+pub use rules::firewall_kind;
 pub use rules::{WG_QUICK_MARKS, most_rules};
 pub use wire::Wire;
 

@@ -102,7 +102,8 @@ pub enum Event {
     /// A trial was reverted on request; with the generation that is the latest now.
     Reverted(std::result::Result<u64, Remains>),
     Confirmed(u64),
-    /// The policies' paths in the configuration directory. The change stands even if this failed.
+    /// The policies' paths in the configuration directory, and their new files'.
+    /// The change stands even if this failed.
     Saved(Result<Vec<PathBuf>>),
 }
 

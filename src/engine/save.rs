@@ -159,7 +159,8 @@ impl Session<'_> {
 
     /// The directory is looked at afresh, since a trial may have lasted long.
     pub fn save(&mut self, saving: &Saving) {
-        let written = Placement::of(saving).and_then(|placement| placement.write().map(|()| placement.policies));
-        self.events.push(Event::Saved(written.map(|policies| policies.into_keys().collect())));
+        let written = Placement::of(saving).and_then(|placement| placement.write().map(|()| placement));
+        let paths = |done: Placement| done.policies.into_keys().chain(done.named_files.into_keys()).collect();
+        self.events.push(Event::Saved(written.map(paths)));
     }
 }

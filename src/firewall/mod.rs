@@ -120,6 +120,14 @@ pub fn load(table: Table, change: &RulesetChange) -> Result<()> {
     in_halves(table, &backend(table.kind()).commands(table, change))
 }
 
+/// What a set that others fill holds now; `None` if it is missing, or without root.
+pub fn members(kind: FirewallKind, set: &str, family: Family) -> Option<Vec<Interval>> {
+    match kind {
+        FirewallKind::Iptables => crate::netlink::ipset_members(set).ok(),
+        FirewallKind::Nftables => crate::netlink::nft_members(nft::TABLE, set, family).ok(),
+    }
+}
+
 pub fn survey() -> Survey {
     let mut survey = Survey::default();
     // nft also lists iptables' tables, and leaves out the chains that are known by then.

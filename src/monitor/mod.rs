@@ -3,6 +3,7 @@
 
 mod drift;
 mod reconnect;
+mod sets;
 pub mod top;
 mod unrecorded;
 mod usage;
@@ -12,6 +13,7 @@ use std::time::Instant;
 
 pub use drift::{Drift, drift};
 pub use reconnect::{advice, reconnects};
+pub use sets::{SetSize, SetSizes, set_sizes};
 pub use usage::{Usage, tallies};
 
 use crate::error::Result;

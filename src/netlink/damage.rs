@@ -11,7 +11,7 @@ use super::options::{self, TCA_OPTIONS};
 use super::request::message;
 use super::socket::{Failure, read_replies};
 use super::stats::TCA_STATS2;
-use super::{Link, Volume, Way, class, conntrack, filter, ingress, link, paths, stab, stats, tree};
+use super::{Link, Volume, Way, class, conntrack, filter, ingress, link, members, paths, stab, stats, tree};
 use crate::model::{
     Action, Curve, Device, Discipline, Handle, HtbClass, Kind, Shape, Stab, State, U32Key, U32Node, Verdict,
 };
@@ -261,6 +261,26 @@ fn so_are_damaged_connections_routes_and_addresses() {
             damage(&mut message, rng);
             let message = View(&message);
             let _ = (conntrack::decode(message), paths::decode_route(message), paths::decode_address(message));
+            let _ = paths::decode_neighbour(message);
+        }
+    });
+}
+
+#[test]
+fn so_are_damaged_members_of_sets() {
+    fn listing(list: u16, detail: Bytes) -> Vec<u8> {
+        let entry = detail.nest(1, Bytes::default().attr(1, &[10, 0, 0, 0]));
+        Bytes::default().words(&[0]).nest(list, Bytes::default().nest(1, entry)).0
+    }
+    fn both() -> [Vec<u8>; 2] {
+        [listing(8, Bytes::default().attr(3, &[8])), listing(3, Bytes::default().attr(3, &[0, 0, 0, 1]))]
+    }
+    assert_eq!(members::decode_ipset(View(&both()[0])), [(0x0a00_0000, 0x0aff_ffff)]);
+    assert_eq!(members::decode_bounds(View(&both()[1])), [(0x0a00_0000, false)]);
+    assert_ends_for_each_seed(SEEDS, |rng| {
+        for mut message in both() {
+            damage(&mut message, rng);
+            let _ = (members::decode_ipset(View(&message)), members::decode_bounds(View(&message)));
         }
     });
 }

@@ -1,4 +1,4 @@
-//! Where the kernel would send a packet, and which addresses are its own.
+//! Where the kernel would send a packet, which addresses are its own, and who has the others.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -10,6 +10,7 @@ use super::socket::{Failure, Socket};
 const RTMSG: usize = 12;
 const RTM_TYPE: usize = 7;
 const IFADDRMSG: usize = 8;
+const NDMSG: usize = 12;
 const FIB_RULE_HDR: usize = 12;
 const FRA_PRIORITY: u16 = 6;
 /// Of the rules for the tables `local`, `main` and `default`.
@@ -52,6 +53,12 @@ pub(super) fn decode_address(message: View) -> Option<(IpAddr, u32)> {
     Some((address(attributes.get(libc::IFA_LOCAL).or(attributes.get(libc::IFA_ADDRESS))?)?, message.u32(4)))
 }
 
+pub(super) fn decode_neighbour(message: View) -> Option<(IpAddr, u128)> {
+    let attributes = message.skip(NDMSG);
+    let mac = <[u8; 6]>::try_from(attributes.get(libc::NDA_LLADDR)?.0).ok()?;
+    Some((address(attributes.get(libc::NDA_DST)?)?, mac.into_iter().fold(0, |all, byte| all << 8 | u128::from(byte))))
+}
+
 impl Socket {
     /// `None` where there is no route.
     pub fn way_to(&mut self, destination: IpAddr, sender: Option<Sender>) -> Option<Way> {
@@ -71,6 +78,11 @@ impl Socket {
     /// Each with its device's index.
     pub fn addresses(&mut self) -> Result<HashMap<IpAddr, u32>, Failure> {
         self.dump(libc::RTM_GETADDR, &[0; IFADDRMSG], decode_address).map(HashMap::from_iter)
+    }
+
+    /// Each with its MAC address.
+    pub fn neighbours(&mut self) -> Result<HashMap<IpAddr, u128>, Failure> {
+        self.dump(libc::RTM_GETNEIGH, &[0; NDMSG], decode_neighbour).map(HashMap::from_iter)
     }
 
     /// Whether more than its destination may decide a packet's way.

@@ -31,10 +31,10 @@ const NFTA_DEVICE_PREFIX: u16 = 2;
 const NF_NETDEV_INGRESS: u32 = 0;
 const NF_INET_INGRESS: u32 = 5;
 const NFGENMSG: usize = 4;
-const IPSET_LIST: u16 = (libc::NFNL_SUBSYS_IPSET << 8 | 7) as u16;
-const IPSET_PROTOCOL: u8 = 6;
-const IPSET_ATTR_PROTOCOL: u16 = 1;
-const IPSET_ATTR_SETNAME: u16 = 2;
+pub(super) const IPSET_LIST: u16 = (libc::NFNL_SUBSYS_IPSET << 8 | 7) as u16;
+pub(super) const IPSET_PROTOCOL: u8 = 6;
+pub(super) const IPSET_ATTR_PROTOCOL: u16 = 1;
+pub(super) const IPSET_ATTR_SETNAME: u16 = 2;
 const IPSET_ATTR_FLAGS: u16 = 6;
 const IPSET_FLAG_LIST_SETNAME: u32 = 1 << 1;
 

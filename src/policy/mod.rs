@@ -34,7 +34,7 @@ pub use queue::SET_BY_THE_LINK;
 pub use retune::RateChange;
 pub use schema::schema;
 pub use section::ONLY_CLASS;
-pub use sets::Sets;
+pub use sets::{Members, Sets};
 
 use crate::diagnostic::{Diagnostics, Span};
 use crate::matching::{Case, Cgroup, Field, Names};

@@ -41,6 +41,11 @@ pub struct Router<'a> {
 }
 
 impl System {
+    /// Each with its MAC address.
+    pub fn neighbours(&mut self) -> Result<HashMap<IpAddr, u128>> {
+        self.socket.neighbours().during(ErrorKind::Kernel, || "list the neighbours".into())
+    }
+
     pub fn router(&mut self) -> Result<Router<'_>> {
         let mut owners = self.socket.addresses().during(ErrorKind::Kernel, || "list the addresses".into())?;
         // An address on one of these says nothing of the way out.

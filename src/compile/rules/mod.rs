@@ -139,15 +139,19 @@ pub fn build(
     firewall
 }
 
+pub fn firewall_kind(policy: &Policy, features: &Features) -> FirewallKind {
+    let automatic = if features.iptables || !features.nft { FirewallKind::Iptables } else { FirewallKind::Nftables };
+    policy.firewall.map_or(automatic, |named| named.value)
+}
+
 fn choose_backend(
     policy: &Policy,
     context: &Context,
     features: &Features,
     problems: &mut Diagnostics,
 ) -> &'static dyn Backend {
-    let automatic = if features.iptables || !features.nft { FirewallKind::Iptables } else { FirewallKind::Nftables };
-    let (kind, span) = policy.firewall.map_or((automatic, context.section.span), |named| (named.value, named.span));
-    let backend = firewall::backend(kind);
+    let span = policy.firewall.map_or(context.section.span, |named| named.span);
+    let backend = firewall::backend(firewall_kind(policy, features));
     if let Some(table) = backend.abilities().tables_for(features.ipv6).find(|table| !features.has_program(*table)) {
         let message = format!("matching packets needs `{}`, which is not installed", backend.command(table).0);
         let fix = format!("install it: `apt-get install {}`", backend.abilities().package);

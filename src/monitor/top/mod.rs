@@ -14,7 +14,6 @@ use crate::error::Result;
 use crate::model::Direction;
 use crate::netlink::{Connection, Endpoint, Volume, Way};
 use crate::system::{System, connections};
-use sorter::Sorter;
 
 /// One direction of one host in one class, or of one of its connections.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -91,7 +90,7 @@ impl Meter {
     /// The traffic since the last reading; with `class`, only in it and below it.
     pub fn rank<'a>(&mut self, watched: &'a [Watched], by_flow: bool, class: Option<&str>) -> Result<Ranking<'a>> {
         let mut system = System::open()?;
-        let links = system.links.clone();
+        let (links, macs) = (system.links.clone(), system.neighbours()?);
         let sorters = Vec::from_iter(watched.iter().map(|one| one.sorters(&links, class)));
         let mut crossed: HashMap<u32, Vec<usize>> = HashMap::new();
         for (place, one) in watched.iter().enumerate() {
@@ -123,8 +122,8 @@ impl Meter {
             for (place, host) in beyond(ways[1]).iter().map(|place| (*place, 0)).chain(inbound.map(|place| (*place, 1)))
             {
                 let (ends, far) = (&connection.ends, 1 - host);
-                let passage =
-                    Passage { connection, host: &ends[host], far: &ends[far], inside: ways[host], outside: ways[far] };
+                let (inside, outside, mac) = (ways[host], ways[far], macs.get(&ends[host].own.ip()).copied());
+                let passage = Passage { connection, host: &ends[host], far: &ends[far], inside, outside, mac };
                 let sent = [grown[host], grown[far]];
                 for (direction, class, bytes) in sorter::sort(&sorters[place], &passage, sent) {
                     let flow = by_flow.then(|| passage.conversation());
@@ -154,6 +153,8 @@ struct Passage<'a> {
     far: &'a Endpoint,
     inside: Way,
     outside: Way,
+    /// The host's, if it is a neighbour.
+    mac: Option<u128>,
 }
 
 impl Passage<'_> {

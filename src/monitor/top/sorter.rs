@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 use super::Passage;
 use crate::analyze::Subject;
 use crate::analyze::classify::FirstMatch;
-use crate::matching::{Family, Field, Item, NoNames, PROTOCOLS_WITH_PORTS, Packet, TCP, TcpKind, interfaces};
+use crate::matching::{
+    End, Family, Field, Item, NoNames, PROTOCOLS_WITH_PORTS, Packet, SetId, TCP, TcpKind, Values, interfaces,
+};
 use crate::model::Direction;
 use crate::netlink::{Link, Volume, Way};
 
@@ -21,6 +24,9 @@ pub struct Sorter<'a> {
     is_narrowed: bool,
 }
 
+/// What others have put in the policy's sets, in each family.
+pub type Filled = HashMap<SetId, [Values; 2]>;
+
 struct Referee<'a> {
     subject: Subject<'a>,
     order: FirstMatch<'a>,
@@ -33,6 +39,7 @@ struct Referee<'a> {
     /// By device index.
     names: HashMap<u32, u128>,
     tags: HashMap<u32, Item>,
+    filled: Rc<Filled>,
 }
 
 impl<'a> Sorter<'a> {
@@ -43,6 +50,7 @@ impl<'a> Sorter<'a> {
         class: Option<&str>,
         own: &[&Link],
         links: &[Link],
+        filled: &Rc<Filled>,
     ) -> Self {
         let classifier = subject.map(|subject| {
             let (order, section) = (FirstMatch::new(subject), subject.section);
@@ -64,6 +72,7 @@ impl<'a> Sorter<'a> {
                 is_wanted: (0..section.classes.len()).map(is_wanted).collect(),
                 names: links.iter().map(|link| (link.index, interfaces::number(&link.name))).collect(),
                 tags: links.iter().filter_map(tag).collect(),
+                filled: filled.clone(),
                 tested,
                 order,
             }
@@ -118,11 +127,17 @@ impl Referee<'_> {
         let port = |end: SocketAddr| PROTOCOLS_WITH_PORTS.contains(&connection.protocol).then(|| Item::one(end.port()));
         let index = |way| if let Way::Device(index) = way { Some(index) } else { None };
         let inside = || Some(Item::one(*self.names.get(&index(passage.inside)?)?));
+        let address = |end| Item::network(if end == End::Src { from } else { to }.ip().into());
         let value = |field: Field| match field {
             Field::Family => Some(Item::one(family as u128)),
             Field::Proto => Some(Item::one(connection.protocol)),
-            Field::Src => Some(Item::network(from.ip().into())),
-            Field::Dst => Some(Item::network(to.ip().into())),
+            Field::Src => Some(address(End::Src)),
+            Field::Dst => Some(address(End::Dst)),
+            Field::Tail(end, bits) => from.is_ipv6().then(|| Item::one(address(end).low & u128::MAX >> (128 - bits))),
+            Field::In(end, set) => {
+                Some(Item::one(self.filled.get(&set)?[usize::from(from.is_ipv6())].contains(address(end).low)))
+            }
+            Field::Mac => passage.mac.map(Item::one),
             Field::Sport => port(from),
             Field::Dport => port(to),
             Field::From if is_upload => inside(),

@@ -1,15 +1,18 @@
 //! A link whose users are wanted, with its recorded policy.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use super::Sorter;
+use super::sorter::{Filled, Sorter};
 use crate::analyze::Subject;
 use crate::compile::{Compiled, Target};
 use crate::diagnostic::suggest;
 use crate::engine::no_such_interface;
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::{Deployment, Generation};
-use crate::model::{Direction, LinkFacts};
+use crate::matching::Values;
+use crate::model::{Direction, Features, LinkFacts};
+use crate::monitor::sets;
 use crate::netlink::Link;
 use crate::policy::Policy;
 
@@ -17,7 +20,7 @@ pub struct Watched {
     /// As `status` calls it.
     pub name: String,
     interfaces: Vec<String>,
-    applied: Option<(Policy, Compiled)>,
+    applied: Option<(Policy, Compiled, Features)>,
 }
 
 impl Watched {
@@ -46,11 +49,15 @@ impl Watched {
             let message = format!("the recorded policy from {} has errors now", deployment.source.path);
             return Err(Error::new(ErrorKind::Damaged, message).fix("mend the policy, and apply it"));
         }
-        Ok(Self { name: interfaces.join(","), interfaces, applied: input.policy.map(|policy| (policy, compiled)) })
+        Ok(Self {
+            name: interfaces.join(","),
+            interfaces,
+            applied: input.policy.map(|policy| (policy, compiled, deployment.features.clone())),
+        })
     }
 
     pub fn require_class(all: &[Self], name: &str) -> Result<()> {
-        let sections = all.iter().flat_map(|one| &one.applied).flat_map(|(policy, _)| &policy.sections);
+        let sections = all.iter().flat_map(|one| &one.applied).flat_map(|(policy, ..)| &policy.sections);
         let names = sections.flat_map(|section| &section.classes).map(|class| class.name.as_str());
         if names.clone().any(|own| own == name) {
             return Ok(());
@@ -67,15 +74,21 @@ impl Watched {
         links.iter().filter(move |link| names.contains(&&link.name)).map(|link| link.index)
     }
 
+    fn filled(&self) -> Filled {
+        let Some((policy, _, features)) = &self.applied else { return Filled::new() };
+        let read = |id| Some((id, sets::members(policy, features, id)?.map(Values::from_iter)));
+        policy.sets.open().filter_map(|(id, ..)| read(id)).collect()
+    }
+
     /// For the uplink and the downlink.
     pub(super) fn sorters(&self, links: &[Link], class: Option<&str>) -> [Sorter<'_>; 2] {
         let subjects =
-            self.applied.iter().flat_map(|(policy, compiled)| Subject::all(policy, compiled, &BTreeMap::new()));
-        let subjects = Vec::from_iter(subjects);
+            self.applied.iter().flat_map(|(policy, compiled, _)| Subject::all(policy, compiled, &BTreeMap::new()));
+        let (subjects, filled) = (Vec::from_iter(subjects), Rc::new(self.filled()));
         let own = Vec::from_iter(links.iter().filter(|link| self.interfaces.contains(&link.name)));
         [Direction::Uplink, Direction::Downlink].map(|direction| {
             let subject = subjects.iter().find(|subject| subject.section.direction == direction);
-            Sorter::new(direction, subject, class, &own, links)
+            Sorter::new(direction, subject, class, &own, links, &filled)
         })
     }
 }

@@ -3,6 +3,7 @@ use serde::Serialize;
 use super::{Status, seconds};
 use crate::engine::Forecast;
 use crate::model::Direction;
+use crate::monitor::SetSize;
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -12,6 +13,14 @@ struct Document<'a> {
     reconnect: &'a [Forecast],
     links: Vec<LinkJson<'a>>,
     classes: Vec<ClassJson<'a>>,
+    sets: Vec<SetJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct SetJson<'a> {
+    interfaces: &'a [String],
+    #[serde(flatten)]
+    size: &'a SetSize,
 }
 
 #[derive(Serialize)]
@@ -101,6 +110,8 @@ pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
         backlog_packets: usage.counters.backlog_packets,
         delay_seconds: usage.delay.map(seconds),
     });
+    let sets =
+        status.sets.iter().flat_map(|all| all.sets.iter().map(|size| SetJson { interfaces: &all.interfaces, size }));
     Document {
         generation: status.generation,
         seconds_to_confirm: status.seconds_to_confirm,
@@ -108,5 +119,6 @@ pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
         reconnect: status.reconnects,
         links: links.collect(),
         classes: classes.collect(),
+        sets: sets.collect(),
     }
 }

@@ -12,7 +12,7 @@ pub use text::{Room, text};
 
 use crate::engine::Forecast;
 use crate::model::{Label, Tree};
-use crate::monitor::{Drift, Reading, Usage};
+use crate::monitor::{Drift, Reading, SetSizes, Usage};
 
 pub struct Status<'a> {
     pub readings: &'a [Reading],
@@ -20,6 +20,7 @@ pub struct Status<'a> {
     pub drift: &'a [Drift],
     /// The same.
     pub reconnects: &'a [Forecast],
+    pub sets: &'a [SetSizes],
     pub generation: u64,
     pub seconds_to_confirm: Option<u64>,
 }

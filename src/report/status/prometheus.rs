@@ -70,6 +70,13 @@ pub fn prometheus(status: &Status) -> String {
     let differs = reconnects.iter().map(|(labels, value)| (labels.as_str(), *value));
     family("reconnect_differs", "1 if the configuration directory would not install what is live.", differs.collect());
 
+    let users = status.sets.iter().flat_map(|all| all.interfaces.iter().map(|name| (name, &all.sets)));
+    let sizes = Vec::from_iter(users.flat_map(|(name, sets)| {
+        sets.iter().filter_map(|set| Some((labels(&[("interface", name), ("set", &set.name)]), set.entries? as f64)))
+    }));
+    let sizes = sizes.iter().map(|(labels, value)| (labels.as_str(), *value));
+    family("set_entries", "Addresses, prefixes and ranges in a named set.", sizes.collect());
+
     let links: Vec<_> = status.readings.iter().map(|reading| (tree_labels(&reading.tree, &[]), reading)).collect();
     for (name, help, read) in LINK_METRICS {
         let samples = links.iter().filter_map(|(labels, reading)| Some((labels.as_str(), read(reading)?)));

@@ -5,7 +5,7 @@ use anstyle::Style;
 use super::table::{self, Layout};
 use super::{Status, cells};
 use crate::engine::{Forecast, Prospect};
-use crate::monitor::{self, Reading};
+use crate::monitor::{self, Reading, SetSize, SetSizes};
 use crate::report::diagnostics::printable;
 use crate::report::{BOLD, DIM, RED, YELLOW};
 use crate::units::count;
@@ -27,6 +27,12 @@ pub fn text(status: &Status, room: Room) -> Vec<String> {
         cells::wrap(&text, room.columns).into_iter().map(move |line| format!("{style}{line}{style:#}"))
     };
     let mut lines: Vec<String> = remarks(status).into_iter().flat_map(paragraph).collect();
+    for text in status.sets.iter().map(set_sizes) {
+        match room.lines {
+            usize::MAX => lines.extend(cells::wrap(&text, room.columns)),
+            _ => lines.push(cells::clip(&text, room.columns)),
+        }
+    }
     let spare = room.lines.saturating_sub(lines.len() + LINES_ABOVE_CLASSES * status.readings.len());
     let layout = Layout::new(status.readings, room.columns);
     for (reading, share) in status.readings.iter().zip(shares(status.readings, spare)) {
@@ -69,6 +75,11 @@ fn heading(reading: &Reading) -> String {
         packets => format!(", {} sent unshaped", count(packets as usize, "packet")),
     };
     format!("{} {}{device}{unshaped}", tree.interface, tree.direction)
+}
+
+fn set_sizes(SetSizes { interfaces, sets }: &SetSizes) -> String {
+    let one = |set: &SetSize| format!("{} {}", set.name, set.entries.map_or("unknown".into(), |size| size.to_string()));
+    format!("Entries in the sets of {}: {}.", interfaces.join(", "), Vec::from_iter(sets.iter().map(one)).join(", "))
 }
 
 fn reconnect(forecast: &Forecast) -> Option<(Style, String)> {

@@ -36,6 +36,34 @@ mod host {
 
     #[test]
     #[ignore]
+    fn a_sets_file_is_saved_with_its_policy_and_read_again_on_reload() {
+        let host = Namespace::with_wan();
+        let status = || host.qosctl("status --format json").json();
+        let has_rule_for = |network: &str| (host.run("iptables-save") + &host.run("ipset save")).contains(network);
+        host.write("cloud.txt", "198.18.7.0/24\n");
+        host.write("new.yaml", &(NESTED.replace("dport: 443", "dst: cloud") + "sets: {cloud: {file: cloud.txt}}"));
+        host.qosctl(&format!("apply --save --confirm 60s {}", host.path("new.yaml").display())).success();
+        // What was tried is what is saved.
+        host.write("cloud.txt", "nonsense");
+        assert!(host.qosctl("confirm").success().contains("config/cloud.txt"));
+        assert_eq!(status()["reconnect"][0]["outcome"], "same");
+        host.qosctl("diff").expect_code(0);
+
+        host.write("config/cloud.txt", "198.18.7.0/24\n198.18.9.0/24\n");
+        assert_eq!(status()["reconnect"][0]["outcome"], "different");
+        assert!(status()["sets"][0]["entries"] == 1 && !has_rule_for("198.18.9.0/24"));
+        host.qosctl("reload").success();
+        assert!(status()["sets"][0]["entries"] == 2 && has_rule_for("198.18.9.0/24"));
+
+        std::fs::remove_file(host.path("config/cloud.txt")).unwrap();
+        assert_eq!(status()["reconnect"][0]["outcome"], "broken");
+        assert!(host.qosctl("reload").expect_code(2).stderr.contains("config/cloud.txt"));
+        host.qosctl("rollback").success();
+        assert!(has_rule_for("198.18.7.0/24") && !has_rule_for("198.18.9.0/24"));
+    }
+
+    #[test]
+    #[ignore]
     fn a_parent_keeps_the_counts_of_a_child_that_goes() {
         let site = Site::direct();
         let host = &site.gateway;

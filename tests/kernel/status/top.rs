@@ -94,6 +94,13 @@ fn hosts_are_shown_in_the_classes_that_the_kernel_chose(policy: &str) {
         }
     }
     assert!(expected.contains_key("10.0.0.2 downlink voice") && expected.contains_key("10.0.0.3 uplink guest"));
+    if policy.contains("mirror") {
+        let status = gateway.qosctl("status --format json --no-drift").json();
+        let is_voice = |class: &&Value| class["direction"] == "downlink" && class["name"] == "voice";
+        let mark = &status["classes"].as_array().unwrap().iter().find(is_voice).unwrap()["mark"];
+        let listed = gateway.run("conntrack -L -p udp --dport 5060");
+        assert!(listed.contains(&format!(" mark={mark} ")), "{mark} in {listed}");
+    }
     let before = gateway.snapshot();
     assert_eq!(top(gateway, "", &["host", "direction", "class"], &calls), expected);
     assert_eq!(gateway.snapshot(), before);
@@ -103,6 +110,16 @@ fn hosts_are_shown_in_the_classes_that_the_kernel_chose(policy: &str) {
 #[ignore]
 fn a_download_is_in_the_class_of_its_connections_mark() {
     hosts_are_shown_in_the_classes_that_the_kernel_chose(OFFICE);
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn and_so_it_is_under_nftables() {
+        hosts_are_shown_in_the_classes_that_the_kernel_chose(&format!("{OFFICE}firewall: nftables"));
+    }
 }
 
 mod host {
@@ -118,7 +135,10 @@ mod host {
     fn with_no_marks_classes_are_worked_out() {
         let classes = "[{name: voice, match: [{proto: udp, sport: 5060}]}, {name: other}]";
         let downlink = format!("downlink: {{rate: 100mbit, qdisc: pfifo, classes: {classes}}}");
-        hosts_are_shown_in_the_classes_that_the_kernel_chose(&(uplink_only().to_owned() + &downlink));
+        for firewall in ["iptables", "nftables"] {
+            let policy = format!("{}{downlink}\nfirewall: {firewall}", uplink_only());
+            hosts_are_shown_in_the_classes_that_the_kernel_chose(&policy);
+        }
     }
 
     #[test]
@@ -147,6 +167,66 @@ mod host {
             top(gateway, "wan1 --limit 1", &["host", "direction"], &calls),
             rows([("fd00:a::3 downlink", 2000)])
         );
+    }
+
+    #[test]
+    #[ignore]
+    fn sets_and_devices_are_known_to_top_and_status() {
+        let policy = "
+interface: wan0
+sets: {video: {domains: [video.test]}, near: [10.9.0.0/16, 10.8.0.1], vpn: {external: true}}
+uplink:
+  rate: 100mbit
+  qdisc: pfifo
+  classes:
+    - {name: video, match: [{dst: video, dport: 1}]}
+    - {name: vpn, match: [{dst: [vpn, near]}]}
+    - {name: tail, match: [{src: '::3/::ffff:ffff:ffff:ffff'}]}
+    - {name: device, match: [{mac: 'MAC', dport: 2}]}
+    - {name: other}
+";
+        for firewall in ["iptables", "nftables"] {
+            let site = counting(Site::direct());
+            let (lan, gateway, far, v4, v6) = (&site.lan, &site.gateway, &site.far, Family::V4, Family::V6);
+            let ends =
+                [(v4.lan(), v4, 1), (v6.lan(), v6, 1), (v6.guest(), v6, 3), (v4.guest(), v4, 2), (v4.wan(), v4, 4)];
+            let calls = ends.map(|(from, family, port)| {
+                Call::new((if from == v4.wan() { gateway } else { lan }, from), (far, family.far(), port), None)
+            });
+            let neighbour = gateway.run("ip neigh show 10.0.0.2");
+            let mac = neighbour.split_whitespace().find(|word| word.len() == 17).unwrap();
+            gateway.apply(&format!("{}firewall: {firewall}", policy.replace("MAC", mac)));
+            for (set, entry) in [(4, "198.18.2.0/24"), (4, "198.18.9.9"), (4, "224.0.0.0/3"), (6, "fd00:d::2")] {
+                gateway.run(&match firewall {
+                    "iptables" => format!("ipset add qosctl-video-{set} {entry}"),
+                    _ => format!("nft add element inet qosctl qosctl-video-{set} {{ {entry} }}"),
+                });
+            }
+            let mut meter = gateway.meter("uplink");
+            let classes =
+                calls.each_ref().map(|call| meter.class_of(|| (0..20).for_each(|_| drop(call.client.send(b"?")))));
+            assert_eq!(classes, ["video", "video", "tail", "device", "other"]);
+            let mut shown = top(gateway, "", &["host", "class"], &calls);
+            shown.retain(|row, _| !row.ends_with("null"));
+            assert_eq!(
+                shown,
+                ends.iter().zip(classes).map(|((host, ..), class)| (format!("{host} {class}"), 1000)).collect()
+            );
+
+            let sizes = |output: Outcome| output.success().lines().find(|line| line.contains("set")).map(String::from);
+            let line = |open: [&str; 2]| {
+                Some(format!("Entries in the sets of wan0: near 2, video {}, vpn {}.", open[0], open[1]))
+            };
+            assert_eq!(sizes(gateway.qosctl("status --no-drift --interval 100ms")), line(["4", "0"]));
+            assert_eq!(
+                sizes(gateway.qosctl_unprivileged("status --no-drift --interval 100ms", "")),
+                line(["unknown"; 2])
+            );
+            let video = serde_json::json!({"interfaces": ["wan0"], "name": "video", "kind": "domains", "entries": 4});
+            assert_eq!(gateway.qosctl("status --no-drift --format json").json()["sets"][1], video);
+            let metrics = gateway.qosctl("status --no-drift --format prometheus").success();
+            assert!(metrics.contains("\nqosctl_set_entries{interface=\"wan0\",set=\"video\"} 4\n"), "{metrics}");
+        }
     }
 
     fn total_bytes(listing: &str) -> u64 {
