@@ -117,6 +117,16 @@ pub fn check() {
         medians(11, || [&small, &large].map(|path| time(&host, &[format!("{QOSCTL} check {path}")])));
     row("`check`, 10000 classes", large_time, "1000 classes", small_time, "ms", Goal::AtMost(12.0));
 
+    let prefix = |index: u32| format!("{}/24\n", std::net::Ipv4Addr::from(0x2000_0000 + (index << 9)));
+    host.write("prefixes.txt", &String::from_iter((0..100_000).map(prefix)));
+    let classes = "[{name: listed, match: [{dst: listed}]}, {name: other}]";
+    let with_set = format!(
+        "{{interface: wan0, sets: {{listed: {{file: prefixes.txt}}}}, uplink: {{rate: 1gbit, classes: {classes}}}}}"
+    );
+    let paths = [&host.write("set.yaml", &with_set), &large];
+    let [set_time, large_time] = medians(11, || paths.map(|path| time(&host, &[format!("{QOSCTL} check {path}")])));
+    row("`check`, a set of 100,000 prefixes", set_time, "10000 classes", large_time, "ms", Goal::AtMost(1.25));
+
     let peak =
         Command::new("time").args(["--format", "%M", QOSCTL, "check", &large]).stdout(Stdio::null()).output().unwrap();
     let kibibytes: f64 = String::from_utf8_lossy(&peak.stderr).trim().parse().unwrap();

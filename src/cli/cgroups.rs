@@ -30,15 +30,14 @@ pub fn watch(globals: &Globals) -> Result<Exit> {
             deployments.retain(|deployment| deployment.cgroups().next().is_some());
         }
         let devices = deployments.iter().flat_map(Deployment::devices);
-        let mut devices = BTreeSet::from_iter(devices.filter(|name| if_nametoindex(&name[..]).is_ok()).cloned());
+        let devices = BTreeSet::from_iter(devices.filter(|name| if_nametoindex(&name[..]).is_ok()).cloned());
         if devices.is_empty() && !journal.has_trial() {
             return Ok(Exit::Done);
         }
         let ids = deployments.iter().flat_map(Deployment::cgroups).map(|path| Resolver::default().cgroup(path));
         if bound.replace(Vec::from_iter(ids)) != bound {
-            devices = &devices - &journal.swept();
-            let mut events =
-                engine.reconcile(Intent::Repair { devices }, &Options { on_wait: None, ..change::options() });
+            let mut events = engine
+                .reconcile(Intent::Repair { devices, is_back: false }, &Options { on_wait: None, ..change::options() });
             events.retain(|event| !matches!(event, Event::Changed(change) if matches!(change.outcome, Outcome::Done)));
             if Call::default().tell_all(events)? != Exit::Done {
                 bound = None;

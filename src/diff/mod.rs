@@ -232,6 +232,11 @@ fn firewall(step: &Step) -> Option<Difference> {
     let counts = [("adds", change.added), ("removes", change.removed)].into_iter().filter(|(_, number)| *number > 0);
     let mut settings: Vec<Detail> = counts.map(|(verb, number)| Detail::remark(verb, &count(number, noun))).collect();
     if settings.is_empty() {
+        let sets = [("adds", change.new_sets.len()), ("removes", change.removed_sets.len())];
+        let changed = sets.into_iter().filter(|(_, number)| *number > 0);
+        settings.extend(changed.map(|(verb, number)| Detail::remark(verb, &count(number, "set"))));
+    }
+    if settings.is_empty() {
         settings.push(Detail::remark("rules", "put in order"));
     }
     Some(Difference { settings, ..Difference::new(None, Object::Firewall, table.name()) })

@@ -33,7 +33,7 @@ impl Session<'_> {
             self.events.push(Event::Planned(prepared.into()));
             return Ok(Ending::Stopped);
         }
-        if request.is_sweep && prepared.transition.plan.steps.is_empty() {
+        if (request.is_sweep || request.is_repair) && prepared.transition.plan.steps.is_empty() {
             return Ok(Ending::Done);
         }
         self.respect_trial(&request, &prepared)?;

@@ -60,9 +60,11 @@ pub enum Intent {
         is_going: bool,
         files: Lookup,
     },
-    /// Puts back what is on record for these devices, and sweeps up after those that are gone.
+    /// Puts back what is on record for these devices, and removes what no record needs. One that a hook
+    /// has taken down is left so, unless it `is_back`.
     Repair {
         devices: BTreeSet<String>,
+        is_back: bool,
     },
     /// With no number, to the generation before.
     Rollback {
@@ -163,7 +165,9 @@ impl<M: Machine> Engine<M> {
                     idle => events.extend(idle.err().map(Event::Refused)),
                 }
             }
-            Intent::Repair { devices } => self.locked(options, &mut events, |session| session.repair(&devices)),
+            Intent::Repair { devices, is_back } => {
+                self.locked(options, &mut events, |session| session.repair(&devices, is_back))
+            }
             Intent::Rollback { to } => self.locked(options, &mut events, |session| session.roll_back(to)),
             Intent::Clear { interface } => self.locked(options, &mut events, |session| session.clear(interface)),
             Intent::Retune { interface, change } => {

@@ -123,9 +123,11 @@ impl Session<'_> {
             deployments.iter().flat_map(|deployment| &deployment.trees).flat_map(|tree| &tree.sets),
         );
         let sets = observed.firewall.values().flat_map(|ruleset| &ruleset.sets);
-        scope
-            .spare_sets
-            .extend(sets.filter(|(name, set)| set.is_open && !kept.contains(name)).map(|(name, _)| name.clone()));
+        // A revert could not bring back what others have put in them.
+        if request.confirm.is_none() && !self.journal.has_trial() {
+            let spare = sets.filter(|(name, set)| set.is_open && !kept.contains(name));
+            scope.spare_sets.extend(spare.map(|(name, _)| name.clone()));
+        }
         let transition = Transition::new(scope, &observed, wanted);
         Ok(Some(Prepared { transition, old_trees, new_trees, named, deployments, foreign }))
     }

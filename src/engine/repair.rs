@@ -8,11 +8,14 @@ use crate::error::Result;
 use crate::journal::{Deployment, Operation};
 
 impl Session<'_> {
-    pub fn repair(&mut self, devices: &BTreeSet<String>) -> Result<()> {
+    pub fn repair(&mut self, devices: &BTreeSet<String>, is_back: bool) -> Result<()> {
         let (links, mut swept) = (self.machine.links(), self.journal.swept());
         let is_wanted = |deployment: &&Deployment| {
             deployment.devices().any(|name| devices.contains(name))
-                && deployment.interfaces.iter().any(|name| links.contains_key(name))
+                && deployment
+                    .interfaces
+                    .iter()
+                    .any(|name| links.contains_key(name) && (is_back || !swept.contains(name)))
         };
         let inputs = Vec::from_iter(self.latest.deployments.iter().filter(is_wanted).map(Deployment::input));
         if swept.extract_if(.., |name| inputs.iter().any(|input| input.devices().any(|own| own == name))).count() > 0 {

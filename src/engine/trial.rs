@@ -77,6 +77,9 @@ impl Session<'_> {
         self.drop_stale_tunings();
         self.events.push(Event::Confirmed(self.latest.number));
         trial.saving.iter().for_each(|saving| self.save(saving));
+        if trial.replaced.iter().flat_map(|deployment| &deployment.trees).any(|tree| !tree.sets.is_empty()) {
+            self.repair(&BTreeSet::new(), false).unwrap_or_else(|error| self.warn(error));
+        }
         Ok(())
     }
 

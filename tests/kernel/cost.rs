@@ -9,7 +9,6 @@ mod long {
     const PACKETS: u16 = 3000;
     /// Among the classes' ports, and none of them.
     const PORT: u16 = 1003;
-    const FIREWALLS: [&str; 2] = ["iptables", "nftables"];
 
     /// The guest's clock counts one instruction a nanosecond, and one CPU does all the work. It is the
     /// least of three rounds. With `is_first`, each packet opens a connection.

@@ -29,6 +29,7 @@ mod office;
 mod package;
 mod reach;
 mod read_back;
+mod recipes;
 mod sandbox;
 mod sets;
 mod stacks;

@@ -8,7 +8,7 @@ const AF41: u8 = 34;
 const ECT: u8 = 2;
 
 /// A guest network and a child's device beside the LAN host, whose own address is no child's.
-fn office() -> (Site, [Namespace; 2]) {
+pub fn office() -> (Site, [Namespace; 2]) {
     let (site, others) = (Site::direct(), ["guest", "child"].map(Namespace::new));
     site.lan.ip("link set host0 address 02:00:00:00:00:99");
     site.gateway.ip("neigh flush dev lan0");

@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const PLAIN: &str = "{interface: wan0, uplink: {rate: 1mbit, qdisc: pfifo}}";
+
 fn policy(firewall: &str, set: &str, rate: u32) -> String {
     format!(
         "interface: wan0
@@ -61,11 +63,12 @@ mod host {
         site.silence_neighbours();
         site.gateway.apply(&policy("iptables", "{external: true}", 10));
         site.gateway.run("ipset add qosctl-chosen-4 198.18.9.9");
-        site.gateway
-            .qosctl_with("apply --confirm 60s", "{interface: wan0, uplink: {rate: 1mbit, qdisc: pfifo}}")
-            .success();
+        site.gateway.qosctl_with("apply --confirm 60s", PLAIN).success();
         site.gateway.qosctl("rollback").success();
         assert_eq!(class_of(&site, "198.18.9.9"), "chosen");
+        site.gateway.qosctl_with("apply --confirm 60s", PLAIN).success();
+        site.gateway.qosctl("confirm").success();
+        assert_eq!(site.gateway.run("ipset list -n"), "");
     }
 
     #[test]
