@@ -53,6 +53,7 @@ pub enum Code {
     SlowClass = 50,
     Expectation = 51,
     SlowRules = 52,
+    LastButLarge = 53,
 }
 
 impl std::fmt::Display for Code {

@@ -30,6 +30,10 @@ pub enum Share {
 }
 
 impl Share {
+    pub fn is_zero(self) -> bool {
+        matches!(self, Self::Bits(0) | Self::Millionths(0))
+    }
+
     pub fn of(self, whole: u64) -> u64 {
         match self {
             Self::Bits(bits) => bits,
@@ -82,21 +86,32 @@ fn saturate(value: u128) -> u64 {
 
 pub fn parse_share(text: &str) -> Result<Share, UnitError> {
     let quantity = Quantity::parse(text, "rate", "`20mbit`")?;
+    // Only a written zero means none.
+    let times = |factor| quantity.times(factor).max((quantity.digits > 0).into());
     if quantity.unit == "%" {
-        return Ok(Share::Millionths(quantity.times(10_000)));
+        return Ok(Share::Millionths(times(10_000)));
     }
     let unit = quantity.unit.to_ascii_lowercase();
     let (prefix, factor) = [("k", 1_000), ("m", 1_000_000), ("g", 1_000_000_000), ("t", 1_000_000_000_000)]
         .into_iter()
         .find(|(prefix, _)| unit.starts_with(prefix))
         .unwrap_or(("", 1));
-    let bits = quantity.times(factor);
+    let bits = times(factor);
     match &unit[prefix.len()..] {
         "bit" | "bits" | "bit/s" | "bits/s" if bits > FASTEST_RATE => Err(UnitError::new(
             format!("`{text}` is faster than any link"),
             format!("write at most {}", rate(FASTEST_RATE)),
         )),
         "bit" | "bits" | "bit/s" | "bits/s" => Ok(Share::Bits(bits)),
+        "" | "b" | "bps" | "b/s" if bits == 0 => Ok(Share::Bits(0)),
+        "" if unit.is_empty() => Err(UnitError::new(
+            format!("`{text}` has no unit, and could mean bits, kilobits or bytes per second"),
+            format!(
+                "write `{0}kbit` for {1}, as sqm-scripts, qosmate and FireQOS would read it, or `{0}bit` as tc would",
+                quantity.number,
+                rate(times(1000))
+            ),
+        )),
         "" | "b" | "bps" | "b/s" => {
             let as_bytes = bits.saturating_mul(8);
             Err(UnitError::new(

@@ -30,7 +30,7 @@ pub struct Delay {
 /// `None` where no rate is guaranteed.
 pub fn of(subject: &Subject, leaf: usize) -> Option<Delay> {
     let guaranteed = subject.section.grammar.shapes.then(|| subject.section.classes[leaf].rate as f64);
-    let rate = guaranteed.into_iter().chain(own_limit(subject, leaf)).reduce(f64::min)?;
+    let rate = guaranteed.into_iter().chain(own_limit(subject, leaf)).reduce(f64::min).filter(|rate| *rate > 0.0)?;
     let length = subject.full_length();
     let micros = |packets: f64| (packets * subject.cost(length) / rate * 1e6).round() as u64;
     Some(Delay {
@@ -59,7 +59,7 @@ pub(super) fn capacity(subject: &Subject, leaf: usize, length: u16) -> Option<f6
 /// Warns of each leaf that is meant to be quick, and that one of its own packets holds up for long.
 pub fn warn_of_slow_classes(subject: &Subject, problems: &mut Diagnostics) {
     let section = subject.section;
-    let prios = || section.leaves().filter(|(_, class)| !class.unshaped).map(|(_, class)| class.prio);
+    let prios = || section.leaves().filter(|(_, class)| !class.unshaped).map(|(_, class)| class.borrowing_prio());
     let best_prio = prios().min().filter(|best| Some(*best) != prios().max());
     let micros =
         |class: &ClassSpec, rate: u64| (subject.cost(longest_packet(class, subject)) / rate as f64 * 1e6) as u64;
@@ -100,8 +100,8 @@ pub fn warn_of_slow_classes(subject: &Subject, problems: &mut Diagnostics) {
 fn why_quick(class: &ClassSpec, best_prio: Option<u8>) -> Option<&'static str> {
     let mut cases = class.matches.iter().flat_map(|entry| &entry.cases);
     // A class that cannot borrow has little use for a prio, short of the very first.
-    let goes_first =
-        Some(class.prio) == best_prio && (class.prio == 0 || (class.prio < DEFAULT_PRIO && class.ceil > class.rate));
+    let goes_first = Some(class.borrowing_prio()) == best_prio
+        && (class.prio == 0 || (class.prio < DEFAULT_PRIO && class.ceil > class.rate));
     match () {
         // HFSC keeps a `latency` whatever the rate, and hosts only inherit their prio.
         () if class.latency.is_some() || class.per_host => None,

@@ -216,6 +216,9 @@ fn node(subject: &Subject, minor: u16, rate: f64, ceil: f64) -> Claimant {
             }
         }
         Some(Shape::Qfq { weight, .. }) => Claimant { weight: weight.into(), ..node },
+        Some(Shape::Hfsc { link_share: Some(share), .. }) if rate == 0.0 => {
+            Claimant { weight: f64::from(share.m2) * 8.0, ..node }
+        }
         _ => node,
     }
 }

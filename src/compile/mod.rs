@@ -9,6 +9,7 @@ mod red;
 mod rules;
 pub mod scheduler;
 mod steering;
+pub mod upgrade;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,7 +39,7 @@ pub struct Target<'a> {
 
 /// Raise it when a policy compiles to other rules than before, so that those of an earlier release
 /// are not taken for hand edits.
-pub const RULE_DESIGN: u32 = 1;
+pub const RULE_DESIGN: u32 = 2;
 
 #[derive(Clone, Debug, Default)]
 pub struct Compiled {

@@ -9,7 +9,14 @@ use crate::units::{self, UnitError};
 /// What `auto` tries, best first.
 pub const AUTO_KINDS: [Kind; 3] = [Kind::FqCodel, Kind::Sfq, Kind::Pfifo];
 
-const FIFO_MICROS: u64 = 50_000;
+/// With no AQM, TCP keeps a queue nearly full, so this is close to the delay that it adds.
+const FIFO_MICROS: u64 = 36_000;
+/// TCP opens with as many.
+const FEWEST_PACKETS: u64 = 10;
+const TBF_MICROS: u64 = 50_000;
+/// The most that a small guarantee raises a delay target to, since the class has it while it borrows too.
+const BORROWING_TARGET_MICROS: u64 = 20_000;
+const LONGEST_TARGET_MICROS: u64 = 2_000_000;
 /// An AQM's limit only guards memory, so it sits well above the delay that the AQM keeps.
 const AQM_LIMIT_MICROS: u64 = 250_000;
 /// A limit in bytes below one GSO packet stalls local TCP.
@@ -62,21 +69,32 @@ fn auto_kind(context: &Context, problems: &mut Diagnostics) -> Kind {
     kind
 }
 
-/// Delay targets suit the class's rate, which it drains at under load; limits suit its ceiling.
+/// A class drains at anything from its rate to its ceiling. Limits suit the ceiling, and delay targets both ends.
 fn tuned(kind: Kind, class: &ClassSpec, context: &Context) -> Discipline {
     let frame = context.wire.frame();
     let bytes_in = |micros| units::bytes_in(micros, class.ceil);
     let packets_in = |micros| bytes_in(micros).div_ceil(frame);
     let queue = Discipline::new(kind);
     // A target below one packet's time would drop from a queue of one.
-    let target = queue.get(Knob::Target).max((units::time_to_send(frame, class.rate) * 3 / 2).min(2_000_000));
+    let target_at = |rate| (units::time_to_send(frame, rate) * 3 / 2).min(LONGEST_TARGET_MICROS);
+    let target =
+        queue.get(Knob::Target).max(target_at(class.ceil)).max(target_at(class.rate).min(BORROWING_TARGET_MICROS));
     let interval = queue.get(Knob::Interval) + target - queue.get(Knob::Target);
-    let bandwidth = context.byte_rate(class.rate).min(u32::MAX.into());
+    let bandwidth = context.byte_rate(class.ceil).min(u32::MAX.into());
+    let fifo_packets = |rate, most| units::bytes_in(FIFO_MICROS, rate).div_ceil(frame).clamp(FEWEST_PACKETS, most);
+    let gives = |knobs: &[Knob]| knobs.iter().any(|knob| class.queue.given.contains_key(knob));
     let queue = if class.per_host && kind != Kind::Sfq { queue.with(Knob::Flows, FLOWS_PER_HOST) } else { queue };
     match kind {
-        Kind::Pfifo => queue.with(Knob::Limit, packets_in(FIFO_MICROS).clamp(10, 1000)),
+        Kind::Pfifo => queue.with(Knob::Limit, fifo_packets(class.ceil, 1000)),
         Kind::Bfifo => queue.with(Knob::Limit, bytes_in(FIFO_MICROS).clamp(GSO_BYTES, 1 << 30)),
-        Kind::Sfq => queue.with(Knob::Quantum, frame),
+        Kind::Sfq if gives(&[Knob::Limit, Knob::Flows, Knob::Divisor, Knob::Redflowlimit]) => {
+            queue.with(Knob::Quantum, frame)
+        }
+        Kind::Sfq => {
+            // sfq cannot change in place, so it does not follow `qosctl set`.
+            let depth = fifo_packets(class.ceil_in_file.unwrap_or(class.ceil), queue.get(Knob::Depth));
+            queue.with(Knob::Quantum, frame).with(Knob::Depth, depth)
+        }
         Kind::Codel | Kind::Pie => queue.with(Knob::Target, target).with(Knob::Interval, interval),
         Kind::FqCodel => queue
             .with(Knob::Target, target)
@@ -84,14 +102,19 @@ fn tuned(kind: Kind, class: &ClassSpec, context: &Context) -> Discipline {
             .with(Knob::Quantum, if class.ceil < SMALL_QUANTUM_BELOW { 300 } else { frame.max(256) })
             .with(Knob::Limit, packets_in(AQM_LIMIT_MICROS).clamp(256, 10_240)),
         Kind::FqPie => queue.with(Knob::Target, target).with(Knob::Quantum, frame.max(256)),
-        Kind::Fq => queue.with(Knob::Quantum, (2 * frame).max(256)).with(Knob::InitialQuantum, 10 * frame),
+        Kind::Fq => queue
+            .with(Knob::Quantum, (2 * frame).max(256))
+            .with(Knob::InitialQuantum, 10 * frame)
+            .with(Knob::FlowLimit, fifo_packets(class.ceil, 100)),
         Kind::Red => queue
             .with(Knob::Limit, bytes_in(AQM_LIMIT_MICROS).clamp(GSO_BYTES, 2 << 20))
             .with(Knob::Bandwidth, bandwidth),
         Kind::Choke => {
             queue.with(Knob::Limit, packets_in(AQM_LIMIT_MICROS).clamp(48, 2000)).with(Knob::Bandwidth, bandwidth)
         }
-        Kind::Tbf => queue.with(Knob::Rate, context.byte_rate(class.ceil)),
+        Kind::Tbf => queue
+            .with(Knob::Rate, context.byte_rate(class.ceil))
+            .with(Knob::Latency, if gives(&[Knob::Limit]) { 0 } else { FIFO_MICROS }),
         _ => queue,
     }
 }
@@ -231,7 +254,7 @@ fn reconcile_tbf(tbf: &mut Discipline, context: &Context) -> Result<(), UnitErro
     }
     match tbf.get(Knob::Limit) {
         0 => {
-            let latency = if tbf.get(Knob::Latency) == 0 { FIFO_MICROS } else { tbf.get(Knob::Latency) };
+            let latency = if tbf.get(Knob::Latency) == 0 { TBF_MICROS } else { tbf.get(Knob::Latency) };
             let held =
                 |rate: u64, bucket| (u128::from(rate) * u128::from(latency) / 1_000_000) as u64 + tbf.get(bucket);
             let limit = held(rate, Knob::Burst).min(if peak == 0 { u64::MAX } else { held(peak, Knob::Mtu) });

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use super::session::Session;
 use super::{BlindSpot, Change, Event, Kernel, Machine, Outcome, Permit, Prepared, Transition, transaction};
+use crate::compile::upgrade;
 use crate::diagnostic::Severity;
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::Tuning;
-use crate::model::State;
+use crate::model::{Knob, State};
 use crate::plan::{Scope, Step, Tc};
 use crate::policy::RateChange;
 
@@ -64,7 +65,12 @@ impl Session<'_> {
         compiled.state.firewall.clear();
         compiled.state.devices.values_mut().for_each(|device| device.settings.clear());
         let mut devices = Devices { machine: self.machine, names: compiled.state.devices.keys().cloned().collect() };
-        let transition = Transition::new(scope.clone(), &devices.observe(&scope)?, compiled.state);
+        let observed = devices.observe(&scope)?;
+        if deployment.rule_design < upgrade::SHORT_QUEUES_DESIGN {
+            // sfq's cannot change in place.
+            upgrade::keep_longer_queues(&mut compiled.state, &observed, &[Knob::Depth]);
+        }
+        let transition = Transition::new(scope.clone(), &observed, compiled.state);
         if !transition.plan.steps.iter().all(is_in_place) {
             let message = format!("`{interface}` has drifted from its policy in more than rates");
             return Err(Error::new(ErrorKind::Refused, message).fix("apply the policy again, then set its rates"));

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::draft::{ClassDraft, Mirror, PolicyDraft, SectionDraft};
-use super::{Live, Notes, yaml};
+use super::{Live, Notes, leftovers, yaml};
 use crate::compile::Compiled;
 use crate::diagnostic::{Lines, Severity};
 use crate::engine::Transition;
@@ -27,6 +27,7 @@ fn compile(text: &str, features: &Features, live: &Live, earlier: &[Tree]) -> (I
 /// The shortest text found that compiles to what the kernel holds.
 pub fn finish(mut draft: PolicyDraft, live: &Live, notes: &mut Notes) -> String {
     draft.mark_mask = draft.mark_mask.filter(|mask| *mask != DEFAULT_MARK_MASK);
+    draft.sections.iter_mut().for_each(leftovers::recognise);
     let mut best = Fitted::of(draft.clone(), live);
     for index in 0..draft.sections.len() {
         for choices in [bursts, r2qs] {
@@ -134,7 +135,8 @@ fn r2qs(section: &SectionDraft, fitted: &SectionDraft, has_misfits: bool) -> Vec
     if section.scheduler != Scheduler::Htb || !(has_misfits || fitted.all().iter().any(|class| class.has("quantum"))) {
         return Vec::new();
     }
-    let leaves = || section.leaves().into_iter().filter_map(|class| Some((class.rate / 8, htb(class.shape)?.quantum)));
+    let guaranteed = || section.leaves().into_iter().filter(|class| class.rate > 0);
+    let leaves = || guaranteed().filter_map(|class| Some((class.rate / 8, htb(class.shape)?.quantum)));
     let ratio = |(rate, quantum): (u64, u32)| (rate as f64 / f64::from(quantum.max(1))).round() as u64;
     // The kernel does not keep qosctl's r2q, but most leaves that are within the bounds show it.
     let mut ratios: Vec<u64> = leaves().map(ratio).collect();

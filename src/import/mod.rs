@@ -12,6 +12,7 @@ mod filters;
 mod fit;
 mod foreign;
 mod hosts;
+mod leftovers;
 mod link;
 mod mangle;
 mod order;

@@ -202,11 +202,16 @@ impl ClassReader<'_> {
             Shape::Qfq { weight, .. } => u64::from(weight),
             _ => 1,
         };
-        let (total, count) = (self.qdisc.classes.values().map(weight).sum::<u64>(), self.qdisc.classes.len() as u64);
+        let weights = || self.qdisc.classes.values().map(weight);
+        // Where the others have the whole link, the least weight is that of `rate: 0`.
+        let has_leftovers = section.is_ours && weights().filter(|weight| *weight > 1).sum::<u64>() >= LINK_WEIGHT;
+        let rated = || weights().filter(|weight| *weight > 1 || !has_leftovers);
+        let (total, count) = (rated().sum::<u64>(), rated().count() as u64);
         let link = section.rate;
         section.classes = (self.qdisc.classes.iter())
             .map(|(minor, class)| {
                 let rate = match weight(class) {
+                    1 if has_leftovers => 0,
                     weight if !section.is_ours => link * weight / total,
                     // Weights that were rounded up add up to more than the link.
                     weight if total > LINK_WEIGHT && 2 * total - count <= 2 * LINK_WEIGHT => {

@@ -168,7 +168,12 @@ impl YamlWriter {
         // Hosts take their prio and their queue from the class above them.
         let host = class.hosts.as_ref().zip(class.children.first());
         let leaf = host.map(|(_, host)| host).or(class.children.is_empty().then_some(class));
-        pairs.extend(leaf.filter(|leaf| leaf.prio != DEFAULT_PRIO).map(|leaf| ("prio", leaf.prio.to_string())));
+        let would_come_last =
+            |leaf: &ClassDraft| leaf.rate == 0 && matches!(leaf.shape, Some(crate::model::Shape::Htb(_)));
+        pairs.extend(
+            leaf.filter(|leaf| leaf.prio != DEFAULT_PRIO || would_come_last(leaf))
+                .map(|leaf| ("prio", leaf.prio.to_string())),
+        );
         pairs.extend(class.keys.iter().cloned());
         let own_queue =
             leaf.map(|leaf| queue(leaf.queue.as_ref())).filter(|text| *text != self.usual && !class.unshaped);

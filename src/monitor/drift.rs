@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::compile::RULE_DESIGN;
+use crate::compile::{RULE_DESIGN, upgrade};
 use crate::diff::{Diff, Difference, Object, Side};
 use crate::engine::{Machine, Transition};
 use crate::error::Result;
@@ -73,16 +73,25 @@ fn compare(
             drift.unchecked = Some(reason.clone());
         }
     }
+    let has_earlier_queues = deployment.rule_design < upgrade::SHORT_QUEUES_DESIGN
+        && upgrade::keep_longer_queues(&mut wanted, observed, &upgrade::SHORTENED);
 
     let Transition { before, wanted, mut plan, .. } =
         Transition::new(Scope { keeps_jumps: true, ..Scope::of(deployment.devices()) }, observed, wanted);
     // The plan also tidies away ifbs that other interfaces have left.
     plan.steps.retain(|step| step.device().is_none_or(|device| wanted.devices.contains_key(device)));
-    if deployment.rule_design != RULE_DESIGN
+    let has_earlier_rules = deployment.rule_design != RULE_DESIGN
         && !plan.steps.iter().any(hooks_rules_in)
-        && plan.steps.extract_if(.., |step| is_of_classifier(step)).count() > 0
-    {
-        drift.unchecked = Some("the rules, which an earlier release wrote; the next apply renews them".into());
+        && plan.steps.extract_if(.., |step| is_of_classifier(step)).count() > 0;
+    let earlier = match (has_earlier_rules, has_earlier_queues) {
+        (true, true) => Some("the queues' lengths and the rules"),
+        (true, false) => Some("the rules"),
+        (false, true) => Some("the queues' lengths"),
+        (false, false) => None,
+    };
+    if let Some(parts) = earlier {
+        let unread = drift.unchecked.map(|reason| format!("; nor {reason}")).unwrap_or_default();
+        drift.unchecked = Some(format!("{parts}, which an earlier release wrote; the next apply renews them{unread}"));
     }
     drift.in_firewall = plan.steps.iter().any(|step| step.table().is_some());
 

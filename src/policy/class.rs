@@ -110,6 +110,7 @@ impl ClassList<'_> {
             leaf,
             separate: parent.is_none() && reader.switch(fields, "separate"),
             prio: read_prio(fields, reader).or(above.map(|class| class.prio)).unwrap_or(DEFAULT_PRIO),
+            has_prio: fields.has("prio"),
             burst: reader.optional(fields, "burst", parse_burst),
             cburst: reader.optional(fields, "cburst", parse_burst),
             quantum: reader.optional(fields, "quantum", size_within(1..=1 << 30)),

@@ -206,12 +206,18 @@ pub struct ClassSpec {
     pub unshaped: bool,
     /// One of the classes that `per_host` makes.
     pub per_host: bool,
-    /// Bit/s.
+    /// Bit/s; zero for a class that gets only what the others leave.
     pub rate: u64,
     pub ceil: u64,
     /// `rate` and `ceil` as the class's own lines give them.
     pub written: [Option<Share>; 2],
+    /// The ceiling that the policy gives, where `qosctl set` has changed rates.
+    pub ceil_in_file: Option<u64>,
     pub prio: u8,
+    /// Whether the `prio` is its own, and not inherited.
+    pub has_prio: bool,
+    /// It has no guarantee, and no `prio` that was meant for such a class.
+    pub borrows_last: bool,
     pub burst: Option<At<Burst>>,
     pub cburst: Option<At<Burst>>,
     pub quantum: Option<At<u64>>,

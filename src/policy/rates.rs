@@ -1,13 +1,23 @@
 //! Works out each class's rate and ceiling, and checks them against its parent's.
 
 use super::class::{UnratedClass, Written};
-use super::{ClassSpec, Section};
+use super::{ClassSpec, DEFAULT_PRIO, Section};
 use crate::diagnostic::{Code, Diagnostics, Span};
 use crate::units::{self, UnitError};
 
 /// The kernel counts in bytes per second.
 pub const SLOWEST: u64 = 8;
 const MOST_TERMS_SHOWN: usize = 8;
+const LAST_PRIO: u8 = 7;
+/// Of the link, the most that a class can keep unasked and still be said to come last.
+const SMALL_SHARE_PERCENT: u64 = 10;
+
+impl ClassSpec {
+    /// Under HTB.
+    pub fn borrowing_prio(&self) -> u8 {
+        if self.borrows_last { LAST_PRIO } else { self.prio }
+    }
+}
 
 pub fn parse_link_rate(text: &str) -> Result<u64, UnitError> {
     match units::parse_rate(text)? {
@@ -16,12 +26,14 @@ pub fn parse_link_rate(text: &str) -> Result<u64, UnitError> {
     }
 }
 
-/// The link or a class, as its children see it. Zero rates are unknown, and raise no more errors.
+/// The link or a class, as its children see it. What is unknown raises no more errors.
 struct Parent {
     name: String,
     span: Span,
-    rate: u64,
+    rate: Option<u64>,
+    /// Zero if it is unknown.
     ceil: u64,
+    prio: u8,
 }
 
 pub fn resolve(mut drafts: Vec<UnratedClass>, section: &Section, problems: &mut Diagnostics) -> Vec<ClassSpec> {
@@ -41,17 +53,43 @@ pub fn resolve(mut drafts: Vec<UnratedClass>, section: &Section, problems: &mut 
     let link = Parent {
         name: format!("the {}", section.direction),
         span: section.span,
-        rate: section.rate,
+        rate: Some(section.rate).filter(|rate| *rate > 0),
         ceil: section.rate,
+        prio: DEFAULT_PRIO,
     };
     resolve_siblings(&mut drafts, &top, &link, problems);
+    warn_of_large_last_class(&drafts, &top, &link, section, problems);
     for (index, siblings) in children.iter().enumerate().filter(|(_, siblings)| !siblings.is_empty()) {
         let class = &drafts[index].class;
-        let parent = Parent { name: format!("`{}`", class.name), span: class.span, rate: class.rate, ceil: class.ceil };
+        let parent = Parent {
+            name: format!("`{}`", class.name),
+            span: class.span,
+            rate: Some(class.rate).filter(|rate| *rate > 0 || has_no_guarantee(&drafts, index)),
+            ceil: class.ceil,
+            prio: class.prio,
+        };
         resolve_siblings(&mut drafts, siblings, &parent, problems);
+        warn_of_large_last_class(&drafts, siblings, &parent, section, problems);
+    }
+    for index in 0..drafts.len() {
+        let class = &drafts[index].class;
+        let parent = class.parent.map(|parent| &drafts[parent].class);
+        let keeps_prio = class.has_prio || parent.is_some_and(|parent| parent.rate == 0 && !parent.borrows_last);
+        drafts[index].class.borrows_last = class.rate == 0 && !keeps_prio;
     }
     let given = |written| if let Written::Given(share) = written { Some(share.value) } else { None };
     drafts.into_iter().map(|draft| ClassSpec { written: [draft.rate, draft.ceil].map(given), ..draft.class }).collect()
+}
+
+/// Tells a rate of zero that was asked for from one that an error left.
+fn has_no_guarantee(drafts: &[UnratedClass], index: usize) -> bool {
+    let mut lineage = std::iter::successors(Some(&drafts[index]), |draft| Some(&drafts[draft.class.parent?]));
+    lineage.any(|draft| zero(draft.rate).is_some() && !draft.class.separate)
+}
+
+/// Where a zero is written.
+fn zero(written: Written) -> Option<Span> {
+    if let Written::Given(share) = written { share.value.is_zero().then_some(share.span) } else { None }
 }
 
 fn absolute(written: Written, whole: u64, omitted: u64, problems: &mut Diagnostics) -> u64 {
@@ -64,7 +102,7 @@ fn absolute(written: Written, whole: u64, omitted: u64, problems: &mut Diagnosti
                     Code::BadValue,
                     share.span,
                     "this rate would carry nothing",
-                    "write at least `8bit`; a class cannot be switched off",
+                    "write at least `8bit`; a class cannot be switched off, but `rate: 0` gives it only what others leave",
                 );
                 0
             }
@@ -83,7 +121,12 @@ fn resolve_separate(draft: &mut UnratedClass, link_rate: u64, problems: &mut Dia
             "give it a `rate`",
         );
     }
-    class.rate = absolute(draft.rate, link_rate, 0, problems);
+    if let Some(span) = zero(draft.rate) {
+        let message = format!("`{}` is separate, so no other class leaves it anything", class.name);
+        problems.error(Code::BadValue, span, message, "give it a rate, or remove `separate`");
+    } else {
+        class.rate = absolute(draft.rate, link_rate, 0, problems);
+    }
     class.ceil = absolute(draft.ceil, link_rate, class.rate, problems);
     if let Written::Given(ceil) = draft.ceil
         && class.rate > 0
@@ -101,7 +144,7 @@ fn resolve_siblings(drafts: &mut [UnratedClass], siblings: &[usize], parent: &Pa
     for &index in siblings {
         let draft = &mut drafts[index];
         draft.class.ceil = absolute(draft.ceil, parent.ceil, parent.ceil, problems);
-        draft.class.rate = absolute(draft.rate, parent.rate, 0, problems);
+        draft.class.rate = guarantee(draft, parent, problems);
         if matches!(draft.rate, Written::Omitted) { &mut sharing } else { &mut promised }.push(index);
         if let Written::Given(ceil) = draft.ceil {
             if parent.ceil > 0 && draft.class.ceil > parent.ceil {
@@ -117,25 +160,23 @@ fn resolve_siblings(drafts: &mut [UnratedClass], siblings: &[usize], parent: &Pa
             check_ceil_covers_rate(draft, problems);
         }
     }
-    if parent.rate == 0 {
-        return;
-    }
+    let Some(parent_rate) = parent.rate else { return };
 
     let sum = promised.iter().fold(0, |sum: u64, index| sum.saturating_add(drafts[*index].class.rate));
-    let share = parent.rate.saturating_sub(sum) / sharing.len().max(1) as u64;
-    if sum > parent.rate {
+    let share = parent_rate.saturating_sub(sum) / sharing.len().max(1) as u64;
+    if sum > parent_rate {
         let message = format!(
             "the classes in {} are guaranteed {}, and it has {}",
             parent.name,
             units::rate(sum),
-            units::rate(parent.rate)
+            units::rate(parent_rate)
         );
-        let fix = format!("lower their rates by {} in all, or raise the parent's", units::rate(sum - parent.rate));
+        let fix = format!("lower their rates by {} in all, or raise the parent's", units::rate(sum - parent_rate));
         let classes: Vec<&ClassSpec> = promised.iter().map(|index| &drafts[*index].class).collect();
         let mut running = 0u64;
         let overflows = |index: &&usize| {
             running = running.saturating_add(drafts[**index].class.rate);
-            running > parent.rate
+            running > parent_rate
         };
         let span = match promised.iter().find(overflows).map(|index| drafts[*index].rate) {
             Some(Written::Given(rate)) => rate.span,
@@ -146,19 +187,62 @@ fn resolve_siblings(drafts: &mut [UnratedClass], siblings: &[usize], parent: &Pa
             .see(parent.span, "the parent");
     } else if let Some(first) = sharing.first().map(|index| &drafts[*index].class)
         && share < SLOWEST
+        && parent_rate > 0
     {
         let message = format!(
             "nothing is left for `{}`: its siblings take {} of the {} of {}",
             first.name,
             units::rate(sum),
-            units::rate(parent.rate),
+            units::rate(parent_rate),
             parent.name
         );
-        problems.error(Code::RateSum, first.span, message, "lower their rates, or raise the parent's");
+        problems.error(Code::RateSum, first.span, message, "lower their rates, or give it `rate: 0`");
     } else {
         for index in sharing {
             let class = &mut drafts[index].class;
             class.rate = share.min(class.ceil);
+        }
+    }
+}
+
+fn guarantee(draft: &UnratedClass, parent: &Parent, problems: &mut Diagnostics) -> u64 {
+    if zero(draft.rate).is_some() {
+        return 0;
+    }
+    if let Written::Given(share) = draft.rate
+        && parent.rate == Some(0)
+        && share.value.of(0) == 0
+    {
+        let message = format!("{} has no guarantee, so this part of it is none either", parent.name);
+        problems.warn(Code::NoEffect, share.span, message, "remove `rate`, or give the parent one");
+    }
+    absolute(draft.rate, parent.rate.unwrap_or(0), 0, problems)
+}
+
+/// A prio only orders what is spare, and an omitted rate leaves nothing spare.
+fn warn_of_large_last_class(
+    drafts: &[UnratedClass],
+    siblings: &[usize],
+    parent: &Parent,
+    section: &Section,
+    problems: &mut Diagnostics,
+) {
+    let siblings = || siblings.iter().map(|index| &drafts[*index]);
+    if parent.prio == LAST_PRIO || siblings().all(|draft| draft.class.prio == LAST_PRIO) {
+        return;
+    }
+    for class in siblings().filter(|draft| matches!(draft.rate, Written::Omitted)).map(|draft| &draft.class) {
+        let is_large = class.rate > section.rate / 100 * SMALL_SHARE_PERCENT && section.rate > 0;
+        if class.prio == LAST_PRIO && is_large && class.ceil_in_file.is_none() {
+            let message = format!(
+                "`{}` has the last prio, but with no `rate` it is guaranteed {} of the {}'s {}",
+                class.name,
+                units::rate(class.rate),
+                section.direction,
+                units::rate(section.rate)
+            );
+            let fix = "write `rate: 0` for only what the others leave, or the rate that it should keep";
+            problems.warn(Code::LastButLarge, class.span, message, fix);
         }
     }
 }

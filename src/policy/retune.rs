@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::class::{UnratedClass, Written};
-use super::{At, ClassNames, Policy, Section, rates};
+use super::{At, ClassNames, ClassSpec, Policy, Section, rates};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::model::Direction;
 use crate::units::{Share, UnitError};
@@ -51,12 +51,13 @@ fn retune(section: &mut Section, changes: &[&RateChange], problems: &mut Diagnos
             None => Written::Omitted,
             Some(_) if section.mirrored && is_separate => given(Share::Bits(bits)),
             Some(Share::Bits(_)) if section.mirrored => {
-                given(Share::Bits((u128::from(bits) * u128::from(new_rate) / u128::from(old_rate.max(1))) as u64))
+                let scaled = (u128::from(bits) * u128::from(new_rate) / u128::from(old_rate.max(1))) as u64;
+                given(Share::Bits(scaled.max(bits.min(1))))
             }
             Some(share) => given(share),
         };
         let (rate, ceil) = (written(class.written[0], class.rate), written(class.written[1], class.ceil));
-        drafts.push(UnratedClass { class: class.clone(), rate, ceil });
+        drafts.push(UnratedClass { class: ClassSpec { ceil_in_file: Some(class.ceil), ..class.clone() }, rate, ceil });
     }
     let names = ClassNames::new(section);
     for (change, name) in changes.iter().filter_map(|change| Some((change, change.class.as_ref()?))) {

@@ -24,7 +24,7 @@ pub fn schema() -> Value {
         "match": object(&matches::KEYS, &[], match_key),
         "qdisc": qdisc(),
         "rate": text_like(&rate),
-        "share": text_like(&format!("{rate}|{NUMBER}%")),
+        "share": {"anyOf": [{"const": 0}, text_like(&format!("{rate}|{NUMBER}%|[0.]+\\s*[a-zA-Z/]*"))]},
         "switch": {"anyOf": [{"type": "boolean"}, text_like(&any_case("true|false|on|off|yes|no"))]},
         // Names are read as text, whatever another YAML reader makes of `80` or `no`.
         "scalar": {"type": ["string", "number", "boolean"]},
@@ -113,7 +113,7 @@ fn section_key(key: &str) -> Described {
 fn class_key(key: &str) -> Described {
     Some(match key {
         "name" => ("Unique within a direction.", defined("scalar")),
-        "rate" => ("The guarantee: a rate, or a percentage of the parent's.", defined("share")),
+        "rate" => ("The guarantee: a rate, a percentage of the parent's, or 0 for none.", defined("share")),
         "ceil" => ("The limit: a rate, or a percentage of the parent's.", defined("share")),
         "prio" => (
             "Who gets spare bandwidth: 0 first, 7 last.",

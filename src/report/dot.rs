@@ -65,8 +65,11 @@ fn describe(subject: &Subject, index: usize) -> Vec<String> {
     }
     lines.extend(class.tin.map(|tin| format!("tin {}", tin.name())));
     if class.leaf {
-        let prio =
-            if subject.sharing() == Sharing::Borrowed { format!("prio {}, ", class.prio) } else { String::new() };
+        let prio = if subject.sharing() == Sharing::Borrowed {
+            format!("prio {}, ", class.borrowing_prio())
+        } else {
+            String::new()
+        };
         lines.push(prio + subject.queue(index).name());
     }
     lines.extend(class.mark.filter(|_| class.takes_marked.is_some()).map(|mark| format!("mark {:#x}", mark.value)));

@@ -81,7 +81,7 @@ impl Story<'_> {
         for &index in path.iter().filter(|_| section.grammar.has_classes()) {
             let (class, id) = (&section.classes[index], subject.tree.classid(&subject.tree.classes[index]));
             let has_prio = class.leaf && subject.sharing() == Sharing::Borrowed;
-            let prio = if has_prio { format!(", prio {}", class.prio) } else { String::new() };
+            let prio = if has_prio { format!(", prio {}", class.borrowing_prio()) } else { String::new() };
             let (rate, ceil) = (units::rate(class.rate), units::rate(class.ceil));
             let limits = if class.unshaped { "unshaped".into() } else { format!("rate {rate}, ceil {ceil}{prio}") };
             steps.push(format!("{} ({id}): {limits}", class.name));

@@ -64,3 +64,17 @@ fn a_name_stays_text_in_rules() {
         assert!(compile(format, &policy).contains("x__-j_ACCEPT____id_"), "{format}");
     }
 }
+
+#[test]
+fn a_delay_target_suits_the_ceiling_and_a_small_guarantee_raises_it_only_so_far() {
+    for (rates, target) in [
+        ("rate: 5mbit", "target 5ms"),
+        ("rate: 1mbit", "target 18168us"),
+        ("rate: 8kbit", "target 20ms"),
+        ("rate: 0", "target 20ms"),
+        ("rate: 8kbit, ceil: 181680bit", "target 100ms"),
+    ] {
+        let batch = compile("tc", classes(&[&format!("name: a, mark: 1, qdisc: codel, {rates}")]));
+        assert!(batch.lines().any(|line| line.contains(" codel ") && line.contains(target)), "{rates}: {batch}");
+    }
+}

@@ -9,6 +9,7 @@ mod diagnostics;
 mod docs;
 mod examples;
 mod first_policy;
+mod leftovers;
 mod limits;
 mod second_day;
 mod spelling;

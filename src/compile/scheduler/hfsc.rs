@@ -1,5 +1,7 @@
 //! HFSC: link share, upper limit and real-time curves.
 
+use std::collections::HashMap;
+
 use super::{Design, Sharing, classful};
 use crate::compile::Context;
 use crate::diagnostic::{Code, Diagnostics};
@@ -22,13 +24,42 @@ pub static DESIGN: Design = Design {
     build,
 };
 
+/// The bytes a second that each class's children are guaranteed; `None` is the link.
+type Promised = HashMap<Option<usize>, u64>;
+
 fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
     check_latencies(context, problems);
-    let root = classful(Kind::Hfsc, context, problems, |class, problems| shape(class, context, problems));
+    let mut promised = Promised::new();
+    for class in context.section.classes.iter().filter(|class| class.rate > 0 && !class.separate) {
+        let sum = promised.entry(class.parent).or_default();
+        *sum = sum.saturating_add(context.byte_rate(class.rate));
+    }
+    let root = classful(Kind::Hfsc, context, problems, |class, problems| shape(class, &promised, context, problems));
     Qdisc { stab: context.wire.stab(), ..root }
 }
 
-fn shape(class: &ClassSpec, context: &Context, problems: &mut Diagnostics) -> Shape {
+/// The link share of a class with no guarantee, from its siblings' together and its parent's.
+///
+/// It cannot be much smaller: a class that wakes starts halfway between its siblings' virtual times,
+/// and so can wait for half the time that one packet takes at the smallest share.
+pub fn leftover_share(siblings: u64, parent: u64) -> u64 {
+    if siblings == 0 { parent } else { siblings.div_ceil(100) }
+}
+
+/// In bytes a second.
+fn link_share(class: &ClassSpec, promised: &Promised, context: &Context) -> u64 {
+    if class.rate > 0 {
+        return context.byte_rate(class.rate);
+    }
+    let section = context.section;
+    let parent = match class.parent {
+        Some(parent) => link_share(&section.classes[parent], promised, context),
+        None => context.byte_rate(section.rate),
+    };
+    leftover_share(promised.get(&class.parent).copied().unwrap_or(0), parent)
+}
+
+fn shape(class: &ClassSpec, promised: &Promised, context: &Context, problems: &mut Diagnostics) -> Shape {
     if class.unshaped {
         return Shape::Hfsc {
             real_time: None,
@@ -36,14 +67,14 @@ fn shape(class: &ClassSpec, context: &Context, problems: &mut Diagnostics) -> Sh
             upper_limit: None,
         };
     }
-    let mut line = |bits| {
-        let m2 = u32::try_from(context.byte_rate(bits)).unwrap_or_else(|_| {
+    let mut line = |bytes: u64| {
+        let m2 = u32::try_from(bytes).unwrap_or_else(|_| {
             problems.error(Code::BadValue, class.span, "HFSC cannot count above 34 Gbit", "use `scheduler: htb`");
             u32::MAX
         });
         Curve { m1: 0, d: 0, m2 }
     };
-    let (share, limit) = (line(class.rate), line(class.ceil));
+    let (share, limit) = (line(link_share(class, promised, context)), line(context.byte_rate(class.ceil)));
     let real_time = class.latency.map(|latency| match first_slope(class, context).div_ceil(8) {
         m1 if m1 > share.m2.into() => Curve { m1: m1.try_into().unwrap_or(u32::MAX), d: latency.value as u32, ..share },
         _ => share,
@@ -65,7 +96,10 @@ fn check_latencies(context: &Context, problems: &mut Diagnostics) {
             std::iter::successors(Some(class), |class| Some(&section.classes[class.parent?])).last().unwrap_or(class);
         let needed = first_slope(class, context).max(class.rate);
         let left = if top.separate { top.rate } else { section.rate.saturating_sub(promised) };
-        if needed > left && section.rate > 0 {
+        if class.rate == 0 && problems.errors() == 0 {
+            let message = format!("`latency` is a promise, and `{}` has no guarantee", class.name);
+            problems.error(Code::NoEffect, latency.span, message, "give it a `rate`, or remove `latency`");
+        } else if needed > left && section.rate > 0 {
             let message = format!(
                 "a full packet in {} takes {}, and the link has {} left to promise",
                 units::time(latency.value),

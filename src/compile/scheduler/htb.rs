@@ -27,6 +27,8 @@ pub static DESIGN: Design = Design {
 };
 
 const LARGEST_QUANTUM: u64 = 200_000;
+/// HTB has no rate of zero. With its least, a byte a second, this lets one packet a minute pass unlent.
+pub const NO_GUARANTEE_BURST: u64 = 1;
 
 fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
     let shapes = Shapes::new(context, problems);
@@ -78,16 +80,24 @@ impl<'a> Shapes<'a> {
             );
         }
         let proportional = ((class.rate / 8) as f64 / self.divisors[usize::from(class.prio)]).round() as u64;
+        if let Some(burst) = class.burst.filter(|_| class.rate == 0 && problems.errors() == 0) {
+            let message = "`burst` has no effect on a class with no guarantee";
+            problems.warn(Code::NoEffect, burst.span, message, "remove it, or write `cburst`");
+        }
+        let burst = match class.rate {
+            0 => NO_GUARANTEE_BURST,
+            rate => burst::bytes(class.burst, rate, "burst", context, problems),
+        };
         Shape::Htb(HtbClass {
             rate,
             ceil,
-            burst_ticks: units::ticks_to_send(burst::bytes(class.burst, class.rate, "burst", context, problems), rate),
+            burst_ticks: units::ticks_to_send(burst, rate),
             cburst_ticks: units::ticks_to_send(
                 burst::bytes(class.cburst, class.ceil, "cburst", context, problems),
                 ceil,
             ),
             quantum: class.quantum.map_or(proportional.clamp(frame, LARGEST_QUANTUM), |quantum| quantum.value) as u32,
-            prio: class.prio.into(),
+            prio: class.borrowing_prio().into(),
             ..HtbClass::default()
         })
     }

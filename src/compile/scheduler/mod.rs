@@ -1,8 +1,8 @@
 //! One module for each scheduler: the keys that it takes, the tree that it builds, and how it shares.
 
 mod cake;
-mod hfsc;
-mod htb;
+pub mod hfsc;
+pub mod htb;
 pub mod qfq;
 mod tbf;
 mod unshaped;

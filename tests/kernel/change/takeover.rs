@@ -57,3 +57,43 @@ fn it_is_taken_over_with_every_counter_and_its_history() {
         assert!(!left.firewall.contains("QOSCTL") && !left.links.contains("qos-"), "{left:?}");
     }
 }
+
+/// Design 1 had these defaults for this policy.
+#[test]
+#[ignore]
+fn longer_queues_of_an_earlier_release_are_no_drift_and_take_new_rates() {
+    let policy = |[target, depth, limit]: [&str; 3]| {
+        format!(
+            "{{interface: wan0, uplink: {{rate: 4mbit, classes: [\
+             {{name: a, rate: 50kbit, match: [{{dport: 1}}], qdisc: {{kind: fq_codel{target}}}}}, \
+             {{name: b, match: [{{dport: 2}}], qdisc: {{kind: sfq{depth}}}}}, \
+             {{name: c, qdisc: {{kind: pfifo{limit}}}}}]}}}}"
+        )
+    };
+    let (then, now) =
+        (policy([", target: 363360us, interval: 458360us", ", depth: 127", ", limit: 17"]), policy([""; 3]));
+    let host = Namespace::with_wan();
+    host.apply(&then);
+    let path = host.records().join("generation-1.json");
+    let record = fs::read_to_string(&path).unwrap().replace(&then, &now);
+    let design = format!("\"rule_design\":{}", qosctl::compile::RULE_DESIGN);
+    fs::write(&path, &record).unwrap();
+    assert!(!host.qosctl("status").stdout.contains("earlier release"));
+    host.qosctl("status").expect_to_say("uplink class a");
+
+    fs::write(&path, record.replace(&design, "\"rule_design\":1")).unwrap();
+    let assert_no_drift = || {
+        let status =
+            host.qosctl("status").expect_code(0).expect_to_say("the queues' lengths, which an earlier release");
+        assert!(!status.stdout.contains("uplink class"), "{status:?}");
+    };
+    assert_no_drift();
+    host.qosctl("set wan0 rate=8mbit").expect_code(0);
+    assert_no_drift();
+
+    host.apply(&now);
+    assert_eq!(host.history(), ["1 apply"]);
+    assert!(host.tc("qdisc show dev wan0").contains("depth 12 "));
+    host.qosctl("set wan0 rate=20mbit").expect_code(0);
+    assert!(!host.qosctl("status").expect_to_say("no drift").stdout.contains("earlier release"));
+}

@@ -32,7 +32,7 @@ impl Leaf {
 
 const FQ_CODEL: &str = "fq_codel limit 256 quantum 300 target 30ms interval 125ms";
 const RED: &str = "red limit 69632 avpkt 1000 bandwidth 605600bit";
-const TBF: &str = "tbf rate 605600bit burst 3028 latency 50ms";
+const TBF: &str = "tbf rate 605600bit burst 3028 latency 36ms";
 
 const LEAVES: &[Leaf] = &[
     leaf("pfifo", "pfifo limit 10", "limit: 23", "pfifo limit 23"),
@@ -40,7 +40,7 @@ const LEAVES: &[Leaf] = &[
     leaf("pfifo_fast", "pfifo_fast", "", "pfifo_fast"),
     leaf(
         "sfq",
-        "sfq",
+        "sfq depth 10",
         "limit: 300, quantum: 2000, perturb: 7, divisor: 512, flows: 200, depth: 40, headdrop: true, \
          redflowlimit: 90000, min: 9000, max: 30000, avpkt: 900, burst: 20, probability: 0.1, ecn: true, \
          harddrop: true",
@@ -108,7 +108,7 @@ const LEAVES: &[Leaf] = &[
     leaf("cake_autorate", "cake", "autorate-ingress: true, rtt: oceanic", "cake autorate-ingress oceanic"),
     leaf(
         "fq",
-        "fq",
+        "fq flow_limit 10",
         "limit: 500, flow_limit: 30, quantum: 2500, initial_quantum: 9000, maxrate: 5mbit, buckets: 256, \
          pacing: false, refill_delay: 21ms, low_rate_threshold: 300kbit, orphan_mask: 255, timer_slack: 30us, \
          ce_threshold: 6ms, horizon: 2s, horizon_cap: true",

@@ -1,6 +1,8 @@
 //! Every kind of queue, every scheduler and every link layer, judged by `tc` and by packets.
 
+mod defaults;
 mod leaves;
+mod leftovers;
 mod link_layers;
 mod schedulers;
 
