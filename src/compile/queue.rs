@@ -88,12 +88,12 @@ fn tuned(kind: Kind, class: &ClassSpec, context: &Context) -> Discipline {
         Kind::Pfifo => queue.with(Knob::Limit, fifo_packets(class.ceil, 1000)),
         Kind::Bfifo => queue.with(Knob::Limit, bytes_in(FIFO_MICROS).clamp(GSO_BYTES, 1 << 30)),
         Kind::Sfq if gives(&[Knob::Limit, Knob::Flows, Knob::Divisor, Knob::Redflowlimit]) => {
-            queue.with(Knob::Quantum, frame)
+            queue.with(Knob::Quantum, frame.max(256))
         }
         Kind::Sfq => {
             // sfq cannot change in place, so it does not follow `qosctl set`.
             let depth = fifo_packets(class.ceil_in_file.unwrap_or(class.ceil), queue.get(Knob::Depth));
-            queue.with(Knob::Quantum, frame).with(Knob::Depth, depth)
+            queue.with(Knob::Quantum, frame.max(256)).with(Knob::Depth, depth)
         }
         Kind::Codel | Kind::Pie => queue.with(Knob::Target, target).with(Knob::Interval, interval),
         Kind::FqCodel => queue
@@ -127,6 +127,14 @@ pub fn complete(base: Discipline, queue: &Queue, context: &Context, problems: &m
     }
     for (param, value) in discipline.clone().values().filter(|(param, value)| !param.is_off(*value)) {
         discipline.set(param.knob, param.unit.representable(value, context.features.jiffy_nanos));
+    }
+    let largest = context.wire.largest_frame();
+    let is_short = |knob: &Knob| (context.wire.frame()..largest).contains(&discipline.get(*knob));
+    if discipline.kind == Kind::Tbf
+        && let Some(knob) = [Knob::Burst, Knob::Mtu].into_iter().find(is_short)
+    {
+        let message = format!("tbf drops packets above its {knob}, and the interface's own MTU allows {largest} B");
+        problems.warn(Code::QueueParameters, queue.span, message, "raise it, or remove the policy's `mtu`");
     }
     if let Some(limit) =
         queue.given.get(&Knob::Limit).filter(|limit| discipline.kind == Kind::Bfifo && limit.value < 65_536)
@@ -195,6 +203,9 @@ fn reconcile_sfq(sfq: &mut Discipline, given: &dyn Fn(Knob) -> bool) -> Result<(
     }
     sfq.set(Knob::Flows, sfq.get(Knob::Flows).min(divisor));
     let (limit, flows, depth) = (sfq.get(Knob::Limit), sfq.get(Knob::Flows), sfq.get(Knob::Depth));
+    if flows * depth < 2 {
+        return Err(UnitError::new("one flow of depth 1 is too short for the kernel", "raise `flows` or `depth`"));
+    }
     if given(Knob::Limit) && limit > flows * depth {
         return Err(UnitError::new(
             format!("{flows} flows of depth {depth} cannot hold a limit of {limit}"),
@@ -222,7 +233,7 @@ fn reconcile_sfq(sfq: &mut Discipline, given: &dyn Fn(Knob) -> bool) -> Result<(
 }
 
 fn reconcile_tbf(tbf: &mut Discipline, context: &Context) -> Result<(), UnitError> {
-    let frame = context.wire.frame();
+    let (frame, largest) = (context.wire.frame(), context.wire.largest_frame());
     let (rate, peak) = (tbf.get(Knob::Rate), tbf.get(Knob::Peakrate));
     if peak != 0 && peak <= rate {
         return Err(UnitError::new(
@@ -236,7 +247,7 @@ fn reconcile_tbf(tbf: &mut Discipline, context: &Context) -> Result<(), UnitErro
     for (knob, rate, least) in
         [(Knob::Burst, rate, 2 * frame), (Knob::Mtu, peak, frame)].into_iter().filter(|(_, rate, _)| *rate > 0)
     {
-        let bytes = if tbf.get(knob) == 0 { (rate / 1000).max(least) } else { tbf.get(knob) };
+        let bytes = if tbf.get(knob) == 0 { (rate / 1000).max(least).max(largest) } else { tbf.get(knob) };
         if bytes < frame {
             return Err(UnitError::new(
                 format!("a {knob} of {bytes} B would drop every full packet"),

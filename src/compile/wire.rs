@@ -10,6 +10,8 @@ const TABLE_ENTRIES: u32 = 2048;
 pub struct Wire {
     pub link: Option<LinkLayer>,
     pub mtu: u32,
+    /// The policy's `mtu` may be less, and does not stop larger packets.
+    pub device_mtu: u32,
     pub header: u32,
 }
 
@@ -26,7 +28,7 @@ impl Wire {
                 format!("`{odd}` has another link header than the rest, so one `link` cannot be right for all");
             problems.error(Code::Interface, span, message, "remove `link` or `shared`");
         }
-        Self { link: policy.link, mtu: policy.mtu.unwrap_or(facts.mtu), header: facts.header }
+        Self { link: policy.link, mtu: policy.mtu.unwrap_or(facts.mtu), device_mtu: facts.mtu, header: facts.header }
     }
 
     /// The same line's packets, queued on another device.
@@ -42,6 +44,11 @@ impl Wire {
     /// The cost of the largest packet.
     pub fn frame(&self) -> u64 {
         self.size(self.mtu.into())
+    }
+
+    /// What a tbf's bucket must hold, since it drops any larger packet.
+    pub fn largest_frame(&self) -> u64 {
+        self.size(self.mtu.max(self.device_mtu).into())
     }
 
     pub fn payload_rate(&self, bits: u64) -> u64 {

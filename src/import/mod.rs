@@ -101,7 +101,8 @@ pub fn import(live: &Live) -> Imported {
         sections: Vec::new(),
     };
     for place in &places {
-        let wire = crate::compile::Wire { link: draft.link, mtu: facts.mtu, header: facts.header };
+        let wire =
+            crate::compile::Wire { link: draft.link, mtu: facts.mtu, device_mtu: facts.mtu, header: facts.header };
         let Some(mut section) = tree::read(place, live, wire, &mut notes) else { continue };
         section.via = (place.direction == Direction::Downlink && place.redirect.is_none()).then(|| place.device.into());
         let unread = live.firewall.failures.iter().chain(&live.firewall.unlisted).filter(|_| section.has_classes());

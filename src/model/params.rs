@@ -164,7 +164,7 @@ const PFIFO: &[Param] = &[param(Knob::Limit, Count, 0)];
 const BFIFO: &[Param] = &[param(Knob::Limit, Bytes, 0)];
 const SFQ: &[Param] = &[
     param(Knob::Limit, Count, 127).within(2, 127 * 65_408),
-    param(Knob::Quantum, Bytes, 0).within(1, 200_000),
+    param(Knob::Quantum, Bytes, 0).within(256, 200_000),
     param(Knob::Perturb, Unit::Seconds, 0).within(0, 1_000_000).off(),
     param(Knob::Divisor, PowerOfTwo, 1024).within(1, 65_536),
     param(Knob::Flows, Count, 128).within(1, 65_408),
@@ -262,7 +262,7 @@ const FQ: &[Param] = &[
     param(Knob::Limit, Count, 10_000),
     param(Knob::FlowLimit, Count, 100),
     FLOW_QUANTUM,
-    param(Knob::InitialQuantum, Bytes, 0),
+    param(Knob::InitialQuantum, Bytes, 0).within(1, 1 << 20),
     param(Knob::Maxrate, Rate, U32).within(1, U32 - 1).off(),
     param(Knob::Buckets, PowerOfTwo, 1024).within(2, 1 << 18),
     switch(Knob::Pacing, 1),

@@ -1,5 +1,6 @@
 //! Every kind of queue, every scheduler and every link layer, judged by `tc` and by packets.
 
+mod bounds;
 mod defaults;
 mod leaves;
 mod leftovers;
