@@ -1,6 +1,7 @@
 //! YAML to a validated `Policy`. Nothing here knows the kernel or does I/O.
 
 mod class;
+mod dialects;
 mod document;
 mod expect;
 mod grammar;

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
+use super::dialects;
 use crate::diagnostic::{Code, Diagnostics, Span};
 
 const DEEPEST: usize = 64;
@@ -88,6 +89,11 @@ pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
         {
             let fix = "to negate a key, put it inside `not`, as in `not: {dst: 10.0.0.0/8}`; else quote the text";
             return refuse(Code::Syntax, span, "YAML reads the `!` before this as a tag, and drops it".into(), fix);
+        }
+        if matches!(event, Event::MappingStart(..))
+            && text.get(span.start as usize..).is_some_and(|rest| rest.starts_with("{{"))
+        {
+            return refuse(Code::Syntax, span, "this is a template's placeholder".into(), dialects::TEMPLATE_FIX);
         }
         let new = |shape, nodes| Outline { span, shape, children: Vec::new(), nodes, height: 1 };
         let finished = match event {
@@ -186,6 +192,8 @@ pub fn syntax_fix(text: &str, span: Span) -> &'static str {
     let line = format!("{}{}", before.rsplit('\n').next().unwrap_or(""), after.lines().next().unwrap_or(""));
     if line.contains('\t') {
         "indent with spaces, not tabs"
+    } else if dialects::is_template(&line) {
+        dialects::TEMPLATE_FIX
     } else if line.starts_with("```") || text.starts_with("```") {
         "remove the Markdown fence around the policy"
     } else if text.contains(":\u{a0}") || line.contains('\u{a0}') {

@@ -1,7 +1,7 @@
 //! Typed access to YAML nodes. Each failure is reported once, and gives `None`.
 
 use super::yaml::{Node, Pair, Value};
-use super::{At, Grammars};
+use super::{At, Grammars, dialects};
 use crate::diagnostic::{Code, Diagnostics, Span, suggest};
 use crate::matching::Names;
 use crate::units::{self, UnitError};
@@ -80,6 +80,8 @@ impl<'a> Reader<'a> {
             "put a space after the colon".into()
         } else if is_bare && entry.key.starts_with(|c: char| c.is_ascii_digit()) {
             "a comma ends a value inside braces: write a list as `[80, 443]`, and a fraction as `1.5`".into()
+        } else if let Some(fix) = dialects::our_word(&entry.key, what) {
+            fix.into()
         } else {
             suggest(&entry.key, known.iter().copied())
         };
@@ -125,8 +127,12 @@ impl<'a> Reader<'a> {
     }
 
     pub fn value<T>(&mut self, node: &Node, parse: impl FnOnce(&str) -> Result<T, UnitError>) -> Option<At<T>> {
-        match parse(self.text(node)?) {
+        let text = self.text(node)?;
+        match parse(text) {
             Ok(value) => Some(At { value, span: node.span }),
+            Err(error) if dialects::is_template(text) => {
+                self.refuse(Code::BadValue, node.span, error.cause, dialects::TEMPLATE_FIX)
+            }
             Err(error) => self.refuse(Code::BadValue, node.span, error.cause, error.fix),
         }
     }

@@ -76,7 +76,7 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
     if !mirrored {
         check_names(&section, reader);
         section.default = choose_default(&section, fields, reader);
-        hidden::report(&section, reader.problems);
+        hidden::report(&section, fields.get("classes"), reader.problems);
     }
     Some(section)
 }

@@ -24,6 +24,11 @@ fn a_tag_is_never_taken_for_negation() {
     for entry in ["dst: ! 10.0.0.0/8", "dst: !10.0.0.1 ", "dport: ! [80, 443]", "dst: !not [10.0.0.0/8]"] {
         assert_refused(classes(&[&format!("name: a, match: [{{{entry}}}]")]), "`not: {dst");
     }
+    for policy in
+        [uplink("qdisc: !include sfq"), uplink("x-a: !<tag:example.org,2026:a> {}"), format!("!a\n{}", uplink(""))]
+    {
+        assert_refused(policy, "as a tag");
+    }
     assert_eq!(qosctl("check -", classes(&["name: !!str 7, match: [{dport: 22}]"])).code, 0);
 }
 

@@ -11,6 +11,7 @@ mod examples;
 mod first_policy;
 mod leftovers;
 mod limits;
+mod misreading;
 mod second_day;
 mod spelling;
 
