@@ -79,19 +79,17 @@ pub fn warn_of_slow_classes(subject: &Subject, problems: &mut Diagnostics) {
         if wait <= QUICK_MICROS {
             continue;
         }
-        let message = format!(
-            "`{}` {reason}, but on a busy {} it gets {}, where one packet of {length} B takes {}",
-            class.name,
-            section.direction,
-            units::rate_estimate(rate),
-            units::time(wait)
-        );
+        let gets = match full_load.rate(leaf) {
+            0 => "nothing".into(),
+            _ => format!("{}, where one packet of {length} B takes {}", units::rate_estimate(rate), units::time(wait)),
+        };
+        let message = format!("`{}` {reason}, but on a busy {} it gets {gets}", class.name, section.direction);
         let needed = ((subject.cost(length) * 1e6 / QUICK_MICROS as f64) as u64 + 1).next_multiple_of(1000);
         let remedy = match needed < section.rate {
             true => format!("raise its rate to {} for {}", units::rate(needed), units::time(QUICK_MICROS)),
             false => "lower the link's MTU".into(),
         };
-        let can_match_length = section.direction == Direction::Uplink;
+        let can_match_length = section.direction == Direction::Uplink && class.rate > 0;
         let fix = remedy + if can_match_length { ", or keep large packets out of it with `length`" } else { "" };
         problems.warn(Code::SlowClass, class.span, message, fix);
     }

@@ -1,7 +1,8 @@
 //! A class's or a link's settings in human units, for the tree and the diff alike.
 
+use crate::compile::scheduler::htb;
 use crate::model::names::LINK_MINOR;
-use crate::model::{Classifier, Curve, Kind, Knob, Label, Qdisc, Role, Shape, State, Tree, flow_keys};
+use crate::model::{Classifier, Curve, HtbClass, Kind, Knob, Label, Qdisc, Role, Shape, State, Tree, flow_keys};
 use crate::units;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,10 +40,12 @@ pub fn of_shape(shape: &Shape, leaf: bool) -> Vec<Property> {
     };
     match *shape {
         Shape::Htb(class) => {
+            let class =
+                if htb::has_no_guarantee(&class) { HtbClass { rate: 0, burst_ticks: 0, ..class } } else { class };
             let mut all = vec![rate("rate", class.rate), rate("ceil", class.ceil)];
             all.extend(leaf.then(|| property("prio", class.prio)));
             all.extend([
-                bucket("burst", class.burst_ticks, class.rate),
+                Property { notable: class.rate > 0, ..bucket("burst", class.burst_ticks, class.rate) },
                 bucket("cburst", class.cburst_ticks, class.ceil),
             ]);
             all.extend(leaf.then(|| property("quantum", format!("{} B", class.quantum))));
@@ -131,8 +134,14 @@ impl<'a> ClassView<'a> {
         if label.is_unshaped() {
             return vec![property("unshaped", "yes")];
         }
-        let share = matches!(self.shape, Some(Shape::Qfq { .. })).then(|| property("rate", units::rate(label.rate)));
-        share.into_iter().chain(self.shape.into_iter().flat_map(|shape| of_shape(shape, label.leaf))).collect()
+        let mut all = self.shape.map(|shape| of_shape(shape, label.leaf)).unwrap_or_default();
+        match self.shape {
+            Some(Shape::Qfq { .. }) => {}
+            Some(Shape::Hfsc { link_share: Some(_), .. }) if label.rate == 0 => all[0].name = "weight".into(),
+            _ => return all,
+        }
+        all.insert(0, property("rate", units::rate(label.rate)));
+        all
     }
 
     pub fn queue_properties(&self) -> Vec<Property> {

@@ -3,7 +3,6 @@
 use super::draft::{ClassDraft, SectionDraft};
 use crate::compile::scheduler::{hfsc, htb};
 use crate::model::Shape;
-use crate::units;
 
 pub fn recognise(section: &mut SectionDraft) {
     if section.is_ours {
@@ -26,9 +25,7 @@ fn among(siblings: &mut [ClassDraft], parent_share: u64, copies: u64) {
         least == hfsc::leftover_share(others, parent_share) && shares().count() as u64 * copies > 1;
     for class in siblings {
         let is_left_over = match class.shape {
-            Some(Shape::Htb(htb)) => {
-                (htb.rate, htb.burst_ticks) == (1, units::ticks_to_send(htb::NO_GUARANTEE_BURST, 1))
-            }
+            Some(Shape::Htb(class)) => htb::has_no_guarantee(&class),
             Some(Shape::Hfsc { .. }) => is_least_left_over && has_only_share(class, least),
             _ => false,
         };

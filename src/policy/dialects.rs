@@ -78,6 +78,7 @@ const WORDS: &[(Places, &str, &str)] = &[
     (MATCH, "class flowid classid", "put the entry in that class's `match`"),
 ];
 
+pub const NEGATION_FIX: &str = "to negate a key, put it inside `not`, as in `not: {dst: 10.0.0.0/8}`";
 pub const TEMPLATE_FIX: &str = "a policy has no variables: write the value, such as `rate: 20mbit`, or fill in the template before qosctl reads it";
 
 /// What to write for a key that `place` does not have.

@@ -11,6 +11,8 @@ use saphyr_parser::{Event, Parser, ScalarStyle};
 use super::dialects;
 use crate::diagnostic::{Code, Diagnostics, Span};
 
+const YAML_TAGS: &[&str] =
+    &["str", "int", "float", "bool", "null", "seq", "map", "merge", "set", "omap", "pairs", "binary", "timestamp"];
 const DEEPEST: usize = 64;
 const MOST_NODES: usize = 3_000_000;
 /// Aliases may add this many nodes, and `ALIAS_FACTOR` more for each node that is written out.
@@ -85,9 +87,9 @@ pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
         let span = offsets.span(place.start.index(), place.end.index());
         if let Event::Scalar(.., Some(tag)) | Event::SequenceStart(_, Some(tag)) | Event::MappingStart(_, Some(tag)) =
             &event
-            && !tag.is_yaml_core_schema()
+            && !(tag.is_yaml_core_schema() && YAML_TAGS.contains(&tag.suffix.as_str()))
         {
-            let fix = "to negate a key, put it inside `not`, as in `not: {dst: 10.0.0.0/8}`; else quote the text";
+            let fix = &format!("{}; else quote the text", dialects::NEGATION_FIX);
             return refuse(Code::Syntax, span, "YAML reads the `!` before this as a tag, and drops it".into(), fix);
         }
         if matches!(event, Event::MappingStart(..))

@@ -77,6 +77,7 @@ pub fn resolve(mut drafts: Vec<UnratedClass>, section: &Section, problems: &mut 
         let keeps_prio = class.has_prio || parent.is_some_and(|parent| parent.rate == 0 && !parent.borrows_last);
         drafts[index].class.borrows_last = class.rate == 0 && !keeps_prio;
     }
+    warn_of_shared_last_prio(&drafts, problems);
     let given = |written| if let Written::Given(share) = written { Some(share.value) } else { None };
     drafts.into_iter().map(|draft| ClassSpec { written: [draft.rate, draft.ceil].map(given), ..draft.class }).collect()
 }
@@ -244,6 +245,18 @@ fn warn_of_large_last_class(
             let fix = "write `rate: 0` for only what the others leave, or the rate that it should keep";
             problems.warn(Code::LastButLarge, class.span, message, fix);
         }
+    }
+}
+
+/// HTB has no prio after 7, and the classes of one prio take turns.
+fn warn_of_shared_last_prio(drafts: &[UnratedClass], problems: &mut Diagnostics) {
+    let last = || drafts.iter().filter(|draft| draft.class.leaf && draft.class.borrowing_prio() == LAST_PRIO);
+    let borrower = last().map(|draft| &draft.class).find(|class| class.rate > 0 && class.ceil > class.rate);
+    let unguaranteed = last().find_map(|draft| Some((&draft.class.name, zero(draft.rate)?)));
+    if let Some((other, (name, span))) = borrower.zip(unguaranteed) {
+        let message = format!("`{name}` takes turns at spare bandwidth with `{}`, which has prio 7 too", other.name);
+        let fix = format!("give `{}` prio 6, so that `{name}` gets only what it leaves", other.name);
+        problems.warn(Code::LastButLarge, span, message, fix).see(other.span, "the other class");
     }
 }
 

@@ -130,6 +130,9 @@ impl<'a> Reader<'a> {
         let text = self.text(node)?;
         match parse(text) {
             Ok(value) => Some(At { value, span: node.span }),
+            Err(error) if text.starts_with('!') => {
+                self.refuse(Code::BadValue, node.span, error.cause, dialects::NEGATION_FIX)
+            }
             Err(error) if dialects::is_template(text) => {
                 self.refuse(Code::BadValue, node.span, error.cause, dialects::TEMPLATE_FIX)
             }

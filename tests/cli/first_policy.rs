@@ -99,6 +99,7 @@ fn the_schema_accepts_what_check_does() {
             "{interface: wan0, uplink: {rate: 1mbit, scheduler: cake, cake: {diffserv4: on, ack_filter: aggressive}}}",
             "{interface: wan0, uplink: {rate: 1mbit, scheduler: tbf, tbf: {latency: 30ms, buffer: 10k}}}",
             "{interface: wan0, uplink: {rate: 1mbit, qdisc: {kind: sfq, hash_keys: [src, dst]}}}",
+            "{interface: wan0, uplink: {rate: 1mbit, default: a, classes: [{name: a, rate: 0}, {name: b, rate: 0%, mark: 1}]}}",
             "x-web: &web {name: 80, match: {proto: 6, dport: [80, https], dscp: AF11}}
 interface: wan0
 uplink:

@@ -73,6 +73,14 @@ fn it_is_mirrored_and_can_be_expected() {
 }
 
 #[test]
+fn it_is_shown_as_written() {
+    for scheduler in ["htb", "hfsc", "qfq"] {
+        let shown = qosctl("compile -", format!("{}  scheduler: {scheduler}\n", classes(&[LAST]))).stdout;
+        assert!(shown.contains("rate 0 bit, "), "{shown}");
+    }
+}
+
+#[test]
 fn every_queue_can_hold_it() {
     for kind in qosctl::model::Kind::LEAVES {
         assert_says(&[&format!("{LAST}, qdisc: {}", kind.name())], 0, "");
@@ -86,6 +94,8 @@ fn what_contradicts_it_is_reported() {
     assert_says(&[&format!("{LAST}, burst: 15k")], 1, "no effect on a class with no guarantee");
     assert_says(&["name: a, rate: 0, classes: [{name: b, rate: 1mbit, mark: 1}]"], 2, "and it has 0 bit");
     assert_says(&["name: a, rate: 0, classes: [{name: b, rate: 50%, mark: 1}]"], 1, "`a` has no guarantee");
+    assert_says(&[LAST, "name: bulk, rate: 1mbit, prio: 7, mark: 1"], 1, "takes turns at spare bandwidth with `bulk`");
+    assert_says(&["name: calls, rate: 0, match: [{dscp: ef}]"], 1, "on a busy uplink it gets nothing");
     let timed = classes(&[&format!("{LAST}, latency: 20ms")]) + "  scheduler: hfsc\n";
     assert!(qosctl("check -", timed).stderr.contains("`latency` is a promise"));
 }

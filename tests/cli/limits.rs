@@ -21,7 +21,14 @@ fn over_60_000_classes() {
 
 #[test]
 fn a_tag_is_never_taken_for_negation() {
-    for entry in ["dst: ! 10.0.0.0/8", "dst: !10.0.0.1 ", "dport: ! [80, 443]", "dst: !not [10.0.0.0/8]"] {
+    for entry in [
+        "dst: ! 10.0.0.0/8",
+        "dst: !10.0.0.1 ",
+        "dport: ! [80, 443]",
+        "dst: !not [10.0.0.0/8]",
+        "dst: !!not 10.0.0.1",
+        "dport: '!80'",
+    ] {
         assert_refused(classes(&[&format!("name: a, match: [{{{entry}}}]")]), "`not: {dst");
     }
     for policy in

@@ -28,7 +28,12 @@ pub static DESIGN: Design = Design {
 
 const LARGEST_QUANTUM: u64 = 200_000;
 /// HTB has no rate of zero. With its least, a byte a second, this lets one packet a minute pass unlent.
-pub const NO_GUARANTEE_BURST: u64 = 1;
+const NO_GUARANTEE_BURST: u64 = 1;
+
+/// Whether `rate: 0` made it.
+pub fn has_no_guarantee(class: &HtbClass) -> bool {
+    (class.rate, class.burst_ticks) == (1, units::ticks_to_send(NO_GUARANTEE_BURST, 1))
+}
 
 fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
     let shapes = Shapes::new(context, problems);
