@@ -75,6 +75,7 @@ pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &m
         let (own, is_via) = (class.down.as_deref(), downlink.via.is_some());
         downlink.classes.push(ClassSpec {
             prio: own.and_then(|own| own.prio).unwrap_or(prio),
+            has_prio: class.has_prio || own.is_some_and(|own| own.prio.is_some()),
             set_dscp: own.and_then(|own| own.set_dscp).or(class.set_dscp),
             rate: scale.rate(class.rate),
             ceil: scale.rate(class.ceil),
@@ -85,6 +86,7 @@ pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &m
             ..class.clone()
         });
     }
+    rates::find_last_borrowers(&mut downlink.classes);
     downlink.queue = downlink.queue.take().or(uplink.queue.clone());
     if uplink
         .classes
@@ -104,10 +106,14 @@ fn with_own_rates(downlink: &Section, uplink: &Section, link: Scale) -> Vec<Unra
         let above =
             up.parent.map_or([if up.separate { Scale { to: 1, from: 1 } } else { link }; 2], |parent| scales[parent]);
         let own = up.down.as_ref().map_or([Written::Omitted; 2], |own| own.shares);
-        let bits = |side: usize| {
-            if let Written::Given(At { value: Share::Bits(bits), .. }) = own[side] { Some(bits) } else { None }
+        let bits = |side: usize| match own[side] {
+            Written::Given(At { value: Share::Bits(bits), .. }) => Some(bits),
+            Written::Given(share) if share.value.is_zero() => Some(0),
+            _ => None,
         };
         let [rate, ceil] = [0, 1].map(|side| match (own[side], up.written[side]) {
+            // Under `down: {rate: 0}` there is no guarantee to have a part of.
+            (Written::Omitted, Some(written)) if above[side].to == 0 && !written.is_zero() => Written::Omitted,
             (Written::Omitted, Some(Share::Bits(written))) => {
                 let scaled = above[side].rate(written);
                 let fitting =

@@ -56,7 +56,6 @@ pub fn expand(node: &Node, tree: &mut ClassList, parent: usize, parent_level: us
                 leaf: true,
                 per_host: true,
                 prio: above.prio,
-                has_prio: above.has_prio,
                 queue: above.queue.clone(),
                 matches: vec![Match { span, ..host_match(host, tree.section.direction) }],
                 ..ClassSpec::default()

@@ -71,15 +71,26 @@ pub fn resolve(mut drafts: Vec<UnratedClass>, section: &Section, problems: &mut 
         resolve_siblings(&mut drafts, siblings, &parent, problems);
         warn_of_large_last_class(&drafts, siblings, &parent, section, problems);
     }
-    for index in 0..drafts.len() {
-        let class = &drafts[index].class;
-        let parent = class.parent.map(|parent| &drafts[parent].class);
-        let keeps_prio = class.has_prio || parent.is_some_and(|parent| parent.rate == 0 && !parent.borrows_last);
-        drafts[index].class.borrows_last = class.rate == 0 && !keeps_prio;
-    }
-    warn_of_shared_last_prio(&drafts, problems);
+    let zeros = Vec::from_iter(drafts.iter().map(|draft| zero(draft.rate)));
     let given = |written| if let Written::Given(share) = written { Some(share.value) } else { None };
-    drafts.into_iter().map(|draft| ClassSpec { written: [draft.rate, draft.ceil].map(given), ..draft.class }).collect()
+    let rated = |draft: UnratedClass| ClassSpec { written: [draft.rate, draft.ceil].map(given), ..draft.class };
+    let mut classes = Vec::from_iter(drafts.into_iter().map(rated));
+    find_last_borrowers(&mut classes);
+    warn_of_shared_last_prio(&classes, &zeros, problems);
+    classes
+}
+
+/// A prio that is inherited from a class with a guarantee was not meant for one without.
+pub fn find_last_borrowers(classes: &mut [ClassSpec]) {
+    for index in 0..classes.len() {
+        let class = &classes[index];
+        let parent = class.parent.map(|parent| &classes[parent]);
+        let keeps_prio = class.has_prio
+            || parent.is_some_and(|parent| {
+                (class.per_host && parent.has_prio) || (parent.rate == 0 && !parent.borrows_last)
+            });
+        classes[index].borrows_last = class.rate == 0 && !keeps_prio;
+    }
 }
 
 /// Tells a rate of zero that was asked for from one that an error left.
@@ -249,10 +260,10 @@ fn warn_of_large_last_class(
 }
 
 /// HTB has no prio after 7, and the classes of one prio take turns.
-fn warn_of_shared_last_prio(drafts: &[UnratedClass], problems: &mut Diagnostics) {
-    let last = || drafts.iter().filter(|draft| draft.class.leaf && draft.class.borrowing_prio() == LAST_PRIO);
-    let borrower = last().map(|draft| &draft.class).find(|class| class.rate > 0 && class.ceil > class.rate);
-    let unguaranteed = last().find_map(|draft| Some((&draft.class.name, zero(draft.rate)?)));
+fn warn_of_shared_last_prio(classes: &[ClassSpec], zeros: &[Option<Span>], problems: &mut Diagnostics) {
+    let last = || classes.iter().zip(zeros).filter(|(class, _)| class.leaf && class.borrowing_prio() == LAST_PRIO);
+    let borrower = last().map(|(class, _)| class).find(|class| class.rate > 0 && class.ceil > class.rate);
+    let unguaranteed = last().find_map(|(class, zero)| Some((&class.name, (*zero)?)));
     if let Some((other, (name, span))) = borrower.zip(unguaranteed) {
         let message = format!("`{name}` takes turns at spare bandwidth with `{}`, which has prio 7 too", other.name);
         let fix = format!("give `{}` prio 6, so that `{name}` gets only what it leaves", other.name);

@@ -73,6 +73,26 @@ fn it_is_mirrored_and_can_be_expected() {
 }
 
 #[test]
+fn down_takes_a_guarantee_away_or_gives_one() {
+    let children = "classes: [{name: a, rate: 1mbit, mark: 1}, {name: b, rate: 10%, mark: 2}]";
+    let small = "name: small, rate: 1mbit, prio: 6, down: {rate: 1mbit}, match: [{dport: 2}]";
+    for (keys, gets) in [
+        ("rate: 2mbit, down: {rate: 0}, mark: 1".to_string(), 0),
+        (format!("rate: 2mbit, down: {{rate: 0}}, {children}"), 0),
+        (format!("rate: 2mbit, down: {{rate: 0%}}, {children}"), 0),
+        ("rate: 0, down: {ceil: 20mbit}, mark: 1".into(), 0),
+        ("rate: 0, down: {prio: 4}, mark: 1".into(), 49_000),
+        ("rate: 0, down: {prio: 4}, per_host: {network: 10.0.0.0/31}".into(), 49_000),
+        ("rate: 0, down: {rate: 5mbit, ceil: 5mbit}, mark: 1".into(), 5000),
+    ] {
+        let policy = classes(&[&format!("name: last, {keys}"), small]) + "downlink: {rate: 50mbit, mirror: true}\n";
+        let run = qosctl("check --strict -", &policy);
+        assert_eq!(run.code, 0, "{keys}: {}", run.stderr);
+        assert_eq!(rates("--downlink last=max small=max", &policy)[0], gets, "{keys}");
+    }
+}
+
+#[test]
 fn it_is_shown_as_written() {
     for scheduler in ["htb", "hfsc", "qfq"] {
         let shown = qosctl("compile -", format!("{}  scheduler: {scheduler}\n", classes(&[LAST]))).stdout;
