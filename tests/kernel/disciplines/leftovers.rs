@@ -59,7 +59,7 @@ mod host {
         let host = Namespace::with_wan();
         let policy = policy("htb", "{name: last, rate: 0, match: [{proto: udp, dport: 2}]}");
         host.apply(&format!("interface: wan0\n{policy}"));
-        let last_in_turn = || host.tc("class show dev wan0").matches("prio 7 rate 8bit").count();
+        let last_in_turn = || host.tc("class show dev wan0").matches("prio 7 quantum 1514 rate 8bit").count();
         assert_eq!(last_in_turn(), 1);
         for (change, count) in [("--class busy rate=0", 2), ("rate=1mbit", 2), ("--class last rate=10%", 1)] {
             host.qosctl(&format!("set wan0 {change}")).expect_code(0);
