@@ -74,14 +74,14 @@ fn only_the_engine_changes_the_machine() {
     for (words, allowed) in [
         ("Permit(", &["engine/"][..]),
         ("Socket", &["netlink/", "system/"]),
-        (" Command::new", &["firewall/program.rs", "system/machine.rs"]),
+        (" Command::new", &["firewall/program.rs", "system/watchers.rs"]),
         ("program::run(", &["firewall/", "doctor/features.rs"]),
         ("firewall::load(", &["system/tables.rs", "system/rehearsal.rs"]),
         ("settings::write(", &["system/machine.rs"]),
         (".perform(", &["system/machine.rs"]),
         ("transaction::run(", &["engine/"]),
         (".restore(", &["engine/"]),
-        ("fs::write(", &["system/settings.rs", "system/sandbox.rs"]),
+        ("fs::write(", &["system/settings.rs", "system/sandbox.rs", "system/watchers.rs"]),
     ] {
         // The standard library's address with a port opens nothing.
         let uses = |code: &str| code.replace("SocketAddr", "").contains(words);

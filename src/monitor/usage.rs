@@ -1,6 +1,6 @@
 //! From the kernel's counters to what each class is doing.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Reading;
 use crate::compile::scheduler;
@@ -55,11 +55,12 @@ impl Usage {
 /// What the leaves below each inner class, and below the link, add up to; by minor.
 fn sums(tree: &Tree, classes: &[Option<Usage>]) -> BTreeMap<u16, Usage> {
     let (mut below, mut sums) = (HashMap::<Option<&String>, Usage>::new(), BTreeMap::new());
+    let mut counted_tins = BTreeSet::new();
     for (label, usage) in tree.classes.iter().zip(classes).rev() {
         let Some(own) = usage else { continue };
         let usage = if label.leaf { *own } else { below.remove(&Some(&label.name)).unwrap_or_default() };
         sums.extend((!label.leaf).then_some((label.minor, usage)));
-        if !label.separate {
+        if !label.separate && label.tin.is_none_or(|tin| counted_tins.insert(tin)) {
             let total = below.entry(label.parent.as_ref()).or_default();
             *total = total.plus(usage);
         }

@@ -64,6 +64,7 @@ mod both_labs {
             let row =
                 |name: &str| status["classes"].as_array().unwrap().iter().find(|row| row["name"] == name).unwrap();
             assert_eq!((&row("calls")["tin"], &row("calls")["packets"]), (&"voice".into(), &4.into()));
+            assert!(host.qosctl("status --no-drift").success().contains("calls (voice)"));
             assert_eq!(status["drift"][0]["drifted"], false);
             host.qosctl_with("diff", &host.qosctl("import wan0").success()).expect_code(0);
 

@@ -2,7 +2,7 @@ use serde::Serialize;
 
 use super::{Status, seconds};
 use crate::engine::Forecast;
-use crate::model::Direction;
+use crate::model::{Direction, Tin};
 use crate::monitor::SetSize;
 
 #[derive(Serialize)]
@@ -57,6 +57,7 @@ struct ClassJson<'a> {
     device: &'a str,
     classid: String,
     mark: Option<u32>,
+    tin: Option<Tin>,
     rate_bits_per_second: u64,
     ceil_bits_per_second: u64,
     bits_per_second: Option<u64>,
@@ -99,6 +100,7 @@ pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
         device: &tree.device,
         classid: tree.classid(label).to_string(),
         mark: label.mark,
+        tin: label.tin,
         rate_bits_per_second: label.rate,
         ceil_bits_per_second: label.ceil,
         bits_per_second: usage.bits_per_second,

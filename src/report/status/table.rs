@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use super::cells::{self, compact};
-use crate::model::Label;
+use crate::model::{Label, Tin};
 use crate::monitor::{Reading, Usage};
 use crate::report::{DIM, GREEN, RED, YELLOW, branches};
 
@@ -81,16 +81,16 @@ impl Row {
     }
 }
 
+fn title(label: &Label) -> String {
+    let tin = label.tin.map(Tin::name).filter(|tin| *tin != label.name);
+    tin.map_or(label.name.clone(), |tin| format!("{} ({tin})", label.name))
+}
+
 /// The link and at most `most` of its classes, and how many are left out.
 pub fn rows(reading: &Reading, most: usize) -> (Vec<Row>, usize) {
     let tree = &reading.tree;
-    let row = |label: &Label, branch, usage| Row {
-        branch,
-        name: label.name.clone(),
-        rate: label.rate,
-        ceil: label.ceil,
-        usage,
-    };
+    let row =
+        |label: &Label, branch, usage| Row { branch, name: title(label), rate: label.rate, ceil: label.ceil, usage };
     if let ([only], [usage]) = (&tree.classes[..], &reading.classes[..]) {
         return (vec![row(only, String::new(), *usage)], 0);
     }
@@ -139,7 +139,7 @@ impl Layout {
         for reading in readings {
             let classes = &reading.tree.classes;
             let widths = classes.iter().zip(branches(classes));
-            let widths = widths.map(|(label, (branch, _))| cells::width(&branch) + cells::width(&label.name));
+            let widths = widths.map(|(label, (branch, _))| cells::width(&branch) + cells::width(&title(label)));
             longest = widths.fold(longest, usize::max);
         }
         let taken = |columns: &[Column]| columns.iter().map(|column| 1 + column.width()).sum::<usize>();
