@@ -54,7 +54,8 @@ fn packet(rng: &mut Rng) -> Packet {
     packet.assume(Field::Family, family as u128);
     for field in Field::all().filter(|field| field.facts().reach != Reach::Described) {
         let mut items = std::iter::repeat_with(|| item(field, rng));
-        let Item { low, high, .. } = items.find(|item| item.family.is_none_or(|own| own == family)).unwrap();
+        let Item { low, high, lens, .. } = items.find(|item| item.family.is_none_or(|own| own == family)).unwrap();
+        let field = field.through(lens);
         let (least, most) = field.domain(Some(family)).unwrap_or((0, u128::MAX));
         let value = rng.choice([low, low, high, high.saturating_add(1), low.saturating_sub(1)]).unwrap();
         if packet.can_have(field) && (field.domain(Some(family)).is_some() || rng.bool()) {
@@ -69,7 +70,7 @@ fn holds(entry: &Entry, packet: &Packet, usual: &[u128]) -> bool {
     let named = Vec::from_iter(entry.items(Key::of(Field::Proto)).iter().map(|item| item.low));
     let has = |field: Field, item: &Item| {
         item.family.is_none_or(|own| Some(own) == packet.family())
-            && packet.value(field).is_some_and(|value| (item.low..=item.high).contains(&value))
+            && packet.value(field.through(item.lens)).is_some_and(|value| (item.low..=item.high).contains(&value))
     };
     let key_holds = |(key, items): (&Key, &Vec<Item>)| {
         let is_bare_port = key.field.syntax() == Syntax::Port && named.is_empty();

@@ -97,7 +97,12 @@ fn with_mirrors(draft: &PolicyDraft) -> impl Iterator<Item = PolicyDraft> {
             ..draft.clone()
         })
     });
-    mirrors.chain([draft.clone()])
+    let with_downs = |mirrored: PolicyDraft| {
+        let (mut other, [uplink, downlink]) = (mirrored.clone(), [0, 1].map(|side| &mirrored.sections[side]));
+        other.sections[0] = super::down::with_downs(uplink, downlink);
+        [mirrored, other]
+    };
+    mirrors.flat_map(with_downs).chain([draft.clone()])
 }
 
 fn drop_implied_mask(draft: &mut PolicyDraft, live: &Live) {

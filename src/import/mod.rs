@@ -6,6 +6,7 @@
 
 mod chains;
 mod decisions;
+mod down;
 mod draft;
 mod entries;
 mod filters;

@@ -85,7 +85,7 @@ fn link(link: LinkLayer) -> String {
     mapping(&pairs)
 }
 
-fn queue(queue: Option<&QueueDraft>) -> String {
+pub fn queue(queue: Option<&QueueDraft>) -> String {
     let Some(queue) = queue else { return "auto".into() };
     match (queue.live.name(), queue.settings()) {
         (_, settings) if settings.is_empty() && queue.live.kind == AUTO_KINDS[0] => "auto".into(),

@@ -139,6 +139,7 @@ pub fn warn_of_odd_name(name: &str, span: Span, reader: &mut Reader) {
     let fix = match name {
         _ if parse_network(name).is_ok() => "an address goes under `src` or `dst`".into(),
         _ if name.contains([',', ';']) => format!("write a list: `[{}]`", name.replace([',', ';'], ", ")),
+        _ if name.starts_with('!') => super::dialects::NEGATION_FIX.into(),
         _ if name.contains('@') => "leave out the `@` and what `ip link` shows after it".into(),
         _ if name.contains(['$', '{', '%']) => "a policy has no variables; write the name itself".into(),
         _ if name.contains(['“', '”', '‘', '’', '„', '\'', '`']) => {

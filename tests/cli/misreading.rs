@@ -100,3 +100,21 @@ fn two_long_lists_give_one_warning_with_a_count() {
     let said = warnings(&list(0), &list(10_000));
     assert!(said.matches("[Q033]").count() == 1 && said.contains("9999 more"), "{said}");
 }
+
+#[test]
+fn a_name_that_no_interface_would_have_is_reported() {
+    for (name, ours) in [
+        ("!lan0", "inside `not`"),
+        ("lan0,lan1", "write a list"),
+        ("10.0.0.1", "`src`"),
+        ("lan0.7@lan0", "the `@`"),
+        ("$LAN", "no variables"),
+        ("“lan0”", "quotes"),
+    ] {
+        let as_source = classes(&[&format!("name: a, match: [{{from: \"{name}\"}}]")]);
+        for policy in [as_source, format!("interface: \"{name}\"\nuplink: {{rate: 1mbit}}")] {
+            let run = qosctl("check --strict -", &policy);
+            assert!(run.code != 0 && run.stderr.contains(ours), "{name}: {}", run.stderr);
+        }
+    }
+}
