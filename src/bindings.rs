@@ -70,7 +70,9 @@ impl Names for Resolver {
             Ok(file) if !file.is_file() || file.len() > MOST_FILE_BYTES => {
                 Err("it is no plain file of up to 16 MiB".into())
             }
-            _ => std::fs::read_to_string(&place).map_err(|error| error.to_string()),
+            _ => std::fs::read(&place)
+                .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+                .map_err(|error| error.to_string()),
         };
         let text = text.map_err(|cause| format!("cannot read {}: {cause}", place.display()))?;
         Ok(self

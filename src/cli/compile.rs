@@ -4,7 +4,7 @@ use super::{Exit, Globals, load, output};
 use crate::analyze::Subject;
 use crate::compile::Needs;
 use crate::engine::Machine;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Features, State, Table};
 use crate::plan::{self, Step};
 use crate::policy::At;
@@ -19,8 +19,8 @@ use crate::{firewall, netlink};
 /// anywhere else, for a stock distribution kernel.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A policy file; `-` is standard input
-    policy: PathBuf,
+    /// A policy file; `-` is standard input. `--format dnsmasq` with none takes the whole configuration directory
+    policy: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
     format: CompileFormat,
 }
@@ -47,12 +47,13 @@ enum CompileFormat {
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
-    let mut input = load::input(&args.policy, globals)?;
-    let mut features = running_kernel(&input).unwrap_or_default();
-    // The lines must suit the firewall that `apply` would choose here.
-    features.iptables = args.format != CompileFormat::Dnsmasq
-        || firewall::is_installed(Table::Iptables)
-        || !firewall::is_installed(Table::Nft);
+    let mut input = match (&args.policy, args.format) {
+        (Some(path), CompileFormat::Dnsmasq) => return resolver_lines(vec![load::input(path, globals)?]),
+        (None, CompileFormat::Dnsmasq) => return resolver_lines(load::configured(globals)?),
+        (Some(path), _) => load::input(path, globals)?,
+        (None, _) => return Err(Error::new(ErrorKind::Usage, "there is no policy to compile").fix("name its file")),
+    };
+    let features = running_kernel(&input).unwrap_or_default();
     let table = match args.format {
         CompileFormat::Iptables => Some(Table::Iptables),
         CompileFormat::Ip6tables => Some(Table::Ip6tables),
@@ -82,16 +83,25 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         CompileFormat::Dot => {
             input.policy.iter().map(|policy| dot::graph(&Subject::all(policy, &result, &links))).collect()
         }
-        CompileFormat::Dnsmasq => {
-            input.policy.iter().map(|policy| dnsmasq::configuration(policy, &result.state)).collect()
-        }
         CompileFormat::Tc => tc::batch(&steps()),
         CompileFormat::Json => compiled::json(&result, &steps()),
-        CompileFormat::Iptables | CompileFormat::Ip6tables | CompileFormat::Nft => {
-            steps().iter().filter_map(script).collect()
-        }
+        _ => steps().iter().filter_map(script).collect(),
     })?;
     Ok(Exit::Done)
+}
+
+fn resolver_lines(mut inputs: Vec<Input>) -> Result<Exit> {
+    // They must suit the firewall that `apply` would choose here.
+    let iptables = firewall::is_installed(Table::Iptables) || !firewall::is_installed(Table::Nft);
+    let (links, mut state) = (load::links(), State::default());
+    inputs.iter_mut().for_each(|input| {
+        state.absorb(input.compile(&Features { iptables, ..Features::default() }, &links, &[]).state)
+    });
+    if !load::report_all(&mut inputs) {
+        return Ok(Exit::Refused);
+    }
+    let policies = Vec::from_iter(inputs.into_iter().filter_map(|input| input.policy));
+    output::print(&dnsmasq::configuration(&policies, &state)).map(|()| Exit::Done)
 }
 
 /// The kernel's features; which programs are installed is no concern of a listing.

@@ -15,7 +15,7 @@ use crate::source::Input;
 ///
 /// With one policy, or with none and so the configuration directory, this needs root. With two it
 /// needs neither root nor the interface, and also tells the effects: which traffic changes class,
-/// and whose rate under full load moves. Either may be `/dev/null`. Exits with 1 if there is a difference.
+/// and whose rate under full load moves. One of two may be `/dev/null`. Exits with 1 if there is a difference.
 #[derive(clap::Args)]
 pub struct Args {
     /// The policy; with NEW, the old one

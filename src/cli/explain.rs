@@ -19,7 +19,7 @@ pub struct Args {
     /// The packet, such as `proto=tcp dport=22`
     ///
     /// The keys are those of `match`, each with one value: family, proto, src, dst, sport, dport,
-    /// from, to, vlan (7, or 200.5), local, mac, user, dscp, length, tcp (also `data`) and conn_bytes.
+    /// from, to, vlan (7, or 200.5), local, mac, user, cgroup, dscp, length, tcp (also `data`) and conn_bytes.
     /// An address may be a set's name. `mark` is a mark that your own firewall set.
     #[arg(value_name = "KEY=VALUE")]
     keys: Vec<String>,

@@ -172,6 +172,7 @@ pub fn compile(
     let sets = BTreeSet::from_iter(sets.map(|(name, _)| name.clone()));
     if let Some(tree) = compiled.trees.first_mut() {
         tree.sets.extend(sets);
+        tree.set_summaries.extend(policy.sets.0.iter().map(|(id, set)| (id.name(), set.summary())));
         tree.cgroups.extend(policy.cgroups.keys().map(|cgroup| cgroup.path()));
     }
     // Its rules wait for it.
@@ -262,6 +263,7 @@ impl Context<'_> {
             rate: if class.unshaped { 0 } else { class.rate },
             ceil: if class.unshaped { 0 } else { class.ceil },
             tin: class.tin,
+            dscp: section.dscp_of(index).filter(|dscp| class.leaf && (*dscp != 0 || !section.wash)),
             matches: class.matches.iter().map(|entry| entry.text.clone()).collect(),
         };
         Tree {
@@ -272,6 +274,8 @@ impl Context<'_> {
             rate: section.rate,
             sets: Vec::new(),
             cgroups: Vec::new(),
+            set_summaries: BTreeMap::new(),
+            wash: section.wash,
             counts_unclassified: steering::counts_unclassified(self),
             classes: section.classes.iter().enumerate().map(label).collect(),
         }

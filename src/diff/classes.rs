@@ -11,7 +11,8 @@ use crate::plan::{Cost, FilterEntry, Step, Tc};
 use crate::units::count;
 
 /// What an added or removed class is introduced by.
-const HEADLINES: [&str; 9] = ["parent", "unshaped", "tin", "rate", "ceil", "prio", "latency", "qdisc", "default"];
+const HEADLINES: [&str; 10] =
+    ["parent", "unshaped", "tin", "rate", "ceil", "prio", "latency", "qdisc", "set_dscp", "default"];
 
 /// The plan's steps on one device, by what they concern.
 #[derive(Default)]
@@ -82,7 +83,8 @@ pub fn compare(
     let (old_link, link) = (properties::of_link(old_tree, old), properties::of_link(tree, new).unwrap_or_default());
     let rebuilt = costs.link == Some(Cost::Rebuild);
     // With no step, a value that differs is one that the kernel tunes by itself.
-    if let Some(cost) = costs.link {
+    let is_redefined = properties::of_record(old_tree) != properties::of_record(tree);
+    if let Some(cost) = costs.link.or(is_redefined.then_some(Cost::Nothing)) {
         let (was, is) = (quantities::of_link(old_tree, old), quantities::of_link(tree, new));
         let mut settings = attach(differences(old_link.as_deref().unwrap_or_default(), &link), &was, &is);
         if settings.is_empty() {

@@ -1,6 +1,7 @@
 //! A class's or a link's settings in human units, for the tree and the diff alike.
 
 use crate::compile::scheduler::htb;
+use crate::matching::{Item, Syntax};
 use crate::model::names::LINK_MINOR;
 use crate::model::{Classifier, Curve, HtbClass, Kind, Knob, Label, Qdisc, Role, Shape, State, Tree, flow_keys};
 use crate::units;
@@ -98,6 +99,7 @@ pub fn of_link(tree: &Tree, state: &State) -> Option<Vec<Property>> {
             .flat_map(|link| of_shape(&link.shape, false))
             .filter(|property| property.name != "ceil"),
     );
+    all.extend(of_record(tree));
     all.extend(tree.via().map(|via| property("via", via)));
     if let Some(stab) = root.stab {
         // tbf has an `mpu` of its own, which a scheduler never sets.
@@ -107,6 +109,12 @@ pub fn of_link(tree: &Tree, state: &State) -> Option<Vec<Property>> {
         all.extend((stab.mpu > 0).then(|| property("mpu", stab.mpu)));
     }
     Some(all)
+}
+
+/// What shows in no qdisc.
+pub fn of_record(tree: &Tree) -> Vec<Property> {
+    let sets = tree.set_summaries.iter().map(|(name, summary)| property(&format!("set {name}"), summary));
+    tree.wash.then(|| property("wash DSCP", "yes")).into_iter().chain(sets).collect()
 }
 
 /// What the kernel holds for one class.
@@ -128,6 +136,11 @@ impl<'a> ClassView<'a> {
     }
 
     pub fn shape_properties(&self, label: &Label) -> Vec<Property> {
+        let dscp = label.dscp.map(|dscp| property("set_dscp", Syntax::Dscp.show(Item::one(dscp))));
+        self.limits(label).into_iter().chain(dscp).collect()
+    }
+
+    fn limits(&self, label: &Label) -> Vec<Property> {
         if let Some(tin) = label.tin {
             return vec![property("tin", tin.name())];
         }

@@ -9,9 +9,10 @@ use crate::diagnostic::Code;
 use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::journal::{Deployment, Operation, Original};
 use crate::model::names::{self, DOWNLINK_IFB_PREFIX};
-use crate::model::{Device, Qdisc, State, Tree};
+use crate::model::{Device, Qdisc, State, Table, Tree};
 use crate::neighbours::{self, Tenant};
 use crate::plan::{self, Scope};
+use crate::policy::OF_DOMAINS;
 use crate::source::Input;
 
 const MOST_EVIDENCE: usize = 3;
@@ -128,6 +129,7 @@ impl Session<'_> {
             let spare = sets.filter(|(name, set)| set.is_open && !kept.contains(name));
             scope.spare_sets.extend(spare.map(|(name, _)| name.clone()));
         }
+        self.warn_all(open_set_warnings(&old_trees, &new_trees, &observed, &wanted));
         let transition = Transition::new(scope, &observed, wanted);
         Ok(Some(Prepared { transition, old_trees, new_trees, named, deployments, foreign }))
     }
@@ -289,6 +291,33 @@ impl Session<'_> {
             );
             self.warn(Warning::new(message).fix("stop the software that set it up"));
         }
+    }
+}
+
+/// Those who fill a set must hear of a change to it.
+fn open_set_warnings(old: &[Tree], new: &[Tree], observed: &State, wanted: &State) -> Option<Warning> {
+    let holders = |state: &State| {
+        let has_open_set = |table: &Table| {
+            state
+                .firewall
+                .get(table)
+                .is_some_and(|own| own.sets.values().any(|set| set.is_open && set.family.is_some()))
+        };
+        [Table::Ipset, Table::Nft].map(|table| has_open_set(&table))
+    };
+    let domains = |trees| -> BTreeSet<(&String, &String)> {
+        <[Tree]>::iter(trees)
+            .flat_map(|tree| &tree.set_summaries)
+            .filter(|(_, set)| set.starts_with(OF_DOMAINS))
+            .collect()
+    };
+    let fix = "for `domains`, give dnsmasq the lines of `qosctl compile --format dnsmasq` again, and restart it";
+    match (holders(observed), holders(wanted)) {
+        ([true, false], [false, true]) | ([false, true], [true, false]) => {
+            Some(Warning::new("the sets that others fill move to the other firewall, and start empty there").fix(fix))
+        }
+        _ if domains(old).is_empty() || domains(new).is_empty() || domains(old) == domains(new) => None,
+        _ => Some(Warning::new("a set's domains change, and it keeps the addresses that it has").fix(fix)),
     }
 }
 

@@ -26,7 +26,8 @@ fn refusal(message: String, fix: &str) -> Error {
 }
 
 fn holds(path: &Path, text: &str) -> bool {
-    path.is_file() && fs::read_to_string(path).is_ok_and(|own| own.trim_start_matches('\u{feff}') == text)
+    path.is_file()
+        && fs::read(path).is_ok_and(|own| String::from_utf8_lossy(&own).trim_start_matches('\u{feff}') == text)
 }
 
 fn is_plainly_relative(path: &Path) -> bool {
@@ -60,6 +61,11 @@ impl Placement {
                 let obstacle = match users.iter().find(|user| user.bindings.files.iter().any(differs)) {
                     Some(user) => format!("{} has other contents under that name", user.path),
                     None if holds(&path, text) => continue,
+                    None if path.exists()
+                        && !present.policies.iter().any(|old| old.source.bindings.files.contains_key(name)) =>
+                    {
+                        format!("{} exists, and no policy there names it", path.display())
+                    }
                     None if !is_plainly_relative(name.as_ref()) => {
                         format!("it would lie outside {}", directory.display())
                     }

@@ -15,7 +15,7 @@ impl Cgroup {
     /// Also as /proc/PID/cgroup shows it, or with the usual mount point.
     pub fn parse(text: &str) -> Result<Self, UnitError> {
         let path = text.trim().trim_start_matches("0::").trim_start_matches("/sys/fs/cgroup/").trim_matches('/');
-        let is_plain = |c: char| c.is_ascii_graphic() && !"\"'*".contains(c);
+        let is_plain = |c: char| c.is_ascii_graphic() && !"\"'*!${}".contains(c);
         let is_path = path.split('/').all(|part| !["", ".", ".."].contains(&part) && part.chars().all(is_plain));
         let cause = match symbols::intern(path).filter(|_| is_path && path.len() <= LONGEST_PATH) {
             Some(_) if path.ends_with(".service") && !path.contains('/') => {

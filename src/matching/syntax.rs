@@ -110,7 +110,15 @@ impl Syntax {
             Self::Vlan => vlan::parse(text).map(Item::spanning),
             Self::Switch => units::parse_switch(text).map(Item::one),
             Self::User => parse_user(text, names).map(Item::one),
-            Self::Dscp if is_numeric => integer(0..=63)(text).map(Item::one),
+            Self::Dscp if is_numeric => {
+                integer(0..=63)(text).map(Item::one).map_err(|error| match integer(64..=255)(text) {
+                    Ok(tos) => UnitError::new(
+                        error.cause,
+                        format!("if that is a TOS byte, write `{}`", self.show(Item::one(tos >> 2))),
+                    ),
+                    Err(_) => error,
+                })
+            }
             Self::Dscp => named("DSCP name"),
             Self::Tcp => named("kind of TCP packet").map(|item| match item.interval() == TcpKind::Syn.alone() {
                 true => Item::spanning(TcpKind::ANY_SYN),
@@ -207,10 +215,12 @@ pub fn show_network(network: IpNet) -> String {
 pub fn parse_network(text: &str) -> Result<IpNet, UnitError> {
     let text = text.trim();
     text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
-        UnitError::new(
-            format!("`{text}` is not an address or a prefix"),
-            "write it like `10.0.0.3`, `10.0.8.0/24` or `\"fd00::/64\"`; names are not looked up",
-        )
+        let with_netmask = text
+            .split_once('/')
+            .and_then(|(address, mask)| IpNet::with_netmask(address.parse().ok()?, mask.parse().ok()?).ok());
+        let usual = "write it like `10.0.0.3`, `10.0.8.0/24` or `\"fd00::/64\"`; names are not looked up";
+        let fix = with_netmask.map_or(usual.into(), |network| format!("write `{network}`"));
+        UnitError::new(format!("`{text}` is not an address or a prefix"), fix)
     })
 }
 
@@ -239,9 +249,13 @@ fn parse_mac(text: &str) -> Result<u64, UnitError> {
         && groups
             .iter()
             .all(|group| group.len() * groups.len() == 12 && group.bytes().all(|digit| digit.is_ascii_hexdigit()));
-    u64::from_str_radix(&groups.concat(), 16).ok().filter(|_| is_whole).ok_or_else(|| {
-        UnitError::new(format!("`{text}` is not a MAC address"), "write it like `\"02:00:00:00:0c:01\"`")
-    })
+    match u64::from_str_radix(&groups.concat(), 16).ok().filter(|_| is_whole) {
+        Some(mac) if mac >> 40 & 1 == 0 => Ok(mac),
+        Some(_) => {
+            Err(UnitError::new(format!("`{text}` is a group's address, which sends nothing"), "write a device's"))
+        }
+        None => Err(UnitError::new(format!("`{text}` is not a MAC address"), "write it like `\"02:00:00:00:0c:01\"`")),
+    }
 }
 
 fn parse_addresses(text: &str) -> Result<Item, UnitError> {

@@ -90,6 +90,8 @@ pub struct LinkFacts {
     pub tags: BTreeMap<String, Vec<u16>>,
     /// Past routing, the firewall knows what it received by the VRF's name.
     pub in_vrf: bool,
+    /// The bridge or bond that it is part of.
+    pub master: Option<String>,
     /// It, or those of its uppers, that share a bridge with other ports.
     pub bridge_ports: Vec<String>,
     /// Those of its uppers that are such a bridge under br_netfilter, or above one. The firewall sees every
@@ -108,6 +110,7 @@ impl Default for LinkFacts {
             uppers: Vec::new(),
             tags: BTreeMap::new(),
             in_vrf: false,
+            master: None,
             bridge_ports: Vec::new(),
             blurred: Vec::new(),
             pppoe: Vec::new(),

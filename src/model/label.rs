@@ -1,5 +1,7 @@
 //! The names that people use for the kernel's numbers.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Handle, Qdisc, State, names};
@@ -38,6 +40,11 @@ pub struct Tree {
     /// The kernel's names of the policy's sets that others fill.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sets: Vec<String>,
+    /// Each named set, in a few words.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub set_summaries: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wash: bool,
     /// The paths of the cgroups that the policy names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cgroups: Vec<String>,
@@ -57,6 +64,9 @@ pub struct Label {
     pub default: bool,
     pub rate: u64,
     pub ceil: u64,
+    /// What its packets leave with, unless they are only washed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dscp: Option<u8>,
     /// Under cake the kernel has no class, and its packets go to this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tin: Option<Tin>,

@@ -44,6 +44,8 @@ fn tree(name: &str, state: &State) -> Option<Tree> {
         counts_unclassified: false,
         sets: Vec::new(),
         cgroups: Vec::new(),
+        set_summaries: Default::default(),
+        wash: false,
         interface: if feeders.is_empty() { name.into() } else { feeders.join(",") },
         direction: if is_downlink { Direction::Downlink } else { Direction::Uplink },
         device: name.into(),
@@ -69,6 +71,7 @@ fn labels(scheduler: &Qdisc, link_rate: u64) -> Vec<Label> {
     let id = |minor| Handle::new(scheduler.handle, minor).to_string();
     let whole = Label {
         tin: None,
+        dscp: None,
         name: id(0),
         parent: None,
         minor: 0,

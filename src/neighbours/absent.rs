@@ -13,10 +13,21 @@ pub fn report(policy: &Policy, group: &[String], links: &BTreeMap<String, LinkFa
     let present = Values::each(links.keys().map(|name| interfaces::number(name)));
     let tags = Values::each(own().flat_map(|link| link.tags.values()).filter_map(|tags| vlan::value(tags)));
     let is_bridged = own().any(|link| !link.bridge_ports.is_empty());
+    // Frames that cross the policy's own bridge do show their port.
+    let is_routed = |master: &&String| !own().any(|link| link.uppers.contains(master));
+    let ports =
+        Vec::from_iter(links.iter().filter_map(|(name, link)| Some((name, link.master.as_ref().filter(is_routed)?))));
     let written = policy.sections.iter().filter(|section| !section.mirrored).flat_map(|section| &section.classes);
     for entry in written.flat_map(|class| &class.matches) {
         for (field, test) in entry.cases.iter().flat_map(|case| case.tests()) {
             if matches!(field, Field::From | Field::To) {
+                for (name, master) in ports.iter().filter(|(name, _)| test.values.contains(interfaces::number(name))) {
+                    if !test.values.contains(interfaces::number(master)) {
+                        let message = format!("`{name}` is part of `{master}`, and routed packets have only that name");
+                        let fix = format!("write `{master}` for all of it, or match by `mac` or an address");
+                        problems.warn(Code::Interface, entry.span, message, fix);
+                    }
+                }
                 for name in
                     interfaces::outline(&test.values).into_iter().filter(|name| present.overlapping(*name).is_empty())
                 {

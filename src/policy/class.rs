@@ -117,7 +117,10 @@ impl ClassList<'_> {
             mark,
             tin: self.section.grammar.has_tins().then(|| read_tin(fields, reader)),
             set_dscp: read_dscp(fields, reader),
-            down: fields.get("down").and_then(|node| mirror::Down::read(node, &self.ignored_keys, reader)).map(Rc::new),
+            down: fields
+                .get("down")
+                .and_then(|node| mirror::Down::read(node, mirror::DOWN_KEYS, &self.ignored_keys, reader))
+                .map(Rc::new),
             latency: reader
                 .optional(fields, "latency", |text| within(units::parse_time(text)?, 100..=10_000_000, units::time)),
             queue: fields
@@ -161,8 +164,11 @@ impl ClassList<'_> {
 
     fn forbid_what_is_ignored(&self, fields: Fields, leaf: bool, parent: Option<usize>, reader: &mut Reader) {
         let reason = format!("under `scheduler: {}`", self.section.scheduler.name());
-        let instead = if self.section.grammar.has_tins() { "give it a `tin` instead" } else { "remove it" };
-        reader.forbid(fields, &self.ignored_keys, &reason, &format!("{instead}, or choose another scheduler"));
+        let fix = match self.section.grammar.has_tins() {
+            true => "a class of cake's has only a `tin`; for rates and limits, write `scheduler: htb`",
+            false => "remove it, or choose another scheduler",
+        };
+        reader.forbid(fields, &self.ignored_keys, &reason, fix);
         if !leaf {
             reader.forbid(
                 fields,

@@ -31,6 +31,7 @@ const WORDS: &[(Places, &str, &str)] = &[
     (CLASS, "src dst host sport dport port proto", "put it in an entry of `match`, as in `match: [{dport: 443}]`"),
     (CLASS, "dscp", "write `match: [{dscp: ef}]` to test it, or `set_dscp: ef` to write it"),
     (CLASS, "download downrate input ingress", "write `down: {ceil: 30mbit}`, under a `downlink` with `mirror: true`"),
+    (CLASS, "wash", "write `wash: true` under `uplink` or `downlink`, or `set_dscp: 0` here"),
     (CLASS, "upload uprate output egress", "write `rate` and `ceil` on the class itself"),
     (&["`uplink`", "`downlink`", "a class"], "queue leaf aqm", "write `qdisc: fq_codel`"),
     (SECTION, "bandwidth speed max ceil limit", "write the link's rate as `rate: 20mbit`"),

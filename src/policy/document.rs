@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::reader::{Fields, Reader};
 use super::yaml::Node;
-use super::{At, Policy, Section, expect, link, marks, matches, section, sets};
+use super::{At, Policy, Section, expect, link, marks, section, sets};
 use crate::diagnostic::Code;
 use crate::matching::{Cgroup, Field, interfaces};
 use crate::model::{Direction, FirewallKind, Setting, names};
@@ -46,6 +46,10 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
         reader.required(fields, "uplink", "a policy", "{rate: 20mbit}");
     }
     let sections: Vec<_> = uplink.into_iter().chain(downlink).collect();
+    sections.iter().for_each(|section| super::slips::washed_dscps(section, reader));
+    if reader.problems.errors() == 0 {
+        super::slips::unused_sets(reader);
+    }
     let has_mirror = sections.iter().any(|section| section.mirrored)
         || (fields.has("downlink") && sections.len() < 2 && fields.has("uplink"));
     let unmirrored = sections
@@ -115,7 +119,7 @@ fn interfaces(fields: Fields, reader: &mut Reader) -> Vec<At<String>> {
     let mut found: BTreeMap<String, At<String>> = BTreeMap::new();
     let machine = reader.names;
     for name in reader.values(node, |text| interfaces::present_name(text, machine)) {
-        matches::warn_of_odd_name(&name.value, name.span, reader);
+        super::slips::odd_name(&name.value, name.span, reader);
         if names::is_ifb(&name.value) {
             reader.problems.error(
                 Code::Interface,

@@ -3,11 +3,10 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use super::Match;
 use super::reader::{Fields, Reader};
 use super::yaml::{Node, Value};
-use crate::diagnostic::{Code, Span};
-use crate::matching::syntax::parse_network;
+use super::{Match, slips};
+use crate::diagnostic::Code;
 use crate::matching::{Entry, Family, Field, Item, Key, Lens, Reach, Syntax};
 use crate::model::Direction;
 use crate::units::integer;
@@ -55,7 +54,10 @@ pub fn read(node: &Node, direction: Direction, reader: &mut Reader) -> Option<Ma
             "no packet can satisfy all of these keys",
             if !has_exceptions { "split them over two entries" } else { "narrow `not`, which takes them all" },
         ),
-        Some(cases) => Some(Match { span: node.span, text, cases }),
+        Some(cases) => {
+            slips::two_origins(&cases, node.span, reader);
+            Some(Match { span: node.span, text, cases })
+        }
     }
 }
 
@@ -69,13 +71,18 @@ fn read_entry(node: &Node, direction: Direction, reader: &mut Reader) -> Option<
         let parse = |text: &str| if syntax == Syntax::Address { sets.parse(text) } else { syntax.parse(text, names) };
         for node in reader.leaves(&written.node) {
             match (&node.value, syntax) {
-                (Value::Text(text), Syntax::Address) => warn_of_host_bits(text, written.node.span, reader),
-                (Value::Text(text), Syntax::Interface) => warn_of_odd_name(text, node.span, reader),
+                (Value::Text(text), Syntax::Address) => {
+                    _ = slips::host_bits(text, String::new, written.node.span, reader)
+                }
+                (Value::Text(text), Syntax::Interface) => slips::odd_name(text, node.span, reader),
                 _ => {}
             }
             let texts = spellings(node, syntax, reader);
             items.extend(texts.iter().filter_map(|node| Some(reader.value(node, parse)?.value)));
         }
+        reader
+            .named_sets
+            .extend(items.iter().filter_map(|item| if let Lens::In(set) = item.lens { Some(set) } else { None }));
         entry.insert(key, items);
         let reach = key.field.facts().reach;
         if direction == Direction::Uplink && reach == Reach::DownlinkOnly {
@@ -123,36 +130,6 @@ fn read_exception(node: &Node, direction: Direction, reader: &mut Reader) -> Opt
         return reader.refuse(Code::BadValue, node.span, "`not` takes an entry, or a list of them", fix);
     }
     read_entry(node, direction, reader)
-}
-
-fn warn_of_host_bits(text: &str, span: Span, reader: &mut Reader) {
-    let network = text.contains('/').then(|| parse_network(text).ok()).flatten();
-    if let Some(network) = network.filter(|network| *network != network.trunc()) {
-        let message = format!("{network} has host bits set, and matches all of {}", network.trunc());
-        let fix = format!("write `{}` for the network, or `{}` for the host", network.trunc(), network.addr());
-        reader.problems.warn(Code::BadValue, span, message, fix);
-    }
-}
-
-/// The kernel would take each of these as a name.
-pub fn warn_of_odd_name(name: &str, span: Span, reader: &mut Reader) {
-    let fix = match name {
-        _ if parse_network(name).is_ok() => "an address goes under `src` or `dst`".into(),
-        _ if name.contains([',', ';']) => format!("write a list: `[{}]`", name.replace([',', ';'], ", ")),
-        _ if name.starts_with('!') => super::dialects::NEGATION_FIX.into(),
-        _ if name.contains('@') => "leave out the `@` and what `ip link` shows after it".into(),
-        _ if name.contains(['$', '{', '%']) => "a policy has no variables; write the name itself".into(),
-        _ if name.contains(['“', '”', '‘', '’', '„', '\'', '`']) => {
-            "remove the quotes, or type plain ones".into()
-        }
-        _ => return,
-    };
-    reader.problems.warn(
-        Code::Interface,
-        span,
-        format!("no interface is likely to be named `{}`", name.escape_debug()),
-        fix,
-    );
 }
 
 fn check_families(entry: &Entry, fields: Fields, reader: &mut Reader) {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::class::{self, UnratedClass, Written};
 use super::reader::{Fields, Reader};
-use super::yaml::Node;
+use super::yaml::{Node, Value};
 use super::{At, Burst, ClassSpec, Match, Queue, Section, queue, rates};
 use crate::diagnostic::{Code, Span};
 use crate::matching::{Case, Field, Reach};
@@ -26,8 +26,15 @@ pub struct Down {
 }
 
 impl Down {
-    pub fn read(node: &Node, ignored_keys: &[&str], reader: &mut Reader) -> Option<Self> {
-        let fields = reader.fields(node, "`down`", DOWN_KEYS)?;
+    pub fn read(node: &Node, keys: &[&str], ignored_keys: &[&str], reader: &mut Reader) -> Option<Self> {
+        if let Value::Text(text) = &node.value {
+            let fix = format!(
+                "write `down: {{ceil: {0}}}` for a limit, or `down: {{rate: {0}}}` for a guarantee",
+                text.escape_debug()
+            );
+            return reader.refuse(Code::BadValue, node.span, "`down` takes keys of its own", fix);
+        }
+        let fields = reader.fields(node, "`down`", keys)?;
         reader.forbid(fields, ignored_keys, "under this scheduler", "remove it, or choose another scheduler");
         Some(Self {
             span: node.span,

@@ -21,6 +21,7 @@ mod retune;
 mod schema;
 mod section;
 mod sets;
+mod slips;
 pub mod starter;
 mod yaml;
 
@@ -35,7 +36,7 @@ pub use queue::SET_BY_THE_LINK;
 pub use retune::RateChange;
 pub use schema::schema;
 pub use section::ONLY_CLASS;
-pub use sets::{Members, Sets};
+pub use sets::{Members, OF_DOMAINS, Sets};
 
 use crate::diagnostic::{Diagnostics, Span};
 use crate::matching::{Case, Cgroup, Field, Names};

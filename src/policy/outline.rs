@@ -89,7 +89,7 @@ pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
             &event
             && !(tag.is_yaml_core_schema() && YAML_TAGS.contains(&tag.suffix.as_str()))
         {
-            let fix = &format!("{}; else quote the text", dialects::NEGATION_FIX);
+            let fix = &format!("{}; in a name, quote it", dialects::NEGATION_FIX);
             return refuse(Code::Syntax, span, "YAML reads the `!` before this as a tag, and drops it".into(), fix);
         }
         if matches!(event, Event::MappingStart(..))

@@ -1,8 +1,11 @@
 //! `per_host`: one child class for each address of a network.
 
+use std::rc::Rc;
+
 use ipnet::IpNet;
 
 use super::class::{ClassList, UnratedClass, Written};
+use super::mirror::Down;
 use super::reader::Reader;
 use super::yaml::Node;
 use super::{ClassSpec, Match};
@@ -12,11 +15,13 @@ use crate::matching::{Case, Family, Field};
 use crate::model::Direction;
 use crate::units::integer;
 
-pub const KEYS: &[&str] = &["network", "prefix", "rate", "ceil"];
+pub const KEYS: &[&str] = &["network", "prefix", "rate", "ceil", "down"];
+pub const DOWN_KEYS: &[&str] = &["rate", "ceil"];
 
 pub fn expand(node: &Node, tree: &mut ClassList, parent: usize, parent_level: usize, reader: &mut Reader) {
     let Some(fields) = reader.fields(node, "`per_host`", KEYS) else { return };
     let (rate, ceil) = (Written::read(fields, "rate", reader), Written::read(fields, "ceil", reader));
+    let down = fields.get("down").and_then(|node| Down::read(node, DOWN_KEYS, &[], reader)).map(Rc::new);
     let prefix = reader.optional(fields, "prefix", |text| integer(1..=128)(text.trim_start_matches('/')));
     let Some(networks) = reader.required(fields, "network", "`per_host`", "10.0.8.0/24") else { return };
     let networks = reader.values(networks, parse_network);
@@ -55,6 +60,7 @@ pub fn expand(node: &Node, tree: &mut ClassList, parent: usize, parent_level: us
                 parent: Some(parent),
                 leaf: true,
                 per_host: true,
+                down: down.clone(),
                 prio: above.prio,
                 queue: above.queue.clone(),
                 matches: vec![Match { span, ..host_match(host, tree.section.direction) }],

@@ -12,6 +12,7 @@ pub struct Reader<'a> {
     pub grammars: Grammars,
     pub work_left: usize,
     pub sets: std::rc::Rc<super::Sets>,
+    pub named_sets: std::collections::BTreeSet<crate::matching::SetId>,
 }
 
 /// A mapping whose keys have been checked.
@@ -37,7 +38,14 @@ impl<'a> Fields<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(problems: &'a mut Diagnostics, names: &'a dyn Names, grammars: Grammars) -> Self {
-        Self { problems, names, grammars, work_left: super::matches::MOST_WORK, sets: Default::default() }
+        Self {
+            problems,
+            names,
+            grammars,
+            work_left: super::matches::MOST_WORK,
+            sets: Default::default(),
+            named_sets: Default::default(),
+        }
     }
 
     pub fn refuse<T>(

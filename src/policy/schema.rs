@@ -145,6 +145,7 @@ fn per_host_key(key: &str) -> Described {
         "prefix" => ("The prefix length that counts as one host.", defined("scalar")),
         "rate" => ("Each host's guarantee.", defined("share")),
         "ceil" => ("Each host's limit.", defined("share")),
+        "down" => ("Each host's, in a mirrored downlink.", object(per_host::DOWN_KEYS, &[], per_host_key)),
         _ => return None,
     })
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::class::{self, UnratedClass};
 use super::reader::{Fields, Reader};
-use super::yaml::{Node, Pair};
+use super::yaml::{Node, Pair, Value};
 use super::{At, ClassSpec, DEFAULT_PRIO, Scheduler, Section, grammar, hidden, mirror, queue, rates};
 use crate::diagnostic::{Code, suggest};
 use crate::matching::interfaces;
@@ -83,6 +83,10 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
 
 fn read_via(node: &Node, reader: &mut Reader) -> Option<At<String>> {
     let names = reader.names;
+    if matches!(node.value, Value::List(_)) {
+        let fix = "name the one that the others send through; else remove `via`, and an ifb takes all downloads";
+        return reader.refuse(Code::BadValue, node.span, "downloads can be queued on only one interface", fix);
+    }
     reader.value(node, |text| match interfaces::present_name(text, names)? {
         name if name.ends_with(interfaces::WILDCARD) || names::is_ifb(&name) => {
             Err(UnitError::new(format!("downloads cannot be queued on `{name}`"), "name the LAN's one interface"))

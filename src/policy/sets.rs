@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::reader::{Fields, Reader};
+use super::slips;
 use super::yaml::{Node, Value};
 use crate::diagnostic::{Code, Span, suggest};
 use crate::matching::sets::LONGEST_NAME;
 use crate::matching::{Field, Item, Lens, NoNames, Packet, SetId, Syntax};
+use crate::model::names;
 use crate::units::{self, UnitError};
 
 pub const KEYS: &[&str] = &["file", "domains", "external"];
+/// Begins such a set's summary.
+pub const OF_DOMAINS: &str = "domains ";
 const MOST_SETS: usize = 1000;
 const MOST_ERRORS_IN_A_FILE: usize = 10;
 
@@ -28,6 +32,29 @@ pub enum Members {
 
 #[derive(Clone, Debug, Default)]
 pub struct Sets(pub BTreeMap<SetId, Set>);
+
+impl Set {
+    /// Short, and different for other members.
+    pub fn summary(&self) -> String {
+        const MOST_SHOWN: usize = 8;
+        match &self.members {
+            Members::Open(domains) if domains.is_empty() => "external".into(),
+            Members::Open(domains) => format!("{OF_DOMAINS}{}", domains.join(" ")),
+            Members::Listed(items) if items.len() <= MOST_SHOWN => {
+                Vec::from_iter(items.iter().map(|item| Syntax::Address.show(*item))).join(" ")
+            }
+            Members::Listed(items) => {
+                let fold = |bound: u128| names::mix(bound as u64) ^ (bound >> 64) as u64;
+                let digest = |item: &Item| names::mix(fold(item.low) ^ names::mix(fold(item.high)));
+                format!(
+                    "{} entries, digest {:08x}",
+                    items.len(),
+                    items.iter().map(digest).fold(0, u64::wrapping_add) as u32
+                )
+            }
+        }
+    }
+}
 
 impl Sets {
     pub fn open(&self) -> impl Iterator<Item = (SetId, &Set, &[String])> {
@@ -48,6 +75,7 @@ impl Sets {
         Syntax::Address.parse(text, &NoNames).or_else(|error| match SetId::named(text) {
             Some(id) if self.0.contains_key(&id) => Ok(Item::in_set(id)),
             Some(_) => Err(self.unknown(text)),
+            None if text.starts_with('@') => Err(UnitError::new(error.cause, "write a set's name with no `@`")),
             None if is_domain(text) => Err(UnitError::new(
                 error.cause,
                 format!("for a domain, write `sets: {{site: {{domains: [{text}]}}}}`, and `site` here"),
@@ -110,7 +138,10 @@ fn members(node: &Node, reader: &mut Reader) -> Option<Members> {
     if !matches!(node.value, Value::Map(_)) {
         let mut items = Vec::new();
         for node in reader.leaves(node) {
-            items.extend(reader.value(node, |text| Syntax::Address.parse(text, &NoNames)).map(|item| item.value));
+            if let Value::Text(text) = &node.value {
+                slips::host_bits(text, String::new, node.span, reader);
+            }
+            items.extend(reader.value(node, parse_member).map(|item| item.value));
         }
         return (!items.is_empty()).then_some(Members::Listed(items));
     }
@@ -123,7 +154,12 @@ fn members(node: &Node, reader: &mut Reader) -> Option<Members> {
         "file" => from_file(&first.node, reader).map(Members::Listed),
         "domains" => {
             let nodes = reader.leaves(&first.node).into_iter();
-            Some(Members::Open(nodes.filter_map(|node| Some(reader.value(node, parse_domain)?.value)).collect()))
+            let domains = Vec::from_iter(nodes.filter_map(|node| reader.value(node, parse_domain)));
+            for bare in domains.iter().filter(|domain| !domain.value.contains('.')) {
+                let message = format!("`{0}` takes only names that end in `.{0}`", bare.value);
+                reader.problems.warn(Code::BadValue, bare.span, message, "write the whole domain, with its ending");
+            }
+            Some(Members::Open(domains.into_iter().map(|domain| domain.value).collect()))
         }
         _ => {
             let refusal = || UnitError::new("nothing would fill this set", "write `true`, or list its addresses");
@@ -133,20 +169,39 @@ fn members(node: &Node, reader: &mut Reader) -> Option<Members> {
     }
 }
 
+fn parse_member(text: &str) -> Result<Item, UnitError> {
+    Syntax::Address.parse(text, &NoNames).map_err(|error| match text {
+        _ if Syntax::Mac.parse(text, &NoNames).is_ok() => {
+            UnitError::new("a set holds IP addresses", "list devices under `mac`; a YAML anchor can name that list")
+        }
+        _ if text.contains('.') && is_domain(text) => {
+            UnitError::new(error.cause, format!("for domains, write the set as `{{domains: [{text}]}}`"))
+        }
+        _ => error,
+    })
+}
+
 fn from_file(node: &Node, reader: &mut Reader) -> Option<Vec<Item>> {
-    let (path, fix) = (reader.text(node)?, "write its path from the policy's directory, and save it as UTF-8");
+    let (path, fix) = (reader.text(node)?, "write its path from the policy's directory");
     let text =
         reader.names.file(path).map_or_else(|cause| reader.refuse(Code::BadValue, node.span, cause, fix), Some)?;
-    let lines =
-        text.lines().flat_map(|line| line.split('\r')).map(|line| line.split('#').next().unwrap_or_default().trim());
+    let lines = text
+        .lines()
+        .flat_map(|line| line.split('\r'))
+        .map(|line| line.split(['#', ';']).next().unwrap_or_default().trim().trim_end_matches(','));
     let (mut items, mut errors) = (Vec::new(), 0);
+    let mut has_warned = false;
     for (line, number) in lines.zip(1..).filter(|(line, _)| !line.is_empty()) {
         match Syntax::Address.parse(line, &NoNames) {
-            Ok(item) => items.push(item),
+            Ok(item) => {
+                has_warned = has_warned || slips::host_bits(line, || format!("{path}:{number}: "), node.span, reader);
+                items.push(item)
+            }
             Err(_) if errors == MOST_ERRORS_IN_A_FILE => break,
             Err(error) => {
                 let message = format!("{path}:{number}: {:.200}", error.cause.replace(char::is_control, "\u{fffd}"));
-                reader.problems.error(Code::BadValue, node.span, message, error.fix);
+                let fix = if line.contains('\0') { "save the file as UTF-8".into() } else { error.fix };
+                reader.problems.error(Code::BadValue, node.span, message, fix);
                 errors += 1;
             }
         }
@@ -167,6 +222,9 @@ fn is_domain(text: &str) -> bool {
 /// A domain stands for its subdomains anyway, so a leading `*.` says no more.
 fn parse_domain(text: &str) -> Result<String, UnitError> {
     let name = text.trim().trim_start_matches("*.").trim_matches('.').to_ascii_lowercase();
+    if name.ends_with(".txt") {
+        return Err(UnitError::new(format!("`{name}` is a file, and no domain"), "list the domains themselves"));
+    }
     is_domain(&name).then_some(name).ok_or_else(|| {
         let fix = "write the name alone, such as `video.example`, and one with other letters in its `xn--` form";
         UnitError::new(format!("`{}` is not a domain", text.escape_debug()), fix)

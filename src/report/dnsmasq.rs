@@ -6,9 +6,10 @@ use crate::matching::{Family, SetId};
 use crate::model::{State, Table};
 use crate::policy::Policy;
 
-pub fn configuration(policy: &Policy, state: &State) -> String {
+/// For all of a machine's policies at once, since dnsmasq heeds one line for each domain.
+pub fn configuration(policies: &[Policy], state: &State) -> String {
     let mut by_domain: BTreeMap<&str, BTreeSet<SetId>> = BTreeMap::new();
-    for (id, _, domains) in policy.sets.open() {
+    for (id, _, domains) in policies.iter().flat_map(|policy| policy.sets.open()) {
         domains.iter().for_each(|domain| _ = by_domain.entry(domain).or_default().insert(id));
     }
     let mut lines = String::new();

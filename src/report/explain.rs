@@ -8,7 +8,7 @@ use crate::analyze::Subject;
 use crate::analyze::explain::{Assumption, Explanation};
 use crate::compile::{self, scheduler::Sharing};
 use crate::diagnostic::Lines;
-use crate::matching::{Field, Packet};
+use crate::matching::{Field, Item, Packet, Syntax};
 use crate::policy::{Choice, Reason};
 use crate::source::Source;
 use crate::units;
@@ -54,6 +54,14 @@ impl Story<'_> {
         let others = shown.map(|rival| format!("{}, by {}", subject.name(rival.class), place(*rival)));
         let hidden = rivals.len().saturating_sub(MOST_RIVALS_SHOWN);
         rows.push(("or else", others.chain((hidden > 0).then(|| format!("and {hidden} more"))).collect()));
+        let dscp = subject.section.dscp_of(chosen_by.class).map(|dscp| Syntax::Dscp.show(Item::one(dscp)));
+        rows.push(("sets dscp", Vec::from_iter(dscp)));
+        rows.extend(
+            subject
+                .tree
+                .via()
+                .map(|via| ("except", vec![format!("downloads that do not leave by {via}, which are not shaped")])),
+        );
         let is_hidden = chosen_by.case.tests().any(|(field, _)| compile::is_hidden(field));
         if subject.section.is_redirected() && subject.policy.conntrack && is_hidden {
             let default = subject.name(subject.section.default);
@@ -113,6 +121,7 @@ impl Story<'_> {
             "match": entry(*chosen_by),
             "mark": label.mark,
             "tin": label.tin,
+            "set_dscp": subject.section.dscp_of(chosen_by.class),
             "classid": subject.tree.classid(label).to_string(),
             "path": self.path().into_iter().map(|class| subject.name(class)).collect::<Vec<_>>(),
             "qdisc": subject.queue(chosen_by.class).name(),

@@ -72,6 +72,7 @@ pub fn relate(links: &mut [Link]) {
         };
         LinkFacts {
             tags: uppers.iter().filter_map(tags_of).collect(),
+            master: master_of(&links[place]).map(|master| links[master].name.clone()),
             in_vrf: uppers.iter().any(has_vrf),
             blurred: names(&mut blurred.iter()),
             maps_priority: names(&mut mapping).into_iter().next(),

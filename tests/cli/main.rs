@@ -13,6 +13,7 @@ mod leftovers;
 mod limits;
 mod misreading;
 mod second_day;
+mod sets;
 mod spelling;
 
 use std::io::Write;

@@ -118,3 +118,34 @@ fn a_name_that_no_interface_would_have_is_reported() {
         }
     }
 }
+
+#[test]
+fn what_is_valid_and_cannot_be_meant_fails_a_strict_check() {
+    let entry = |keys: &str| classes(&[&format!("name: a, match: [{{{keys}}}]")]);
+    let set = |set: &str| entry("dst: s") + &format!("sets: {{s: {set}}}\n");
+    let via = "downlink: {rate: 50mbit, mirror: true, via: lan0}\n";
+    for (policy, words) in [
+        (entry("from: guest0") + via, "do not leave by `lan0`"),
+        (entry("from: 'guest?'"), "a final `*`"),
+        (entry("from: any"), "name the interfaces"),
+        (entry("from: __LAN__"), "no variables"),
+        (entry("cgroup: '!system.slice'"), "inside `not`"),
+        (entry("cgroup: backup.service"), "system.slice/backup.service"),
+        (entry("from: lan0, user: 0"), "both forwarded"),
+        (entry("local: false, cgroup: a.slice"), "both forwarded"),
+        (entry("mac: 'ff:ff:ff:ff:ff:ff'"), "sends nothing"),
+        (entry("dscp: 0xb8"), "write `ef`"),
+        (entry("src: 10.0.0.0/255.255.255.0"), "write `10.0.0.0/24`"),
+        (entry("src: '::3/64'"), "::3/::ffff:ffff:ffff:ffff"),
+        (entry("dport: 1") + "sets: {s: [10.0.0.1]}\n", "no entry names the set"),
+        (set("[1.2.3.4/2]"), "host bits"),
+        (set("[video.test]"), "{domains: [video.test]}"),
+        (set("{domains: [netflix]}"), "the whole domain"),
+        (classes(&["name: a, mark: 1, down: 30mbit"]), "down: {ceil: 30mbit}"),
+        (classes(&["name: a, mark: 1, set_dscp: ef, qdisc: {kind: cake, wash: true}"]), "would erase"),
+    ] {
+        let run = qosctl("check --strict -", &policy);
+        assert!(run.code != 0 && run.stderr.contains(words), "{policy}{}", run.stderr);
+    }
+    assert_eq!(qosctl("check --strict -", &(entry("from: lan0.20") + via)).code, 0);
+}

@@ -73,6 +73,26 @@ mod host {
 
     #[test]
     #[ignore]
+    fn those_who_fill_a_set_are_told_of_a_change_and_so_is_a_port_of_a_bridge() {
+        let host = Namespace::with_wan();
+        let said =
+            |firewall, domain: &str| host.apply(&policy(firewall, &format!("{{domains: [{domain}]}}"), 10)).stderr;
+        assert_eq!(said("iptables", "a.test"), "");
+        assert!(said("iptables", "b.test").contains("--format dnsmasq"));
+        assert!(said("nftables", "b.test").contains("start empty"));
+
+        host.ip("link add br0 type bridge\nlink add guest0 master br0 type veth peer name peer1");
+        let from = |name: &str| {
+            host.apply(
+                &policy("nftables", "[10.0.0.1]", 10).replace("dst: chosen", &format!("dst: chosen, from: {name}")),
+            )
+            .stderr
+        };
+        assert!(from("guest0").contains("is part of `br0`") && from("br0").is_empty());
+    }
+
+    #[test]
+    #[ignore]
     fn a_long_file_is_one_look_up_and_a_rollback_brings_back_its_old_lines() {
         let lines = |odd: u32| {
             String::from_iter(

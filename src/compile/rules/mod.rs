@@ -84,6 +84,7 @@ pub fn build(
         if let Some((on_lan, (lan, lan_link))) = on_lan.zip(via) {
             let between = |from: Values, to: Values| Case::of(Field::From, from).and(Field::To, to).unwrap_or_default();
             let exits = by_names([lan].into_iter().chain(&lan_link.uppers), backend);
+            reach::check_exits(on_lan, lan, &exits, problems);
             uploads::write_via(&mut writer, on_lan, via_path.insert(between(names.clone(), exits)), policy.conntrack);
             let lan_ports = by_names(&lan_link.bridge_ports, frames.backend);
             if sees_frames && !ports.is_empty() && !lan_ports.is_empty() {

@@ -2,13 +2,30 @@
 
 use crate::compile::Context;
 use crate::diagnostic::{Code, Diagnostics};
-use crate::matching::Field;
+use crate::matching::{Case, Field, Values, interfaces};
 use crate::model::{Direction, Features, FirewallKind, LinkFacts};
 use crate::policy::Policy;
 
 /// Only nftables has rules for frames that cross a bridge.
 pub fn can_see_frames(policy: &Policy, features: &Features) -> bool {
     features.nft && policy.firewall.is_none_or(|named| named.value == FirewallKind::Nftables)
+}
+
+/// Under `via`, a download that leaves another way meets no class.
+pub fn check_exits(context: &Context, via: &str, exits: &Values, problems: &mut Diagnostics) {
+    // Where the machine is unknown, so are its VLANs.
+    let exits = exits.union(&interfaces::parse(&format!("{via}.*"), interfaces::WILDCARD).into());
+    let misses = |case: &Case| {
+        case.required(Field::To).is_some_and(|names| !names.meets(&exits))
+            || (!context.section.mirrored && case.required(Field::Local).is_some_and(|local| !local.contains(0)))
+    };
+    for class in &context.section.classes {
+        for entry in class.matches.iter().filter(|entry| !entry.cases.is_empty() && entry.cases.iter().all(misses)) {
+            let message =
+                format!("these downloads of `{}` do not leave by `{via}`, so they are not shaped", class.name);
+            problems.warn(Code::NotMirrored, entry.span, message, "remove `via`, and an ifb takes all downloads");
+        }
+    }
 }
 
 pub fn check(context: &Context, name: &str, link: &LinkFacts, sees_frames: bool, problems: &mut Diagnostics) {

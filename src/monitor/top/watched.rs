@@ -62,7 +62,11 @@ impl Watched {
         if names.clone().any(|own| own == name) {
             return Ok(());
         }
-        let fix = if names.clone().next().is_some() { suggest(name, names) } else { "leave --class out".into() };
+        let fix = if names.clone().next().is_some() {
+            suggest(name, std::collections::BTreeSet::from_iter(names))
+        } else {
+            "leave --class out".into()
+        };
         Err(Error::new(ErrorKind::Usage, format!("there is no class `{}`", name.escape_debug())).fix(fix))
     }
 
