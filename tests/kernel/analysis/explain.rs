@@ -267,6 +267,8 @@ mod host {
                 Variety { schedulers: &["htb"], rates: &[10_000_000_000], kinds: &[], tuning: false, ..in_the_lab() };
             let mut generator = Generator::new(seed, Variety { match_keys, marks: false, many_hosts: false, ..small });
             let sketch = std::iter::repeat_with(|| generator.policy())
+                // No filter tests a host part.
+                .filter(|sketch| seed % 2 == 1 || !sketch.yaml().contains("/::f"))
                 .find(|sketch| matches!(&sketch.downlink, Downlink::Own(own) if own.plain_leaves().count() > 2))
                 .unwrap();
             let via = if seed % 2 == 0 { "downlink:\n" } else { "downlink:\n  via: lan0\n" };

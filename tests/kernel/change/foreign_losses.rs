@@ -66,7 +66,7 @@ fn fw_filters_and_actions() {
             ("handle 1 fw action connmark cookie abcd", &format!("a connmark {option}")),
             ("handle 1 fw action ctinfo cpmark 0xff zone 3", &format!("a ctinfo {option}")),
             ("handle 1 fw action skbedit mark 0 ptype host", &format!("a skbedit {option}")),
-            ("handle 1 fw action skbedit mark 5", "a skbedit action"),
+            ("handle 1 fw action skbedit mark 5 priority 1:1", "a skbedit action"),
             (
                 "handle 1 fw action connmark index 90; handle 2 fw action connmark index 90",
                 "a connmark action that is shared",

@@ -140,10 +140,10 @@ fn a_flow_filter_keeps_its_arithmetic() {
 #[ignore]
 fn marks_and_actions_do_the_same() {
     // An action that clears the mark changes what the next level's filters see.
-    let filters = "parent 1: protocol ip prio 1 handle 2/0xff fw flowid 1:2 action skbedit mark 0/0xff
+    let filters = "parent 1: protocol ip prio 1 handle 2/0xff fw flowid 1:2 action skbedit mark 0x40/0xff
         parent 1: protocol ip prio 1 handle 3/0xff fw action mirred egress redirect dev peer0
         parent 1: protocol ip prio 2 u32 match mark 1 0xf match ip dst 10.0.0.0/8 flowid 1:11 action connmark action ctinfo cpmark 0xf0
-        parent 1:2 protocol ip prio 1 handle 0x100 fw flowid 1:10";
+        parent 1:2 protocol ip prio 1 handle 0x140 fw flowid 1:10";
     assert_sorts(HTB, filters, &[("1:10", 0b1000), ("1:11", 0b10), ("1:20", 0b0111_0101)]);
 }
 
