@@ -93,18 +93,14 @@ downlink: {{rate: 10mbit, mirror: true}}"
     wait_until("the watcher ends", || host.try_run("pgrep -f watch-cgroups").code == 1);
 }
 
-mod both_labs {
-    use super::*;
+#[test]
+#[ignore]
+fn a_class_follows_its_service_under_iptables() {
+    follows_its_service_under("iptables");
+}
 
-    #[test]
-    #[ignore]
-    fn a_class_follows_its_service_under_iptables() {
-        follows_its_service_under("iptables");
-    }
-
-    #[test]
-    #[ignore]
-    fn a_class_follows_its_service_under_nftables() {
-        follows_its_service_under("nftables");
-    }
+#[test]
+#[ignore]
+fn a_class_follows_its_service_under_nftables() {
+    follows_its_service_under("nftables");
 }
