@@ -2,6 +2,7 @@
 //! public for the project's own tests, and may change in any release.
 #![doc(hidden)]
 
+pub mod adapt;
 pub mod analyze;
 pub mod bindings;
 pub mod cli;
@@ -13,6 +14,7 @@ pub mod doctor;
 pub mod engine;
 pub mod error;
 pub mod firewall;
+pub mod follow;
 pub mod import;
 pub mod journal;
 pub mod matching;

@@ -10,8 +10,8 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use crate::bindings::{Bindings, Resolver};
-use crate::compile::{self, Compiled, Target};
-use crate::diagnostic::{Diagnostics, Span};
+use crate::compile::{self, Compiled, Extent, Target};
+use crate::diagnostic::{Diagnostics, Severity, Span};
 use crate::error::{During, Error, ErrorKind, Result};
 use crate::model::{Features, LinkFacts, Tree};
 use crate::policy::{self, At, MOST_BYTES, Policy, RateChange};
@@ -120,6 +120,27 @@ impl Input {
     /// Compiles every group with no help from the kernel. An interface that `links` lacks is
     /// taken to be plain Ethernet.
     pub fn compile(&mut self, features: &Features, links: &BTreeMap<String, LinkFacts>, earlier: &[Tree]) -> Compiled {
+        self.compile_all(features, links, earlier, &[])
+    }
+
+    /// As its classes are written: a link that adapts is at its `rate`, and not at `start`.
+    pub fn compile_for_analysis(&mut self, links: &BTreeMap<String, LinkFacts>) -> Compiled {
+        self.compile_all(&Features::default(), links, &[], &self.adapted_to(u64::MAX))
+    }
+
+    /// As near to `bits` as each direction that adapts can get.
+    fn adapted_to(&self, bits: u64) -> Vec<RateChange> {
+        let sections = self.policy.iter().flat_map(|policy| &policy.sections).filter(|section| section.adapt.is_some());
+        sections.map(|section| RateChange::adapted(section.direction, bits)).collect()
+    }
+
+    fn compile_all(
+        &mut self,
+        features: &Features,
+        links: &BTreeMap<String, LinkFacts>,
+        earlier: &[Tree],
+        changes: &[RateChange],
+    ) -> Compiled {
         let mut all = Compiled::default();
         // With no valid interface, the rest of the policy is still worth checking.
         for group in if self.groups.is_empty() { vec![vec![String::new()]] } else { self.groups.clone() } {
@@ -130,7 +151,7 @@ impl Input {
                 .collect();
             let name = self.whole_group(&group).join(",");
             let earlier: Vec<Tree> = earlier.iter().filter(|tree| tree.interface == name).cloned().collect();
-            let compiled = self.compile_group(&group, &Target { features, links: &links }, &earlier, &[]);
+            let compiled = self.compile_group(&group, &Target { features, links: &links }, &earlier, changes);
             all.marking = compiled.marking;
             all.trees.extend(compiled.trees);
             all.state.absorb(compiled.state);
@@ -146,22 +167,47 @@ impl Input {
         earlier: &[Tree],
         changes: &[RateChange],
     ) -> Compiled {
+        let mut problems = std::mem::take(&mut self.problems);
+        let compiled = self.compile_part(group, target, earlier, changes, Extent::Whole, &mut problems);
+        // `qosctl run` must be able to go all the way down, and up.
+        for (key, bits) in [("min", 0), ("rate", u64::MAX)] {
+            let ends = self.adapted_to(bits);
+            let mut found = Diagnostics::default();
+            if !ends.is_empty() && problems.errors() == 0 {
+                self.compile_part(group, target, earlier, &[changes, &ends].concat(), Extent::Devices, &mut found);
+            }
+            for error in found.into_sorted().into_iter().filter(|found| found.severity == Severity::Error) {
+                let fix = format!("{}; or change `{key}`", error.fix);
+                problems.error(error.code, error.span, format!("at `{key}`, {}", error.message), fix);
+            }
+        }
+        self.problems = problems;
+        compiled
+    }
+
+    pub fn compile_part(
+        &self,
+        group: &[String],
+        target: &Target,
+        earlier: &[Tree],
+        changes: &[RateChange],
+        extent: Extent,
+        problems: &mut Diagnostics,
+    ) -> Compiled {
         let Some(mut policy) = self.policy.as_ref().map(Cow::Borrowed) else { return Compiled::default() };
         if !changes.is_empty() {
-            policy.to_mut().retune(changes, &mut self.problems);
+            policy.to_mut().retune(changes, problems);
+        }
+        if policy.adapts() {
+            policy.to_mut().slow_down(changes);
         }
         let links = group
             .iter()
             .chain(policy.via())
             .filter_map(|name| Some((name.clone(), target.links.get(name)?.clone())))
             .collect();
-        compile::compile(
-            &policy,
-            &self.whole_group(group),
-            &Target { links: &links, ..*target },
-            earlier,
-            &mut self.problems,
-        )
+        let target = Target { links: &links, ..*target };
+        compile::compile(&policy, &self.whole_group(group), &target, earlier, extent, problems)
     }
 
     fn whole_group(&self, members: &[String]) -> Vec<String> {

@@ -12,7 +12,14 @@ use qosctl::plan::{self, Scope};
 /// The import of `policy`, or why it would change something.
 fn round_trip(policy: &str, features: &Features) -> Result<String, String> {
     let links: BTreeMap<String, LinkFacts> = ["wan0", "wan1"].map(|name| (name.into(), LinkFacts::default())).into();
-    let applied = input(policy).compile(features, &links, &[]);
+    // The command shows `import` a link that adapts at its full rate.
+    let at_full_rates = |text: &str| {
+        let mut input = input(text);
+        let sections = input.policy.iter_mut().flat_map(|policy| &mut policy.sections);
+        sections.flat_map(|section| &mut section.adapt).for_each(|adapt| adapt.value.start = adapt.value.most);
+        input
+    };
+    let applied = at_full_rates(policy).compile(features, &links, &[]);
     let imported = import(&Live {
         interface: "wan0",
         state: &applied.state,
@@ -24,7 +31,7 @@ fn round_trip(policy: &str, features: &Features) -> Result<String, String> {
         settings: applied.state.devices["wan0"].settings.keys().copied().collect(),
     });
     let text = imported.policy.unwrap_or_default();
-    let mut again = input(&text);
+    let mut again = at_full_rates(&text);
     let mut wanted = again.compile(features, &links, &applied.trees).state;
     let scope = Scope::of(again.groups.iter().flatten());
     scope.fit(&mut wanted, &applied.state);

@@ -9,7 +9,7 @@ use crate::compile;
 use crate::config::Owners;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::error::{Error, Result};
-use crate::model::{Features, LinkFacts};
+use crate::model::LinkFacts;
 use crate::report::annotations::Annotation;
 use crate::report::{self, compiled, diagnostics};
 use crate::source::Input;
@@ -99,7 +99,7 @@ impl Args {
 
 /// Adds to the input's problems, and returns what there is to say if none is an error.
 fn examine(input: &mut Input, links: &BTreeMap<String, LinkFacts>) -> String {
-    let result = input.compile(&Features::default(), links, &[]);
+    let result = input.compile_for_analysis(links);
     let Some(policy) = input.policy.as_ref().filter(|_| input.is_valid()) else { return String::new() };
     for subject in Subject::all(policy, &result, links) {
         delay::warn_of_slow_classes(&subject, &mut input.problems);

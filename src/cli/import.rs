@@ -7,7 +7,7 @@ use crate::engine::{Kernel, Machine};
 use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::firewall;
 use crate::import::{self, Live};
-use crate::journal::Deployment;
+use crate::journal::{Deployment, Journal};
 use crate::model::{Action, Filter, Setting, State, Tree};
 use crate::plan::Scope;
 use crate::system::{System, settings};
@@ -28,7 +28,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let name = args.name.as_str();
     let (events, found) = change::engine(globals)?.inspect(&change::options(), |system, latest| {
         system.link(name)?;
-        let (state, deployment) = (observe(system, name)?, latest.deployment(name));
+        let (mut state, deployment) = (observe(system, name)?, latest.deployment(name));
         let needs = Needs {
             classifies: !state.firewall.is_empty(),
             fw: !state.firewall.is_empty(),
@@ -45,14 +45,22 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
                 .filter(|blind| blind.may_hold(&Scope::of([&args.name])))
                 .map(|blind| blind.error),
         );
-        let labels: Vec<Tree> = deployment.map(|deployment| deployment.trees.clone()).unwrap_or_default();
+        let recorded = deployment.map(|deployment| {
+            let tuning = Journal::at(&globals.state_dir).tunings().into_iter().find(|tuning| tuning.is_for(deployment));
+            let changes = tuning.map(|tuning| tuning.changes).unwrap_or_default();
+            match import::at_full_rates(deployment, &changes, &system.links(), &mut state) {
+                Some((labels, policy)) => (labels, Some(policy)),
+                None => (deployment.trees.clone(), deployment.input().policy),
+            }
+        });
+        let (labels, recorded): (Vec<Tree>, _) = recorded.unwrap_or_default();
         Ok((
             system.features(&needs, &state),
             state,
             system.links(),
             survey,
             labels,
-            deployment.and_then(|deployment| deployment.input().policy),
+            recorded,
             chosen_settings(system, deployment, name)?,
         ))
     });

@@ -1,5 +1,7 @@
+use std::net::IpAddr;
+
 use super::{Exit, Globals, output};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::policy::starter::{self, Starter};
 use crate::units::UnitError;
 
@@ -19,10 +21,20 @@ pub struct Args {
     /// The kind of line, so that its framing is counted
     #[arg(long, value_name = "PRESET", value_parser = crate::policy::PRESETS.iter().map(|(name, _)| *name).collect::<Vec<_>>())]
     link: Option<String>,
+    /// The line's capacity varies, and the rates given are its best: let `qosctl run` follow it
+    #[arg(long)]
+    varying: bool,
+    /// A nearby host that answers pings, for --varying; name three to six
+    #[arg(long = "probe", value_name = "ADDRESS", requires = "varying", value_delimiter = ',', value_parser = parse_probe)]
+    probes: Vec<IpAddr>,
 }
 
 fn parse_rate(text: &str) -> std::result::Result<u64, String> {
     starter::parse_line_rate(text).map_err(|UnitError { cause, fix }| format!("{cause}; {fix}"))
+}
+
+fn parse_probe(text: &str) -> std::result::Result<IpAddr, String> {
+    starter::parse_probe(text).map_err(|UnitError { cause, fix }| format!("{cause}; {fix}"))
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
@@ -34,6 +46,13 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         return Err(Error::new(ErrorKind::Usage, format!("`{interface}` is named like qosctl's own ifbs"))
             .fix("name the real interface"));
     }
-    output::print(&Starter { interface, up: args.up, down: args.down, link: args.link.as_deref() }.text())?;
+    let probes = args.varying.then_some(&args.probes[..]);
+    let starter = Starter { interface, up: args.up, down: args.down, link: args.link.as_deref(), probes };
+    starter.check().map_err(|UnitError { cause, fix }| Error::new(ErrorKind::Usage, cause).fix(fix))?;
+    output::print(&starter.text())?;
+    if probes.is_some_and(<[_]>::is_empty) {
+        let warning = Warning::new("the policy's `probes` are placeholders that will not answer");
+        output::warn(warning.fix("put three to six nearby hosts in their place, or name them with --probe"));
+    }
     Ok(Exit::Done)
 }

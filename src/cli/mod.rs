@@ -21,6 +21,7 @@ mod output;
 mod question;
 mod reload;
 mod rollback;
+mod run;
 mod sandbox;
 mod screen;
 mod set;
@@ -93,6 +94,7 @@ enum Command {
     Top(top::Args),
     Import(import::Args),
     Hook(hook::Args),
+    Run(run::Args),
     Doctor(doctor::Args),
     Generate(generate::Args),
     #[command(name = crate::engine::Watcher::Trial.name(), hide = true)]
@@ -168,6 +170,7 @@ fn run(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Doctor(args) => doctor::run(&args, globals),
         Command::Generate(args) => generate::run(&args),
         Command::Hook(args) => hook::run(&args, globals),
+        Command::Run(args) => run::run(&args, globals),
         Command::WatchTrial => confirm::watch(globals),
         Command::WatchCgroups => cgroups::watch(globals),
     }

@@ -6,7 +6,7 @@ use super::output::Format;
 use super::{Exit, Globals, load};
 use crate::analyze::Subject;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Direction, Features};
+use crate::model::Direction;
 use crate::source::Source;
 use crate::units::UnitError;
 
@@ -29,7 +29,7 @@ impl Question {
         answer: impl FnOnce(&Source, Vec<Subject>) -> Result<()>,
     ) -> Result<Exit> {
         let (mut input, links) = (load::input(&self.policy, globals)?, load::links());
-        let compiled = input.compile(&Features::default(), &links, &[]);
+        let compiled = input.compile_for_analysis(&links);
         // Warnings are `check`'s business, and would bury the answer.
         let Some(policy) = input.policy.as_ref().filter(|_| input.is_valid()) else {
             load::report(&mut input);

@@ -38,7 +38,7 @@ pub struct Args {
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let direction = if args.downlink { Direction::Downlink } else { Direction::Uplink };
-    let mut change = RateChange { direction, class: args.class.clone(), rate: None, ceil: None };
+    let mut change = RateChange { direction, class: args.class.clone(), rate: None, ceil: None, is_adapted: false };
     question::read_pairs(&args.rates, "rate=7mbit", |key, value| {
         let slot = match key {
             "rate" => &mut change.rate,

@@ -96,7 +96,7 @@ impl Selection<'_> {
     fn check_drift(&mut self) -> Result<()> {
         let deployments = Vec::from_iter(self.deployments().cloned());
         let mut system = System::with_records(&self.journal)?;
-        self.drift = monitor::drift(&mut system, &deployments, &self.journal.tunings())?;
+        self.drift = monitor::drift(&mut system, &deployments, &self.journal)?;
         let is_shown = |name: &str| self.only.is_none_or(|only| only == name);
         self.reconnects = monitor::reconnects(&system, self.config_dir, &self.journal, &self.latest, is_shown);
         Ok(())
@@ -108,6 +108,7 @@ impl Selection<'_> {
             drift: &self.drift,
             reconnects: &self.reconnects,
             sets: &self.sets,
+            pulses: self.journal.pulses(system::now()),
             generation: self.latest.number,
             seconds_to_confirm: self.journal.trial().ok().flatten().map(|trial| trial.seconds_left(system::now())),
         }

@@ -67,6 +67,13 @@ impl Compiled {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Whole,
+    /// With no firewall, which rates do not touch.
+    Devices,
+}
+
 /// One section, on its way to a qdisc tree.
 struct Context<'a> {
     section: &'a Section,
@@ -93,6 +100,7 @@ pub fn compile(
     group: &[String],
     target: &Target,
     earlier: &[Tree],
+    extent: Extent,
     problems: &mut Diagnostics,
 ) -> Compiled {
     let present: Vec<(&String, &LinkFacts)> =
@@ -167,7 +175,9 @@ pub fn compile(
         contexts.push(context);
     }
     let via = policy.via().map(|name| (name, target.links.get(name).unwrap_or(&usual)));
-    compiled.state.firewall = rules::build(policy, &present, via, &contexts, target.features, problems);
+    if extent == Extent::Whole {
+        compiled.state.firewall = rules::build(policy, &present, via, &contexts, target.features, problems);
+    }
     let sets = compiled.state.firewall.values().flat_map(|ruleset| &ruleset.sets).filter(|(_, set)| set.is_open);
     let sets = BTreeSet::from_iter(sets.map(|(name, _)| name.clone()));
     if let Some(tree) = compiled.trees.first_mut() {
@@ -272,6 +282,7 @@ impl Context<'_> {
             device: self.device.clone(),
             handle: self.handle(),
             rate: section.rate,
+            adapt: section.adapt.as_ref().map(|adapt| adapt.value.clone()),
             sets: Vec::new(),
             cgroups: Vec::new(),
             set_summaries: BTreeMap::new(),

@@ -72,7 +72,10 @@ fn auto_kind(context: &Context, problems: &mut Diagnostics) -> Kind {
 /// A class drains at anything from its rate to its ceiling. Limits suit the ceiling, and delay targets both ends.
 fn tuned(kind: Kind, class: &ClassSpec, context: &Context) -> Discipline {
     let frame = context.wire.frame();
-    let bytes_in = |micros| units::bytes_in(micros, class.ceil);
+    // The kernel empties a red queue at any change, so that does not follow a link that adapts.
+    let is_pinned = kind == Kind::Red && context.section.adapt.is_some();
+    let ceil = class.ceil_in_file.filter(|_| is_pinned).unwrap_or(class.ceil);
+    let bytes_in = |micros| units::bytes_in(micros, ceil);
     let packets_in = |micros| bytes_in(micros).div_ceil(frame);
     let queue = Discipline::new(kind);
     // A target below one packet's time would drop from a queue of one.
@@ -80,7 +83,7 @@ fn tuned(kind: Kind, class: &ClassSpec, context: &Context) -> Discipline {
     let target =
         queue.get(Knob::Target).max(target_at(class.ceil)).max(target_at(class.rate).min(BORROWING_TARGET_MICROS));
     let interval = queue.get(Knob::Interval) + target - queue.get(Knob::Target);
-    let bandwidth = context.byte_rate(class.ceil).min(u32::MAX.into());
+    let bandwidth = context.byte_rate(ceil).min(u32::MAX.into());
     let fifo_packets = |rate, most| units::bytes_in(FIFO_MICROS, rate).div_ceil(frame).clamp(FEWEST_PACKETS, most);
     let gives = |knobs: &[Knob]| knobs.iter().any(|knob| class.queue.given.contains_key(knob));
     let queue = if class.per_host && kind != Kind::Sfq { queue.with(Knob::Flows, FLOWS_PER_HOST) } else { queue };

@@ -51,6 +51,13 @@ impl Wire {
         self.size(self.mtu.max(self.device_mtu).into())
     }
 
+    /// What the packets that a device has counted take of the rate.
+    pub fn bits(&self, bytes: u64, packets: u64) -> u64 {
+        let Some(usual) = bytes.checked_div(packets).filter(|_| self.link.is_some()) else { return bytes * 8 };
+        let bits = self.size(usual.saturating_sub(self.header.into())) * packets * 8;
+        bits + (bits - self.payload_rate(bits))
+    }
+
     pub fn payload_rate(&self, bits: u64) -> u64 {
         self.link.map_or(bits, |link| link.payload_rate(bits))
     }

@@ -114,7 +114,16 @@ pub fn of_link(tree: &Tree, state: &State) -> Option<Vec<Property>> {
 /// What shows in no qdisc.
 pub fn of_record(tree: &Tree) -> Vec<Property> {
     let sets = tree.set_summaries.iter().map(|(name, summary)| property(&format!("set {name}"), summary));
-    tree.wash.then(|| property("wash DSCP", "yes")).into_iter().chain(sets).collect()
+    tree.wash.then(|| property("wash DSCP", "yes")).into_iter().chain(sets).chain(of_adapt(tree)).collect()
+}
+
+fn of_adapt(tree: &Tree) -> Vec<Property> {
+    let Some(adapt) = &tree.adapt else { return Vec::new() };
+    let rates = [("adapts from", adapt.min), ("adapts to", adapt.most), ("starts at", adapt.start)];
+    let mut all = Vec::from(rates.map(|(name, bits)| property(name, units::rate(bits))));
+    all.extend(adapt.delay.map(|delay| property("tolerated delay", units::time(delay))));
+    all.push(property("probes", Vec::from_iter(adapt.probes.iter().map(ToString::to_string)).join(" ")));
+    all
 }
 
 /// What the kernel holds for one class.

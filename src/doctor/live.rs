@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Check, Patient, Report};
 use crate::error::Result;
-use crate::journal::{Deployment, Journal};
+use crate::journal::{Deployment, Journal, Pulse};
 use crate::model::names::DECRYPTED_PRIO;
 use crate::monitor::{self, Reading};
 use crate::netlink::Fate;
@@ -17,7 +17,7 @@ const SAMPLE: Duration = Duration::from_secs(1);
 const FEW_PACKETS: u64 = 10;
 
 pub fn check(deployments: &[Deployment], journal: &Journal, system: &mut System, report: &mut Report) -> Result<()> {
-    for drift in monitor::drift(system, deployments, &journal.tunings())? {
+    for drift in monitor::drift(system, deployments, journal)? {
         // An interface that is gone has a finding already, and no apply would mend it.
         if drift.interfaces.iter().all(|name| system.link(name).is_err()) {
             continue;
@@ -42,7 +42,22 @@ pub fn check(deployments: &[Deployment], journal: &Journal, system: &mut System,
             report.find(Check::Unclassified, Some(&reading.tree.interface), message, remedy);
         }
     }
+    check_adapting(deployments, &journal.pulses(crate::system::now()), report);
     unshaped_packets(deployments, journal, report)
+}
+
+fn check_adapting(deployments: &[Deployment], pulses: &[Pulse], report: &mut Report) {
+    for tree in deployments.iter().flat_map(|deployment| &deployment.trees).filter(|tree| tree.adapt.is_some()) {
+        let (message, remedy) = match pulses.iter().find(|pulse| pulse.is_for(tree)).map(|pulse| &pulse.trouble) {
+            None => ("the policy has `adapt`, and nothing adapts the rates".into(), "keep `qosctl run` running"),
+            Some(Some(trouble)) => (
+                format!("the rates do not follow the line: {trouble}"),
+                "see the messages of `qosctl run`, and that `ping -I` on the interface reaches the hosts in `probes`",
+            ),
+            Some(None) => continue,
+        };
+        report.find(Check::NotAdapting, Some(&tree.interface), message, remedy);
+    }
 }
 
 fn unshaped_packets(deployments: &[Deployment], journal: &Journal, report: &mut Report) -> Result<()> {

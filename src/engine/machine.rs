@@ -54,6 +54,8 @@ pub trait Machine: Kernel {
     fn links(&self) -> BTreeMap<String, LinkFacts>;
     /// With no firewall, and so with no program run and no privilege.
     fn observe_devices(&mut self, scope: &Scope) -> Result<State>;
+    /// Only the trees of those devices, among the links that `begin` found.
+    fn observe_roots(&mut self, names: &BTreeSet<String>) -> Result<State>;
     fn features(&mut self, needs: &Needs, observed: &State) -> Features;
     fn surroundings(&mut self, concerns: Concerns) -> Result<Surroundings>;
     /// Why the interface cannot take that value, if that can be known beforehand.

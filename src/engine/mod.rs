@@ -22,6 +22,7 @@ mod undo;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
@@ -79,6 +80,13 @@ pub enum Intent {
     Retune {
         interface: String,
         change: Option<RateChange>,
+    },
+    /// The same path, for the uplink's and the downlink's rates of the moment; `None` is `start`. `input` is
+    /// the deployment's, and if another has replaced that, nothing is done.
+    Adapt {
+        interface: String,
+        input: Rc<Input>,
+        rates: [Option<u64>; 2],
     },
     Confirm,
     /// Reverts the trial if it is due, or `early`. With `may_retry`, one that fails stays due.
@@ -172,6 +180,9 @@ impl<M: Machine> Engine<M> {
             Intent::Clear { interface } => self.locked(options, &mut events, |session| session.clear(interface)),
             Intent::Retune { interface, change } => {
                 self.locked(options, &mut events, |session| session.retune(&interface, change))
+            }
+            Intent::Adapt { interface, input, rates } => {
+                self.locked(options, &mut events, |session| session.adapt(&interface, &input, rates))
             }
             Intent::Confirm => self.locked(options, &mut events, |session| session.confirm()),
             Intent::Expire { early, may_retry } => {

@@ -7,19 +7,24 @@ use super::{BlindSpot, Change, Event, Kernel, Machine, Outcome, Permit, Prepared
 use crate::compile::upgrade;
 use crate::diagnostic::Severity;
 use crate::error::{Error, ErrorKind, Result};
-use crate::journal::Tuning;
-use crate::model::{Knob, State};
+use crate::journal::{Deployment, Tuning};
+use crate::model::{Direction, Knob, State, Tree};
 use crate::plan::{Scope, Step, Tc};
 use crate::policy::RateChange;
+use crate::source::Input;
 
 /// A machine with only some devices, and no firewall.
 struct Devices<'a> {
     machine: &'a mut dyn Machine,
     names: BTreeSet<String>,
+    only_roots: bool,
 }
 
 impl Kernel for Devices<'_> {
     fn observe(&mut self, scope: &Scope) -> Result<State> {
+        if self.only_roots {
+            return self.machine.observe_roots(&self.names);
+        }
         let mut state = self.machine.observe_devices(scope)?;
         state.devices.retain(|name, _| self.names.contains(name));
         Ok(state)
@@ -41,7 +46,7 @@ fn is_in_place(step: &Step) -> bool {
 impl Session<'_> {
     pub fn retune(&mut self, interface: &str, change: Option<RateChange>) -> Result<()> {
         self.require_interface(interface)?;
-        let deployment = self.latest.deployment(interface).ok_or_else(|| {
+        let deployment = &self.latest.deployment(interface).cloned().ok_or_else(|| {
             Error::new(ErrorKind::Usage, format!("no policy is applied to `{interface}`")).fix("apply one first")
         })?;
         let scope = Scope::of(deployment.devices());
@@ -49,14 +54,41 @@ impl Session<'_> {
             return Err(self.awaiting_confirmation(&trial));
         }
 
-        let earlier = self.journal.tunings();
+        let edit = |changes| change.map(|change| merged(changes, change)).unwrap_or_default();
+        self.tune(deployment, edit, None)
+    }
+
+    /// It goes on during a trial, whose policy is the one being tried.
+    pub fn adapt(&mut self, interface: &str, input: &Input, rates: [Option<u64>; 2]) -> Result<()> {
+        self.require_interface(interface)?;
+        let is_meant = |deployment: &&Deployment| deployment.source.says_the_same_as(&input.source);
+        let Some(deployment) = self.latest.deployment(interface).filter(is_meant).cloned() else { return Ok(()) };
+        let edit = |mut changes: Vec<RateChange>| {
+            changes.retain(|change| !change.is_adapted);
+            let adapted = [Direction::Uplink, Direction::Downlink].into_iter().zip(rates);
+            changes.extend(adapted.filter_map(|(direction, rate)| Some(RateChange::adapted(direction, rate?))));
+            changes
+        };
+        self.tune(&deployment, edit, Some(input))
+    }
+
+    /// `adapting` is the deployment's input, from a caller that comes several times a second. For it, only
+    /// the trees whose rates change are looked at, or all if none do.
+    fn tune(
+        &mut self,
+        deployment: &Deployment,
+        edit: impl FnOnce(Vec<RateChange>) -> Vec<RateChange>,
+        adapting: Option<&Input>,
+    ) -> Result<()> {
+        let (scope, earlier) = (Scope::of(deployment.devices()), self.journal.tunings());
         let mut tunings = earlier.clone();
         let present = tunings.extract_if(.., |tuning| tuning.is_for(deployment)).last();
         let old_trees = present.as_ref().map_or(&deployment.trees, |tuning| &tuning.trees).clone();
-        let changes = change
-            .map(|change| merged(present.map(|tuning| tuning.changes).unwrap_or_default(), change))
-            .unwrap_or_default();
-        let (mut compiled, problems) = deployment.compile(&changes, &self.machine.links());
+        let changes = edit(present.map(|tuning| tuning.changes).unwrap_or_default());
+        let (mut compiled, problems) = match adapting {
+            Some(input) => deployment.compile_devices(input, &changes, &self.machine.links()),
+            None => deployment.compile(&changes, &self.machine.links()),
+        };
         if let Some(error) = problems.into_sorted().into_iter().find(|problem| problem.severity == Severity::Error) {
             return Err(Error::new(ErrorKind::Usage, error.message).fix(error.fix));
         }
@@ -64,7 +96,16 @@ impl Session<'_> {
 
         compiled.state.firewall.clear();
         compiled.state.devices.values_mut().for_each(|device| device.settings.clear());
-        let mut devices = Devices { machine: self.machine, names: compiled.state.devices.keys().cloned().collect() };
+        if adapting.is_some() {
+            let is_due = |tree: &Tree| !old_trees.contains(tree) || old_trees == compiled.trees;
+            compiled
+                .state
+                .devices
+                .retain(|name, _| compiled.trees.iter().any(|tree| tree.device == *name && is_due(tree)));
+            compiled.state.devices.values_mut().for_each(|device| device.ingress = None);
+        }
+        let names = compiled.state.devices.keys().cloned().collect();
+        let mut devices = Devices { machine: self.machine, names, only_roots: adapting.is_some() };
         let observed = devices.observe(&scope)?;
         if deployment.rule_design < upgrade::SHORT_QUEUES_DESIGN {
             // sfq's cannot change in place.
@@ -72,7 +113,8 @@ impl Session<'_> {
         }
         let transition = Transition::new(scope.clone(), &observed, compiled.state);
         if !transition.plan.steps.iter().all(is_in_place) {
-            let message = format!("`{interface}` has drifted from its policy in more than rates");
+            let message =
+                format!("`{}` has drifted from its policy in more than rates", deployment.interfaces.join(","));
             return Err(Error::new(ErrorKind::Refused, message).fix("apply the policy again, then set its rates"));
         }
         // If this is cut short, the next apply or hook finishes it.
@@ -108,7 +150,8 @@ impl Session<'_> {
 
 /// One change for each class, with what a later one leaves out kept.
 fn merged(mut changes: Vec<RateChange>, new: RateChange) -> Vec<RateChange> {
-    let old = changes.extract_if(.., |old| (old.direction, &old.class) == (new.direction, &new.class)).last();
+    let same = changes.extract_if(.., |old| (old.direction, &old.class) == (new.direction, &new.class));
+    let old = same.filter(|old| !old.is_adapted).last();
     let (rate, ceil) = old.map(|old| (old.rate, old.ceil)).unwrap_or_default();
     changes.push(RateChange { rate: new.rate.or(rate), ceil: new.ceil.or(ceil), ..new });
     changes

@@ -17,6 +17,7 @@ pub struct PolicyDraft {
     /// By name, as they are written.
     pub sets: Vec<(String, String)>,
     pub device: Vec<(Setting, u64)>,
+    pub probes: Vec<String>,
     pub sections: Vec<SectionDraft>,
 }
 
@@ -39,6 +40,7 @@ pub struct SectionDraft {
     pub burst: Option<String>,
     pub mirror: Option<Mirror>,
     pub via: Option<String>,
+    pub adapt: Option<String>,
     pub wash: bool,
 }
 
@@ -60,6 +62,8 @@ pub struct ClassDraft {
     pub unshaped: bool,
     /// Bit/s.
     pub rate: u64,
+    /// What to write in place of `rate`: a percentage, or nothing.
+    pub share: Option<Option<String>>,
     pub ceil: u64,
     pub prio: u8,
     pub shape: Option<Shape>,
@@ -104,6 +108,7 @@ impl SectionDraft {
             burst: None,
             mirror: None,
             via: None,
+            adapt: None,
             wash: false,
         }
     }

@@ -24,8 +24,8 @@ fn compile(text: &str, features: &Features, live: &Live, earlier: &[Tree]) -> (I
     (input, compiled)
 }
 
-/// The shortest text found that compiles to what the kernel holds.
-pub fn finish(mut draft: PolicyDraft, live: &Live, notes: &mut Notes) -> String {
+/// The draft with the shortest text found that compiles to what the kernel holds.
+pub fn finish(mut draft: PolicyDraft, live: &Live, notes: &mut Notes) -> PolicyDraft {
     draft.mark_mask = draft.mark_mask.filter(|mask| *mask != DEFAULT_MARK_MASK);
     draft.sections.iter_mut().for_each(leftovers::recognise);
     let mut best = Fitted::of(draft.clone(), live);
@@ -45,16 +45,17 @@ pub fn finish(mut draft: PolicyDraft, live: &Live, notes: &mut Notes) -> String 
     drop_implied_mask(&mut draft, live);
     if !draft.sections.iter().all(|section| section.is_ours) {
         misfits.iter().for_each(|misfit| notes.add(misfit));
-        return yaml::render(&draft);
+        return draft;
     }
 
-    let texts = with_mirrors(&draft).map(|draft| yaml::render(&draft));
-    let (steps, _, text) = texts.map(|text| (steps_from_live(&text, live), text.len(), text)).min().unwrap_or_default();
+    let weigh = |text: String| (steps_from_live(&text, live), text.len(), text);
+    let weighed = with_mirrors(&draft).map(|draft| (weigh(yaml::render(&draft)), draft));
+    let Some(((steps, ..), draft)) = weighed.min_by(|(a, _), (b, _)| a.cmp(b)) else { return draft };
     if steps > 0 {
         misfits.iter().for_each(|misfit| notes.add(misfit));
         notes.add("this is not quite what the kernel holds; `qosctl diff` on it shows what applying it would change");
     }
-    text
+    draft
 }
 
 /// Puts each error that `check` would report above its line.

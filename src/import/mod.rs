@@ -4,6 +4,7 @@
 //! them out from anyone else's. `fit` then compiles the draft, and writes down only the values that
 //! come out differently from the kernel's.
 
+mod adapt;
 mod chains;
 mod decisions;
 mod down;
@@ -24,6 +25,8 @@ mod u32;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+pub use adapt::at_full_rates;
 
 use crate::matching::{Field, interfaces};
 use crate::model::names::Slot;
@@ -97,6 +100,7 @@ pub fn import(live: &Live) -> Imported {
         nftables: false,
         conntrack: true,
         sets: Vec::new(),
+        probes: Vec::new(),
         mark_mask: None,
         device: device.settings.clone().into_iter().filter(|(setting, _)| live.settings.contains(setting)).collect(),
         sections: Vec::new(),
@@ -123,7 +127,16 @@ pub fn import(live: &Live) -> Imported {
         return Imported { policy: None, notes: notes.list };
     }
 
-    let body = fit::finish(draft, live, &mut notes);
+    let is_at_full_rate = |tree: &Tree| tree.adapt.as_ref().is_none_or(|adapt| tree.rate == adapt.most);
+    let adapting = live.recorded.filter(|policy| policy.adapts());
+    if adapting.is_some() && !live.labels.iter().all(is_at_full_rate) {
+        notes.add("the queues have drifted from a policy with `adapt`; that is left out, and the rates are today's");
+    }
+    let mut draft = fit::finish(draft, live, &mut notes);
+    if let Some(recorded) = adapting.filter(|_| live.labels.iter().all(is_at_full_rate)) {
+        adapt::add_keys(&mut draft, recorded);
+    }
+    let body = yaml::render(&draft);
     let header = yaml::comment("", &format!("Imported from {}.", live.interface));
     let remarks: String = notes.list.iter().map(|note| yaml::comment("", &format!("NOTE: {note}"))).collect();
     let body = fit::with_refusals(&body, live, &mut notes);

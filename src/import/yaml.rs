@@ -68,6 +68,7 @@ pub fn render(draft: &PolicyDraft) -> String {
     pairs.extend(draft.mark_mask.map(|mask| ("mark_mask", format!("{mask:#x}"))));
     pairs.extend(draft.nftables.then(|| ("firewall", "nftables".into())));
     pairs.extend((!draft.conntrack).then(|| ("conntrack", "false".into())));
+    pairs.extend((!draft.probes.is_empty()).then(|| ("probes", list(&draft.probes))));
     pairs.extend((!device.is_empty()).then(|| ("device", mapping(&device))));
     let sets = Vec::from_iter(draft.sets.iter().map(|(name, set)| (&name[..], set.clone())));
     pairs.extend((!sets.is_empty()).then(|| ("sets", mapping(&sets))));
@@ -123,6 +124,7 @@ fn section(section: &SectionDraft) -> String {
     let usual = usual_queue(section);
     let mut pairs = Pairs::new();
     pairs.extend((section.rate > 0).then(|| ("rate", rate_literal(section.rate))));
+    pairs.extend(section.adapt.clone().map(|adapt| ("adapt", adapt)));
     pairs.extend(section.mirror.map(|_| ("mirror", "true".into())));
     pairs.extend(section.wash.then(|| ("wash", "true".into())));
     pairs.extend(section.via.as_ref().map(|via| ("via", scalar(via))));
@@ -161,7 +163,8 @@ impl YamlWriter {
     fn class(&self, class: &ClassDraft, parent_ceil: u64, indent: &str) -> String {
         let mut pairs = vec![("name", scalar(&class.name))];
         pairs.extend(class.separate.then(|| (if class.unshaped { "unshaped" } else { "separate" }, "true".into())));
-        pairs.extend((!class.unshaped && !class.has("tin")).then(|| ("rate", rate_literal(class.rate))));
+        let rate = class.share.clone().unwrap_or_else(|| Some(rate_literal(class.rate)));
+        pairs.extend(rate.filter(|_| !class.unshaped && !class.has("tin")).map(|rate| ("rate", rate)));
         let implied_ceil = if class.separate { class.rate } else { parent_ceil };
         pairs.extend((class.ceil != implied_ceil).then(|| ("ceil", rate_literal(class.ceil))));
 

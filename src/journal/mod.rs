@@ -9,6 +9,7 @@ mod history;
 mod lock;
 mod namespace;
 mod prerequisites;
+mod pulse;
 mod records;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use folder::Folder;
 pub use lock::Lock;
+pub use pulse::{Pulse, Revision};
 pub use records::{
     Deployment, Generation, Operation, Original, Pending, Saving, Snapshot, Tallies, Tally, Trial, Tuning,
 };
@@ -51,6 +53,7 @@ enum Note {
     Reverted,
     Copy,
     Tunings,
+    Pulses,
     Spellings,
     Inherited,
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Journal;
-use crate::compile::{Compiled, Target};
+use crate::compile::{Compiled, Extent, Target};
 use crate::diagnostic::Diagnostics;
 use crate::firewall::Listing;
 use crate::model::{Device, Features, Label, LinkFacts, Qdisc, Setting, State, Table, Tree, names};
@@ -249,6 +249,20 @@ impl Deployment {
     pub fn compile(&self, changes: &[RateChange], links: &BTreeMap<String, LinkFacts>) -> (Compiled, Diagnostics) {
         let (mut input, target) = (self.input(), Target { features: &self.features, links });
         (input.compile_group(&self.interfaces, &target, &self.trees, changes), input.problems)
+    }
+
+    /// The same with no firewall, from an `input` of its own that has been kept.
+    pub fn compile_devices(
+        &self,
+        input: &Input,
+        changes: &[RateChange],
+        links: &BTreeMap<String, LinkFacts>,
+    ) -> (Compiled, Diagnostics) {
+        let (target, mut problems) = (Target { features: &self.features, links }, Diagnostics::default());
+        let mut compiled =
+            input.compile_part(&self.interfaces, &target, &self.trees, changes, Extent::Devices, &mut problems);
+        compiled.trees.iter_mut().zip(&self.trees).for_each(|(tree, own)| tree.sets = own.sets.clone());
+        (compiled, problems)
     }
 
     /// With the interfaces that have left it since.

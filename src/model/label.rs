@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Handle, Qdisc, State, names};
+use super::{Adapt, Handle, Qdisc, State, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,6 +34,9 @@ pub struct Tree {
     pub handle: u16,
     /// Bit/s, as the policy gives it; zero with no shaper.
     pub rate: u64,
+    /// With it, every rate here is that of the moment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adapt: Option<Adapt>,
     /// Every packet that the classifier sees passes the catch-all filter by.
     #[serde(default)]
     pub counts_unclassified: bool,

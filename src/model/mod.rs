@@ -3,6 +3,7 @@
 //! One type describes both what is wanted and what is there. The journal stores its devices, so a
 //! change to their serialised form needs a migration.
 
+mod adapt;
 mod discipline;
 mod features;
 mod filter;
@@ -19,6 +20,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use adapt::Adapt;
 pub use discipline::{Discipline, Kind};
 pub use features::{Features, LinkFacts, MarkRestore};
 pub use filter::{

@@ -1,14 +1,18 @@
 //! Whether the kernel still holds what was applied.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::compile::{RULE_DESIGN, upgrade};
 use crate::diff::{Diff, Difference, Object, Side};
 use crate::engine::{Machine, Transition};
 use crate::error::Result;
-use crate::journal::{Deployment, Tuning};
+use crate::journal::{Deployment, Journal, Tuning};
 use crate::model::{Handle, State, Table, names};
 use crate::plan::{Scope, Step, Tc};
+
+const SECOND_LOOKS: usize = 10;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 
 /// Of one deployment.
 pub struct Drift {
@@ -24,12 +28,12 @@ pub struct Drift {
 }
 
 /// Compiles each recorded policy again, and plans against what is there.
-pub fn drift(machine: &mut dyn Machine, deployments: &[Deployment], tunings: &[Tuning]) -> Result<Vec<Drift>> {
+pub fn drift(machine: &mut dyn Machine, deployments: &[Deployment], journal: &Journal) -> Result<Vec<Drift>> {
     if deployments.is_empty() {
         return Ok(Vec::new());
     }
     let scope = Scope::of(deployments.iter().flat_map(Deployment::devices));
-    let (observed, blind_spots) = if machine.check_privilege().is_ok() {
+    let (mut observed, blind_spots) = if machine.check_privilege().is_ok() {
         let observed = machine.observe(&scope)?;
         let reasons =
             machine.blind_spots().into_iter().map(|blind| (blind.table, format!("the rules: {}", blind.error)));
@@ -38,7 +42,20 @@ pub fn drift(machine: &mut dyn Machine, deployments: &[Deployment], tunings: &[T
         let reasons = Table::ALL.map(|table| (table, "the firewall rules, which only root can read".to_string()));
         (machine.observe_devices(&scope)?, reasons.to_vec())
     };
-    Ok(deployments.iter().map(|deployment| compare(deployment, tunings, machine, &observed, &blind_spots)).collect())
+    let (mut tunings, mut all) = (journal.tunings(), Vec::new());
+    for deployment in deployments {
+        let mut drift = compare(deployment, &tunings, machine, &observed, &blind_spots);
+        // `qosctl run` may have changed rates between the two readings, and nothing here takes the lock.
+        for _ in 0..if deployment.trees.iter().any(|tree| tree.adapt.is_some()) { SECOND_LOOKS } else { 0 } {
+            if !drift.differences.is_empty() {
+                std::thread::sleep(BETWEEN_LOOKS);
+                (observed.devices, tunings) = (machine.observe_devices(&scope)?.devices, journal.tunings());
+                drift = compare(deployment, &tunings, machine, &observed, &blind_spots);
+            }
+        }
+        all.push(drift);
+    }
+    Ok(all)
 }
 
 fn compare(

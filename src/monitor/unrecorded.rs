@@ -41,6 +41,7 @@ fn tree(name: &str, state: &State) -> Option<Tree> {
         None => 8 * root.discipline.get(Knob::Rate).max(root.discipline.get(Knob::Bandwidth)),
     };
     Some(Tree {
+        adapt: None,
         counts_unclassified: false,
         sets: Vec::new(),
         cgroups: Vec::new(),

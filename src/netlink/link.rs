@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkMessage};
-use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
+use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 use rtnetlink::{LinkDummy, LinkIfb, LinkUnspec, LinkVeth};
 
 use super::attributes::View;
@@ -48,28 +48,31 @@ impl Link {
 /// Reads only what it needs: the typed parser refuses a whole device over one attribute that a
 /// newer kernel has grown.
 pub(super) fn decode(message: View) -> Option<Link> {
-    let attributes = message.skip(IFINFOMSG);
+    // A link has some fifty attributes, and `run` lists the links at each change of rate.
+    let all = Vec::from_iter(message.skip(IFINFOMSG).attributes());
+    let get = |kind: u16| all.iter().find(|(own, _)| *own == kind).map(|(_, value)| *value);
+    let at = |kind: u16| get(kind).unwrap_or_default();
     let has_header = [libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&message.u16(2));
-    let info = attributes.at(libc::IFLA_LINKINFO);
+    let info = at(libc::IFLA_LINKINFO);
     let (kind, data) = (info.at(libc::IFLA_INFO_KIND).text(), info.at(libc::IFLA_INFO_DATA));
-    let is_stacked = STACKED_KINDS.contains(&kind.as_str()) && attributes.get(libc::IFLA_LINK_NETNSID).is_none();
+    let is_stacked = STACKED_KINDS.contains(&kind.as_str()) && get(libc::IFLA_LINK_NETNSID).is_none();
     Some(Link {
-        parent: attributes.get(libc::IFLA_LINK).filter(|_| is_stacked).map(|parent| parent.u32(0)),
-        master: attributes.get(libc::IFLA_MASTER).map(|master| master.u32(0)),
+        parent: get(libc::IFLA_LINK).filter(|_| is_stacked).map(|parent| parent.u32(0)),
+        master: get(libc::IFLA_MASTER).map(|master| master.u32(0)),
         vlan_id: (kind == "vlan").then(|| data.at(IFLA_VLAN_ID).u16(0)),
         maps_priority: kind == "vlan" && data.at(IFLA_VLAN_EGRESS_QOS).attributes().next().is_some(),
         calls_netfilter: kind == "bridge" && IFLA_BR_NF_CALLS.iter().any(|id| data.at(*id).u8(0) != 0),
-        name: attributes.get(libc::IFLA_IFNAME)?.text(),
+        name: get(libc::IFLA_IFNAME)?.text(),
         index: message.u32(4),
         kind,
         up: message.u32(8) & libc::IFF_UP as u32 != 0,
         facts: LinkFacts {
-            mtu: attributes.at(libc::IFLA_MTU).u32(0).clamp(68, 65_536),
+            mtu: at(libc::IFLA_MTU).u32(0).clamp(68, 65_536),
             header: if has_header { ETHERNET_HEADER } else { 0 },
             ..LinkFacts::default()
         },
-        txqueuelen: attributes.at(libc::IFLA_TXQLEN).u32(0),
-        address: attributes.at(libc::IFLA_ADDRESS).0.into(),
+        txqueuelen: at(libc::IFLA_TXQLEN).u32(0),
+        address: at(libc::IFLA_ADDRESS).0.into(),
     })
 }
 
@@ -89,6 +92,18 @@ impl Socket {
             }
         }
         Ok(links.into_values().collect())
+    }
+
+    /// The bytes and the packets sent, and received. It costs the same however much hangs on the device.
+    pub fn traffic(&mut self, index: u32) -> Result<[(u64, u64); 2], Failure> {
+        const IFLA_STATS_LINK_64: u16 = 1;
+        let request = [0, index, 1 << (IFLA_STATS_LINK_64 - 1)].map(u32::to_ne_bytes).concat();
+        let mut counted = [(0, 0); 2];
+        self.exchange(libc::RTM_GETSTATS, NLM_F_ACK, &request, |reply| {
+            let stats = reply.skip(request.len()).at(IFLA_STATS_LINK_64);
+            counted = [(stats.u64(24), stats.u64(8)), (stats.u64(16), stats.u64(0))];
+        })?;
+        Ok(counted)
     }
 
     pub fn add_ifb(&mut self, name: &str) -> Result<(), Failure> {

@@ -25,6 +25,17 @@ impl Socket {
         };
         links.iter().map(read).collect()
     }
+
+    /// Those devices with their whole tree, and no ingress slot.
+    pub fn roots(&mut self, links: &[Link], names: &BTreeSet<String>) -> Result<BTreeMap<String, Device>, Failure> {
+        let mut qdiscs = self.qdiscs(links)?;
+        let read = |link: &Link| {
+            let mut qdiscs = qdiscs.remove(&link.index).unwrap_or_default();
+            qdiscs.retain(|qdisc| qdisc.parent != Handle::INGRESS);
+            Ok((link.name.clone(), device(self, link, links, qdiscs, true)?))
+        };
+        links.iter().filter(|link| names.contains(&link.name)).map(read).collect()
+    }
 }
 
 pub fn device(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::reader::{Fields, Reader};
 use super::yaml::Node;
-use super::{At, Policy, Section, expect, link, marks, section, sets};
+use super::{At, Policy, Section, adapt, expect, link, marks, section, sets};
 use crate::diagnostic::Code;
 use crate::matching::{Cgroup, Field, interfaces};
 use crate::model::{Direction, FirewallKind, Setting, names};
@@ -21,6 +21,7 @@ pub const KEYS: &[&str] = &[
     "conntrack",
     "device",
     "sets",
+    "probes",
     "uplink",
     "downlink",
     "expect",
@@ -45,7 +46,7 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
     if !fields.has("downlink") {
         reader.required(fields, "uplink", "a policy", "{rate: 20mbit}");
     }
-    let sections: Vec<_> = uplink.into_iter().chain(downlink).collect();
+    let mut sections: Vec<_> = uplink.into_iter().chain(downlink).collect();
     sections.iter().for_each(|section| super::slips::washed_dscps(section, reader));
     if reader.problems.errors() == 0 {
         super::slips::unused_sets(reader);
@@ -65,6 +66,7 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
 
     let (interfaces, shared) = (interfaces(fields, reader), reader.switch(fields, "shared"));
     sections.iter().flat_map(|section| &section.via).for_each(|via| check_via(via, &interfaces, shared, reader));
+    adapt::read_probes(fields, &mut sections, shared, reader);
     let interfaces = with_patterns_filled(interfaces, reader);
     let firewall = reader.optional(fields, "firewall", |text| word(text, "firewall", BACKENDS));
     let (mark_mask, mask_span) = marks::mask(fields, &sections, reader);

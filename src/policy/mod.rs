@@ -1,5 +1,6 @@
 //! YAML to a validated `Policy`. Nothing here knows the kernel or does I/O.
 
+mod adapt;
 mod class;
 mod dialects;
 mod document;
@@ -40,7 +41,7 @@ pub use sets::{Members, OF_DOMAINS, Sets};
 
 use crate::diagnostic::{Diagnostics, Span};
 use crate::matching::{Case, Cgroup, Field, Names};
-use crate::model::{Direction, FirewallKind, Kind, Knob, Setting, Tin};
+use crate::model::{Adapt, Direction, FirewallKind, Kind, Knob, Setting, Tin};
 use crate::units::Share;
 
 pub const MOST_BYTES: u64 = 16 << 20;
@@ -113,6 +114,7 @@ pub struct Section {
     pub span: Span,
     /// Bit/s; zero under `scheduler: none` with no rate.
     pub rate: u64,
+    pub adapt: Option<At<Adapt>>,
     pub scheduler: Scheduler,
     pub grammar: &'static Grammar,
     /// The parameters of `scheduler: tbf` or `cake`.

@@ -15,13 +15,23 @@ pub struct RateChange {
     pub class: Option<String>,
     pub rate: Option<Share>,
     pub ceil: Option<Share>,
+    /// The link's rate of the moment, from `qosctl run`. It counts after all the others.
+    #[serde(default)]
+    pub is_adapted: bool,
+}
+
+impl RateChange {
+    pub fn adapted(direction: Direction, bits: u64) -> Self {
+        Self { direction, class: None, rate: Some(Share::Bits(bits)), ceil: None, is_adapted: true }
+    }
 }
 
 impl Policy {
     /// As if the file had these rates. Each direction changes by itself, even under `mirror`.
     pub fn retune(&mut self, changes: &[RateChange], problems: &mut Diagnostics) {
         for direction in [Direction::Uplink, Direction::Downlink] {
-            let own = Vec::from_iter(changes.iter().filter(|change| change.direction == direction));
+            let own =
+                Vec::from_iter(changes.iter().filter(|change| change.direction == direction && !change.is_adapted));
             let result = match self.sections.iter_mut().find(|section| section.direction == direction) {
                 _ if own.is_empty() => Ok(()),
                 Some(section) => retune(section, &own, problems),
@@ -68,6 +78,10 @@ fn retune(section: &mut Section, changes: &[&RateChange], problems: &mut Diagnos
         (draft.rate, draft.ceil) = (change.rate.map_or(draft.rate, given), change.ceil.map_or(draft.ceil, given));
     }
     section.rate = new_rate;
+    // A link that adapts begins at the rate that is set, and never goes above it.
+    if let Some(At { value: adapt, .. }) = section.adapt.as_mut().filter(|_| link.is_some()) {
+        (adapt.min, adapt.start, adapt.most) = (adapt.min.min(new_rate), new_rate, new_rate);
+    }
     section.classes = rates::resolve(drafts, section, problems);
     Ok(())
 }

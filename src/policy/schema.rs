@@ -4,7 +4,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{PRESETS, Scheduler, class, document, expect, link, matches, mirror, per_host, sets};
+use super::{PRESETS, Scheduler, adapt, class, document, expect, link, matches, mirror, per_host, sets};
 use super::{queue, section};
 use crate::matching::{Field, Key, NoNames, Syntax};
 use crate::model::{FLOW_KEYS, Kind, Param, Role, Setting, Tin, Unit};
@@ -56,6 +56,7 @@ fn policy_key(key: &str) -> Described {
                 json!({"type": "object", "additionalProperties": set}),
             )
         }
+        "probes" => ("Addresses of hosts that answer pings, for `adapt`.", one_or_more(defined("scalar"))),
         "uplink" => ("Traffic that leaves by the interface.", defined("section")),
         "downlink" => ("Traffic that arrives by the interface.", defined("section")),
         "expect" => ("Claims that `qosctl check` tests.", one_or_more(object(expect::KEYS, &["class"], expect_key))),
@@ -96,6 +97,7 @@ fn section_key(key: &str) -> Described {
     Some(match key {
         "rate" => ("The rate to shape to, such as 20mbit.", defined("rate")),
         "scheduler" => ("What shares out the rate; htb if omitted.", words(Scheduler::all().map(Scheduler::name))),
+        "adapt" => ("Under `qosctl run`, follow the line up to `rate`.", object(adapt::KEYS, &["min"], adapt_key)),
         "r2q" => ("Divides each class's rate to give its quantum.", defined("scalar")),
         "burst" => ("A time at each class's own rate, or a size.", defined("scalar")),
         "qdisc" => ("The queue of the classes that name none.", defined("qdisc")),
@@ -106,6 +108,15 @@ fn section_key(key: &str) -> Described {
         "wash" => ("Clear the DSCP of packets whose class has no `set_dscp`.", defined("switch")),
         "via" => ("Queue downloads as they leave by this LAN interface, with no ifb.", defined("scalar")),
         "mirror" => ("Give the downlink the uplink's classes, scaled to its rate.", defined("switch")),
+        _ => return None,
+    })
+}
+
+fn adapt_key(key: &str) -> Described {
+    Some(match key {
+        "min" => ("The lowest rate, or a percentage of `rate`.", defined("share")),
+        "start" => ("The rate while nothing is known of the line; halfway if omitted.", defined("share")),
+        "delay" => ("The queueing that is tolerated; learnt from the jitter if omitted.", defined("scalar")),
         _ => return None,
     })
 }

@@ -6,14 +6,27 @@ use std::rc::Rc;
 use super::class::{self, UnratedClass};
 use super::reader::{Fields, Reader};
 use super::yaml::{Node, Pair, Value};
-use super::{At, ClassSpec, DEFAULT_PRIO, Scheduler, Section, grammar, hidden, mirror, queue, rates};
+use super::{At, ClassSpec, DEFAULT_PRIO, Scheduler, Section, adapt, grammar, hidden, mirror, queue, rates};
 use crate::diagnostic::{Code, suggest};
 use crate::matching::interfaces;
 use crate::model::{Direction, names};
 use crate::units::{UnitError, integer, word};
 
-pub const KEYS: &[&str] =
-    &["rate", "scheduler", "r2q", "burst", "qdisc", "default", "classes", "tbf", "cake", "mirror", "via", "wash"];
+pub const KEYS: &[&str] = &[
+    "rate",
+    "scheduler",
+    "r2q",
+    "burst",
+    "qdisc",
+    "default",
+    "classes",
+    "tbf",
+    "cake",
+    "mirror",
+    "via",
+    "wash",
+    "adapt",
+];
 /// The name of the one class of a section that lists none.
 pub const ONLY_CLASS: &str = "default";
 /// What a queue with no shaper and no `rate` is tuned for.
@@ -42,6 +55,7 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
         direction,
         span: entry.span,
         rate: rate.and_then(|node| reader.value(node, rates::parse_link_rate)).map_or(0, |rate| rate.value),
+        adapt: None,
         scheduler,
         grammar,
         shaper: grammar.shaper.map(|kind| queue::read_shaper(kind, fields, reader)),
@@ -54,6 +68,7 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
         wash: reader.switch(fields, "wash"),
         via: fields.get("via").filter(|_| direction == Direction::Downlink).and_then(|node| read_via(node, reader)),
     };
+    section.adapt = adapt::read(&section, fields, reader);
 
     if mirrored {
         reader.forbid(fields, &["classes", "default"], "with `mirror`", "remove it, or remove `mirror`");

@@ -78,7 +78,11 @@ pub fn tree(compiled: &Compiled) -> String {
 /// One line, such as `wan0 uplink 20 Mbit in 3 classes`.
 pub fn summary(trees: &[Tree]) -> String {
     let one = |tree: &Tree| {
-        let rate = if tree.rate == 0 { "unshaped".into() } else { units::rate(tree.rate) };
+        let rate = match &tree.adapt {
+            Some(adapt) => format!("{} to {}", units::rate(adapt.min), units::rate(adapt.most)),
+            None if tree.rate == 0 => "unshaped".into(),
+            None => units::rate(tree.rate),
+        };
         format!("{} {} {rate} in {}", tree.interface, tree.direction, count(tree.classes.len(), "class"))
     };
     trees.iter().map(one).collect::<Vec<_>>().join(", ")

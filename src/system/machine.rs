@@ -1,6 +1,6 @@
 //! The real machine as the engine sees it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
@@ -91,6 +91,14 @@ impl Machine for System {
             devices.entry(link.name.clone()).or_default().settings = values.collect();
         }
         Ok(State { devices, firewall: BTreeMap::new() })
+    }
+
+    fn observe_roots(&mut self, names: &BTreeSet<String>) -> Result<State> {
+        let devices = self.socket.roots(&self.links, names);
+        Ok(State {
+            devices: devices.during(ErrorKind::Kernel, || "read the qdiscs".into())?,
+            firewall: BTreeMap::new(),
+        })
     }
 
     fn features(&mut self, needs: &Needs, observed: &State) -> Features {

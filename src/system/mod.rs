@@ -6,6 +6,7 @@ pub mod ethtool;
 mod faults;
 mod features;
 mod machine;
+pub mod prober;
 pub mod rehearsal;
 pub mod sandbox;
 pub mod settings;
@@ -51,7 +52,7 @@ impl System {
         Ok(Self { journal: Some(journal.clone()), ..Self::open()? })
     }
 
-    fn list_links(&mut self) -> Result<()> {
+    pub fn list_links(&mut self) -> Result<()> {
         self.links = self.socket.links().during(ErrorKind::Kernel, || "list the interfaces".into())?;
         stacks::relate(&mut self.links);
         Ok(())
@@ -65,6 +66,11 @@ impl System {
     /// By device index.
     pub fn queue_counters(&mut self) -> Result<HashMap<u32, Queues>> {
         self.socket.queue_counters(&self.links).during(ErrorKind::Kernel, || "read the qdiscs".into())
+    }
+
+    /// The bytes and the packets that the device has sent, and received.
+    pub fn traffic(&mut self, index: u32) -> Result<[(u64, u64); 2]> {
+        self.socket.traffic(index).during(ErrorKind::Kernel, || "read an interface's counters".into())
     }
 
     pub fn class_counters(&mut self, device: &str) -> Result<HashMap<Handle, Counters>> {

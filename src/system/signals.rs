@@ -10,10 +10,12 @@ struct Flags {
     interrupted: Arc<AtomicBool>,
     /// Signals have their usual effect.
     released: Arc<AtomicBool>,
+    /// They never get it back.
+    is_watched: AtomicBool,
 }
 
 static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
-    let flags = Flags { interrupted: Arc::default(), released: Arc::default() };
+    let flags = Flags { interrupted: Arc::default(), released: Arc::default(), is_watched: false.into() };
     for signal in [SIGINT, SIGTERM, SIGQUIT, SIGTSTP] {
         let _ = flag::register_conditional_default(signal, flags.released.clone());
     }
@@ -34,7 +36,18 @@ pub fn hold() {
 }
 
 pub fn release() {
-    FLAGS.released.store(true, Ordering::SeqCst);
+    FLAGS.released.store(!FLAGS.is_watched.load(Ordering::SeqCst), Ordering::SeqCst);
+}
+
+/// For a process that ends by itself, once this flag is set.
+pub fn stop_flag() -> Arc<AtomicBool> {
+    let stop = Arc::default();
+    for signal in [SIGINT, SIGTERM, SIGQUIT] {
+        let _ = flag::register(signal, Arc::clone(&stop));
+    }
+    FLAGS.is_watched.store(true, Ordering::SeqCst);
+    release();
+    stop
 }
 
 pub fn interrupted() -> bool {

@@ -15,6 +15,7 @@ mod misreading;
 mod second_day;
 mod sets;
 mod spelling;
+mod varying;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -15,7 +15,7 @@ fn a_list_as_publishers_and_editors_write_it_is_the_clean_one() {
     let path = directory.path().join("list.txt");
     let run = |bytes: &[u8]| {
         fs::write(&path, bytes).unwrap();
-        qosctl("compile --format iptables -", &with_set("s", &format!("{{file: {}}}", path.display())))
+        qosctl("compile --format iptables -", with_set("s", &format!("{{file: {}}}", path.display())))
     };
     let clean = run(b"10.1.0.0/16\n10.3.0.1\n").stdout;
     assert!(clean.contains("10.3.0.1"));

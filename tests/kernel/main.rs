@@ -36,4 +36,5 @@ mod stacks;
 mod status;
 mod subscribers;
 mod tins;
+mod varying;
 mod via;

@@ -1,5 +1,6 @@
 use serde::Serialize;
 
+use super::adapt::AdaptJson;
 use super::{Status, seconds};
 use crate::engine::Forecast;
 use crate::model::{Direction, Tin};
@@ -44,6 +45,7 @@ struct LinkJson<'a> {
     unclassified_packets: Option<u64>,
     mostly_unclassified: bool,
     missing_classes: usize,
+    adapt: Option<AdaptJson<'a>>,
 }
 
 #[derive(Serialize)]
@@ -89,6 +91,7 @@ pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
         unclassified_packets: reading.unclassified_packets,
         mostly_unclassified: reading.blindness().is_some(),
         missing_classes: reading.missing_classes(),
+        adapt: status.adapt(&reading.tree),
     });
     let classes = status.classes().map(|(tree, label, usage)| ClassJson {
         interface: &tree.interface,

@@ -1,5 +1,6 @@
 //! Counters by class name: as a table, as JSON and for Prometheus.
 
+mod adapt;
 pub(super) mod cells;
 mod json;
 mod prometheus;
@@ -11,6 +12,7 @@ pub use prometheus::prometheus;
 pub use text::{Room, text};
 
 use crate::engine::Forecast;
+use crate::journal::Pulse;
 use crate::model::{Label, Tree};
 use crate::monitor::{Drift, Reading, SetSizes, Usage};
 
@@ -21,6 +23,7 @@ pub struct Status<'a> {
     /// The same.
     pub reconnects: &'a [Forecast],
     pub sets: &'a [SetSizes],
+    pub pulses: Vec<Pulse>,
     pub generation: u64,
     pub seconds_to_confirm: Option<u64>,
 }

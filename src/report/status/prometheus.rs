@@ -1,5 +1,6 @@
 //! Prometheus's text format, with no timestamps, which the textfile collector refuses.
 
+use super::adapt::AdaptJson;
 use super::{Status, seconds};
 use crate::engine::Prospect;
 use crate::model::{Label, Tree};
@@ -8,6 +9,7 @@ use crate::monitor::{Reading, Usage};
 /// A name, its help, and how to read it.
 type Metric<Read> = (&'static str, &'static str, Read);
 type OfClass = fn(&Label, &Usage) -> Option<f64>;
+type OfAdapt = fn(&AdaptJson) -> Option<f64>;
 type OfLink = fn(&Reading) -> Option<f64>;
 
 const CLASS_METRICS: [Metric<OfClass>; 9] = [
@@ -35,6 +37,17 @@ const LINK_METRICS: [Metric<OfLink>; 6] = [
         Some(reading.missing_classes() as f64)
     }),
     ("recorded", "1 if the state directory has the link's policy.", |reading| Some(flag(reading.is_recorded))),
+];
+
+const ADAPT_METRICS: [Metric<OfAdapt>; 8] = [
+    ("running", "1 if `qosctl run` watches the line.", |adapt| Some(flag(adapt.running))),
+    ("following", "1 if the rate follows it, too.", |adapt| Some(flag(adapt.running && adapt.problem.is_none()))),
+    ("min_bytes_per_second", "The lowest rate.", |adapt| Some(adapt.min_bits_per_second as f64 / 8.0)),
+    ("max_bytes_per_second", "The highest rate.", |adapt| Some(adapt.max_bits_per_second as f64 / 8.0)),
+    ("delay_seconds", "Queueing in the line.", |adapt| adapt.delay_seconds),
+    ("tolerated_delay_seconds", "Queueing at which the rate is cut.", |adapt| adapt.tolerated_delay_seconds),
+    ("probes", "Hosts that are probed.", |adapt| Some(adapt.probes as f64)),
+    ("probes_answering", "Hosts that have answered lately.", |adapt| Some(adapt.probes_answering? as f64)),
 ];
 
 pub fn prometheus(status: &Status) -> String {
@@ -82,6 +95,19 @@ pub fn prometheus(status: &Status) -> String {
         let samples = links.iter().filter_map(|(labels, reading)| Some((labels.as_str(), read(reading)?)));
         family(&format!("link_{name}"), help, samples.collect());
     }
+
+    let adapts =
+        links.iter().filter_map(|(labels, reading)| Some((labels, &reading.tree, status.adapt(&reading.tree)?)));
+    let adapts = Vec::from_iter(adapts);
+    for (name, help, read) in ADAPT_METRICS {
+        let samples = adapts.iter().filter_map(|(labels, _, adapt)| Some((labels.as_str(), read(adapt)?)));
+        family(&format!("adapt_{name}"), help, samples.collect());
+    }
+    let changes = Vec::from_iter(adapts.iter().filter_map(|(_, tree, adapt)| {
+        Some((tree_labels(tree, &[("reason", &adapt.reason?.to_string())]), adapt.seconds_since_change?))
+    }));
+    let samples = changes.iter().map(|(labels, seconds)| (labels.as_str(), *seconds));
+    family("adapt_change_age_seconds", "Time since the rate last changed, with the reason.", samples.collect());
 
     let class_labels = |tree: &Tree, label: &Label| {
         let parent = label.parent.as_deref().unwrap_or_default();

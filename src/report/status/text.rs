@@ -106,6 +106,7 @@ fn remarks(status: &Status) -> Vec<(Style, String)> {
     for reading in status.readings {
         let remark = |text| (RED, format!("{}: {text}. `qosctl doctor` may know why.", reading.tree.interface));
         remarks.extend(reading.blindness().map(remark));
+        remarks.extend(status.adapt_remark(&reading.tree));
     }
     let unchecked: std::collections::BTreeSet<&String> =
         status.drift.iter().flat_map(|drift| &drift.unchecked).collect();

@@ -1,5 +1,6 @@
 //! The engine on the model: real records in a temporary directory, and no root.
 
+mod adapting;
 mod configuration;
 mod damage;
 mod history;

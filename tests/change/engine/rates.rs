@@ -17,7 +17,7 @@ fn set(class: Option<&str>, rate: &str) -> Intent {
     let (class, rate) = (class.map(String::from), parse_share(rate).ok());
     Intent::Retune {
         interface: "wan0".into(),
-        change: Some(RateChange { direction: Direction::Uplink, class, rate, ceil: None }),
+        change: Some(RateChange { direction: Direction::Uplink, class, rate, ceil: None, is_adapted: false }),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The model as the engine sees it, with the faults that a test asks for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use qosctl::compile::Needs;
 use qosctl::engine::{BlindSpot, Kernel, Machine, Permit};
@@ -71,6 +71,13 @@ impl Machine for Model {
 
     fn observe_devices(&mut self, _: &Scope) -> Result<State> {
         Ok(State { firewall: BTreeMap::new(), ..self.dump() })
+    }
+
+    fn observe_roots(&mut self, names: &BTreeSet<String>) -> Result<State> {
+        let mut state = self.observe_devices(&Scope::default())?;
+        state.devices.retain(|name, _| names.contains(name));
+        state.devices.values_mut().for_each(|device| (device.settings, device.ingress) = Default::default());
+        Ok(state)
     }
 
     fn features(&mut self, _: &Needs, _: &State) -> Features {

@@ -1,0 +1,71 @@
+//! How `qosctl run` and other commands keep up with each other, with no lock.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Journal, Note, read, write};
+use crate::adapt::Motive;
+use crate::model::{Direction, Tree};
+
+/// Milliseconds after which whatever wrote a pulse is taken to be gone.
+const PULSE_LASTS: u64 = 4_000;
+
+/// What is known of one direction that adapts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pulse {
+    pub interface: String,
+    pub direction: Direction,
+    /// Milliseconds since boot.
+    pub at: u64,
+    pub changed_at: u64,
+    pub motive: Motive,
+    /// Microseconds.
+    pub delay: Option<u64>,
+    pub tolerance: Option<u64>,
+    /// Of the hosts that are probed.
+    pub answering: usize,
+    /// Why the rate does not follow the line.
+    pub trouble: Option<String>,
+}
+
+impl Pulse {
+    pub fn is_for(&self, tree: &Tree) -> bool {
+        (&self.interface, self.direction) == (&tree.interface, tree.direction)
+    }
+}
+
+/// Differs after any change, and takes no record to be read.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Revision {
+    /// A disk's times can be coarse, or its directory read-only, so the latest number and the trial count too.
+    pub records: (Option<Stamp>, Option<u64>, bool),
+    tunings: Option<Stamp>,
+}
+
+type Stamp = (u64, i64, i64);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    path.symlink_metadata().ok().map(|file| (file.ino(), file.mtime(), file.mtime_nsec()))
+}
+
+impl Journal {
+    pub fn revision(&self) -> Revision {
+        Revision {
+            records: (stamp(&self.records.path), self.numbers().last().copied(), self.has_trial()),
+            tunings: stamp(&self.runtime.path.join(self.note_name("", Note::Tunings))),
+        }
+    }
+
+    /// Those that are fresh at `now`.
+    pub fn pulses(&self, now: u64) -> Vec<Pulse> {
+        let all: Vec<Pulse> = read(&self.runtime, &self.note_name("", Note::Pulses)).ok().flatten().unwrap_or_default();
+        all.into_iter().filter(|pulse| now < pulse.at + PULSE_LASTS).collect()
+    }
+
+    /// They only inform, so it may fail.
+    pub fn set_pulses(&self, pulses: &[Pulse]) {
+        let _ = write(&self.runtime, &self.note_name("", Note::Pulses), &pulses, false);
+    }
+}
