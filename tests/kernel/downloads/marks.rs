@@ -68,7 +68,8 @@ fn assert_downloads_find_their_class(site: &Site, round: u16) {
         let stream = site.far.udp_socket((family.far(), 0));
         let viewer = site.lan.udp_socket((family.lan(), 5001 + round));
         let classes = [(); 3].map(|()| meter.class_of(|| _ = deliver(&stream, from_outside(5001 + round), &viewer)));
-        assert_eq!(classes, ["other", "camera", "camera"], "a one-way stream in {family:?}");
+        let first = family.pick("other", "camera");
+        assert_eq!(classes, [first, "camera", "camera"], "a one-way stream in {family:?}");
 
         let listener = site.lan.enter(|| std::net::TcpListener::bind((family.lan(), 5011 + round))).unwrap();
         let mut ends = None;
@@ -78,7 +79,8 @@ fn assert_downloads_find_their_class(site: &Site, round: u16) {
             client.write_all(b"?").and_then(|()| server.read_exact(&mut [0])).unwrap();
             ends = Some((client, server));
         });
-        assert_eq!(packets, [("other".into(), 1), ("camera".into(), 2)].into(), "TCP from outside in {family:?}");
+        let expected = family.pick([("other".into(), 1), ("camera".into(), 2)].into(), [("camera".into(), 3)].into());
+        assert_eq!(packets, expected, "TCP from outside in {family:?}");
         drop(ends);
         sleep(0.1);
 
@@ -114,7 +116,7 @@ fn a_kernel_without_either_action_shapes_only_a_classless_downlink() {
     let bundle = Bundle::new(1, 0);
     bundle.qosctl_with("apply", &["downlink: {rate: 1mbit}"]).expect_code(0);
     let refusal = bundle.gateway.qosctl_with("apply", &policy("nftables")).expect_code(2).stderr;
-    assert!(refusal.contains("act_ctinfo or act_connmark") && refusal.contains("no classes"), "{refusal}");
+    assert!(refusal.contains("act_ctinfo or act_connmark") && refusal.contains("`via`"), "{refusal}");
     let rates = packet_rates(&[bundle.download(0, Family::V4, 9, 986, 1.5 * MBIT)], 0.2, 0.5);
     assert_within("classless downlink, kbit/s", rates[0] * 8.0, 1000.0, 3.0);
 }
