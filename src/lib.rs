@@ -17,6 +17,7 @@ pub mod firewall;
 pub mod follow;
 pub mod import;
 pub mod journal;
+pub mod keep;
 pub mod matching;
 pub mod model;
 pub mod monitor;

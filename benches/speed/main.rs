@@ -4,18 +4,20 @@
 
 mod applying;
 mod connections;
+mod keeping;
 mod packets;
 #[path = "../../tests/kernel/support/mod.rs"]
 mod support;
 
 use std::fmt::Write;
 
-const SECTIONS: [(&str, fn()); 6] = [
+const SECTIONS: [(&str, fn()); 7] = [
     ("small", applying::small),
     ("large", applying::large),
     ("check", applying::check),
     ("classify", packets::classify),
     ("tcp", packets::tcp),
+    ("run", keeping::run),
     ("top", connections::top),
 ];
 

@@ -35,13 +35,8 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     // The rules of a device name those above it, such as a VLAN that has only now been made.
     let is_below = |link: &LinkFacts| !args.down && link.uppers.contains(&args.name);
     let lowers = load::links().into_iter().filter(|(_, link)| is_below(link)).map(|(name, _)| name);
-    let exits = lowers.map(|name| serve_up(name, globals));
+    let exits = lowers.map(|name| serve(&Args { name, down: false, force: false }, globals));
     Ok(exits.max().into_iter().fold(serve(args, globals), Exit::max))
-}
-
-/// As when the interface has come up.
-pub fn serve_up(name: String, globals: &Globals) -> Exit {
-    serve(&Args { name, down: false, force: false }, globals)
 }
 
 fn serve(args: &Args, globals: &Globals) -> Exit {

@@ -1,5 +1,7 @@
 //! The generations.
 
+use std::time::SystemTime;
+
 use super::{
     Deployment, Generation, Journal, Note, Operation, STAGED, TRIAL, Trial, VERSION, namespace, read, version_of,
     write_as,
@@ -44,6 +46,19 @@ impl Journal {
     /// The newest generation that can be read; the damaged ones go to `skipped`.
     pub fn latest(&self, skipped: &mut Vec<Error>) -> Generation {
         self.history().find_map(|read| read.map_err(|error| skipped.push(error)).ok()).unwrap_or_default()
+    }
+
+    /// Whether someone's command has had the last word on the interface, later than `since`.
+    pub fn was_chosen_after(&self, interface: &str, since: SystemTime) -> bool {
+        let written = |number| self.records.path.join(file(number)).metadata().and_then(|file| file.modified());
+        let mut history = self.written().flatten().peekable();
+        while let Some(generation) = history.next().filter(|own| written(own.number).is_ok_and(|time| time >= since)) {
+            let source = |generation: &Generation| generation.holder(interface).map(|own| own.source.clone());
+            if source(&generation) != history.peek().and_then(source) {
+                return generation.action != Operation::Hook;
+            }
+        }
+        false
     }
 
     pub fn successor(&self, latest: &Generation, action: Operation, deployments: Vec<Deployment>) -> Generation {

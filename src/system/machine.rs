@@ -58,7 +58,7 @@ impl Machine for System {
 
     fn begin(&mut self) -> Result<()> {
         signals::hold();
-        (self.tables, self.survey) = Default::default();
+        self.forget();
         self.list_links()
     }
 

@@ -12,6 +12,7 @@ pub mod sandbox;
 pub mod settings;
 pub mod signals;
 mod stacks;
+pub mod supervisor;
 mod surroundings;
 pub mod syslog;
 mod tables;
@@ -38,6 +39,16 @@ pub struct System {
     journal: Option<Journal>,
 }
 
+/// For a process that runs for months. glibc would keep what a large policy took, and a heap for each thread.
+pub fn return_memory() {
+    // SAFETY: neither takes a pointer.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::malloc_trim(0);
+    }
+}
+
 impl System {
     /// For devices and counters.
     pub fn open() -> Result<Self> {
@@ -56,6 +67,11 @@ impl System {
         self.links = self.socket.links().during(ErrorKind::Kernel, || "list the interfaces".into())?;
         stacks::relate(&mut self.links);
         Ok(())
+    }
+
+    /// The next observation reads the firewall again.
+    pub fn forget(&mut self) {
+        (self.tables, self.survey) = Default::default();
     }
 
     pub fn link(&self, name: &str) -> Result<&Link> {

@@ -50,6 +50,13 @@ pub fn stop_flag() -> Arc<AtomicBool> {
     stop
 }
 
+/// Is set by each SIGHUP.
+pub fn reload_flag() -> Arc<AtomicBool> {
+    let asked = Arc::default();
+    let _ = flag::register(SIGHUP, Arc::clone(&asked));
+    asked
+}
+
 pub fn interrupted() -> bool {
     FLAGS.interrupted.load(Ordering::SeqCst)
 }

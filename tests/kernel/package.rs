@@ -201,7 +201,8 @@ mod host {
 
         // The unit's programs must exist, so it is verified with the package as the root.
         host.run(&format!("cp -rn /lib/systemd/system {root}/lib/systemd"));
-        let verdict = host.try_run(&format!("systemd-analyze verify --man=no --root {root} qosctl@wan0.service"));
+        let verdict =
+            host.try_run(&format!("systemd-analyze verify --man=no --root {root} qosctl@wan0.service qosctl.service"));
         assert_eq!((verdict.code, verdict.stdout + &verdict.stderr), (0, String::new()));
     }
 }
