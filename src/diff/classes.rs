@@ -8,6 +8,7 @@ use super::{Detail, Difference, Object, Verb, differences};
 use crate::model::names::LINK_MINOR;
 use crate::model::{Handle, Label, State, Tree};
 use crate::plan::{Cost, FilterEntry, Step, Tc};
+use crate::policy::OF_DOMAINS;
 use crate::units::count;
 
 /// What an added or removed class is introduced by.
@@ -83,7 +84,10 @@ pub fn compare(
     let (old_link, link) = (properties::of_link(old_tree, old), properties::of_link(tree, new).unwrap_or_default());
     let rebuilt = costs.link == Some(Cost::Rebuild);
     // With no step, a value that differs is one that the kernel tunes by itself.
-    let is_redefined = properties::of_record(old_tree) != properties::of_record(tree);
+    let domains =
+        |tree: &Tree| Vec::from_iter(tree.set_summaries.values().filter(|set| set.starts_with(OF_DOMAINS)).cloned());
+    let is_redefined = domains(old_tree) != domains(tree)
+        || (changes_rules && properties::of_record(old_tree) != properties::of_record(tree));
     if let Some(cost) = costs.link.or(is_redefined.then_some(Cost::Nothing)) {
         let (was, is) = (quantities::of_link(old_tree, old), quantities::of_link(tree, new));
         let mut settings = attach(differences(old_link.as_deref().unwrap_or_default(), &link), &was, &is);

@@ -66,7 +66,7 @@ pub fn cases(family: Family) -> Vec<Case> {
             "host-part",
             "src: '::ab:cd/::ffff:ffff:ffff:ffff'",
             family.pick(&[], &["fd00:a::ab:cd", "2001:db8:7::ab:cd"].map(|own| from(at("0.0.0.0", own)))),
-            &[from(at("10.171.0.205", "fd00:a::1:0:ab:cd")), to(at("198.18.7.7", "fd00:7::ab:cd"))],
+            &[from(at("10.0.0.205", "fd00:a::1:0:ab:cd")), to(at("198.18.7.7", "fd00:7::ab:cd"))],
         ),
         case(
             "set",
