@@ -37,6 +37,7 @@ pub fn run(_: &Args, globals: &Globals) -> Result<Exit> {
         Options { on_wait: None, patience: Some(change::PATIENCE), ..change::options() },
         &globals.config_dir,
     )?;
+    load::configured_paths(globals).err().into_iter().for_each(output::warn);
     keeper.step(&tell);
     supervisor::tell("READY=1");
 

@@ -28,7 +28,7 @@ use std::time::Duration;
 
 pub use forecast::{Forecast, Prospect, forecast};
 pub use machine::{BlindSpot, Kernel, Machine, Permit, Watcher, no_such_interface};
-pub use prepare::Prepared;
+pub use prepare::{Prepared, root_in_the_way};
 pub use transaction::{Cause, Outcome};
 pub use transition::Transition;
 pub use trial::needs_settling;

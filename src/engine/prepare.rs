@@ -96,10 +96,14 @@ impl Session<'_> {
         for (name, device) in observed.devices.iter().filter(|(name, _)| scope.interfaces.contains(*name)) {
             let target = wanted.devices.entry(name.clone()).or_default();
             target.root = request.bring_back.get(name).cloned().or(target.root.take());
-            let displaced = device.root.as_ref().filter(|root| {
+            let mut displaced = device.root.as_ref().filter(|root| {
                 !scope.owns(root.handle)
                     && target.root.as_ref().is_some_and(|new| !plan::tree_steps(root, new).is_empty())
             });
+            if request.is_repair && displaced.take().is_some() {
+                target.root = None;
+                self.warn(root_in_the_way(name));
+            }
             foreign.extend(displaced.map(|root| (name.clone(), root.clone())));
             self.warn_of_surprises(name, device, target, &scope);
 
@@ -129,7 +133,7 @@ impl Session<'_> {
             let spare = sets.filter(|(name, set)| set.is_open && !kept.contains(name));
             scope.spare_sets.extend(spare.map(|(name, _)| name.clone()));
         }
-        self.warn_all(open_set_warnings(&old_trees, &new_trees, &observed, &wanted));
+        self.warn_all(open_set_warnings(&old_trees, &new_trees, &observed, &wanted, request.is_repair));
         let transition = Transition::new(scope, &observed, wanted);
         Ok(Some(Prepared { transition, old_trees, new_trees, named, deployments, foreign }))
     }
@@ -210,6 +214,11 @@ impl Session<'_> {
 
         let (present, absent): (Vec<&String>, Vec<&String>) =
             group.iter().partition(|name| target.links.contains_key(*name));
+        if let Some(via) = input.via().filter(|via| !present.is_empty() && !target.links.contains_key(*via)) {
+            self.warn(Warning::new(format!(
+                "there is no interface `{via}` now, so downloads are not shaped until it comes"
+            )));
+        }
         let absent = Vec::from_iter(
             absent.into_iter().cloned().chain(input.via().filter(|via| !target.links.contains_key(*via)).cloned()),
         );
@@ -294,8 +303,14 @@ impl Session<'_> {
     }
 }
 
+/// For whoever runs unattended, and so never replaces one.
+pub fn root_in_the_way(name: &str) -> Warning {
+    Warning::new(format!("`{name}` has someone else's root qdisc, and its policy's queues wait until that is gone"))
+        .fix("remove it, or replace it with `qosctl reload --force`")
+}
+
 /// Those who fill a set must hear of a change to it.
-fn open_set_warnings(old: &[Tree], new: &[Tree], observed: &State, wanted: &State) -> Option<Warning> {
+fn open_set_warnings(old: &[Tree], new: &[Tree], observed: &State, wanted: &State, is_repair: bool) -> Option<Warning> {
     let holders = |state: &State| {
         let has_open_set = |table: &Table| {
             state
@@ -315,6 +330,9 @@ fn open_set_warnings(old: &[Tree], new: &[Tree], observed: &State, wanted: &Stat
     match (holders(observed), holders(wanted)) {
         ([true, false], [false, true]) | ([false, true], [true, false]) => {
             Some(Warning::new("the sets that others fill move to the other firewall, and start empty there").fix(fix))
+        }
+        ([false, false], [true, _] | [_, true]) if is_repair => {
+            Some(Warning::new("the sets that others fill were deleted, and start empty").fix("have them filled again"))
         }
         _ if domains(old).is_empty() || domains(new).is_empty() || domains(old) == domains(new) => None,
         _ => Some(Warning::new("a set's domains change, and it keeps the addresses that it has").fix(fix)),

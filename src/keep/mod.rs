@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use crate::config;
 use crate::engine::{self, Engine, Event, Intent, Machine, Options, Outcome};
 use crate::error::{During, ErrorKind, Result, Warning};
-use crate::model::{LinkFacts, names};
+use crate::model::{LinkFacts, Tree, names};
 use crate::monitor;
 use crate::netlink::{Notice, Notices};
 use crate::system::{self, System};
@@ -38,12 +38,20 @@ pub struct Keeper<'a> {
     directory: PathBuf,
     notices: Notices,
     noticed: Notice,
-    /// With each one's index.
-    links: BTreeMap<String, (u32, LinkFacts)>,
+    links: BTreeMap<String, Sighting>,
+    /// Interfaces whose file waits for someone else's root to go.
+    waiting: BTreeSet<String>,
     /// By a deployment's interfaces.
     troubles: BTreeMap<Vec<String>, Trouble>,
     earliest_look: u64,
     latest_look: u64,
+}
+
+#[derive(Clone, PartialEq)]
+struct Sighting {
+    index: u32,
+    is_up: bool,
+    facts: LinkFacts,
 }
 
 #[derive(Default)]
@@ -61,6 +69,7 @@ impl<'a> Keeper<'a> {
             noticed: Notice { of_links: true, of_shaping: true },
             directory: directory.into(),
             links: BTreeMap::new(),
+            waiting: BTreeSet::new(),
             troubles: BTreeMap::new(),
             earliest_look: 0,
             latest_look: 0,
@@ -83,7 +92,9 @@ impl<'a> Keeper<'a> {
 
     fn attend(&mut self, tell: &dyn Fn(Tidings)) -> Result<()> {
         let changed = if std::mem::take(&mut self.noticed.of_links) { self.meet_links(tell)? } else { BTreeSet::new() };
-        let started = system::now();
+        let (started, journal) = (system::now(), &self.engine.journal);
+        // A trial's own timer may have been killed.
+        self.noticed.of_shaping |= journal.has_trial() && engine::needs_settling(journal, started);
         if changed.is_empty() && started < if self.noticed.of_shaping { self.earliest_look } else { self.latest_look } {
             return Ok(());
         }
@@ -102,24 +113,35 @@ impl<'a> Keeper<'a> {
     fn meet_links(&mut self, tell: &dyn Fn(Tidings)) -> Result<BTreeSet<String>> {
         self.engine.machine.list_links()?;
         let machine = &self.engine.machine;
-        let with_index = |(name, facts): (String, _)| Some((name.clone(), (machine.link(&name).ok()?.index, facts)));
-        let links = BTreeMap::from_iter(machine.links().into_iter().filter_map(with_index));
+        let sight = |(name, facts): (String, _)| {
+            let link = machine.link(&name).ok()?;
+            Some((name, Sighting { index: link.index, is_up: link.up, facts }))
+        };
+        let links = BTreeMap::from_iter(machine.links().into_iter().filter_map(sight));
         let old = std::mem::replace(&mut self.links, links.clone());
-        for (name, (index, _)) in links.iter().filter(|(name, _)| !names::is_ifb(name)) {
-            if old.get(name).is_none_or(|(earlier, _)| earlier != index) {
-                self.welcome(name, tell);
+        let mut changed = BTreeSet::new();
+        for name in BTreeSet::from_iter(old.keys().chain(links.keys())) {
+            match (old.get(name), links.get(name)) {
+                (then, now) if then == now => continue,
+                _ if names::is_ifb(name) => {
+                    self.noticed.of_shaping = true;
+                    continue;
+                }
+                // Going down undoes nothing, and a hook may be about to clean up after it.
+                (Some(then), Some(now)) if *then == (Sighting { is_up: true, ..now.clone() }) => continue,
+                (then, Some(now)) if then.is_none_or(|then| then.index != now.index) => self.welcome(name, tell),
+                _ => {}
             }
+            changed.insert(name.clone());
         }
-        // What happens to an ifb is only drift.
-        self.noticed.of_shaping |= old.keys().any(|name| names::is_ifb(name) && !links.contains_key(name));
-        let differs = |name: &&String| old.get(*name) != links.get(*name) && !names::is_ifb(name);
-        Ok(old.keys().chain(links.keys()).filter(differs).cloned().collect())
+        Ok(changed)
     }
 
     /// As a hook would, unless someone has decided otherwise since the file was written and the machine started.
     fn welcome(&mut self, name: &str, tell: &dyn Fn(Tidings)) {
-        let (files, journal) = (config::look_up(&self.directory, name), &self.engine.journal);
-        let Some(file) = files.policies.first() else { return };
+        let (files, journal) = (config::look_up(&self.directory, name), self.engine.journal.clone());
+        let was_waiting = self.waiting.remove(name);
+        let Some(file) = files.policies.first().filter(|_| self.links.contains_key(name)) else { return };
         let booted = SystemTime::now() - Duration::from_millis(system::now());
         // Unlike its modification time, `mv` and `cp -p` do not keep this.
         let written = std::fs::metadata(&file.source.path).map_or(SystemTime::now(), |file| {
@@ -130,14 +152,24 @@ impl<'a> Keeper<'a> {
         {
             return;
         }
-        if journal.was_chosen_after(name, written.max(booted)) {
+        let mut installed =
+            journal.history().flatten().filter_map(|generation| Some(generation.holder(name)?.source.clone()));
+        let is_unedited =
+            installed.find(|own| own.is_same_file(&file.source)).is_some_and(|own| own.says_the_same_as(&file.source));
+        if journal.was_chosen_after(name, if is_unedited { booted } else { written.max(booted) }) {
             let path = &file.source.path;
             return tell(Tidings::Note(format!(
                 "{name}: keeps what was last done by hand; `qosctl reload` applies {path}"
             )));
         }
         let intent = Intent::Hook { interface: name.into(), is_going: false, files };
-        tell(Tidings::Events(self.engine.reconcile(intent, &self.options)));
+        let mut events = self.engine.reconcile(intent, &self.options);
+        if let Some(Event::Foreign(roots)) = events.pop_if(|event| matches!(event, Event::Foreign(_))) {
+            self.waiting.insert(name.into());
+            events.extend(roots.keys().map(|holder| Event::Warning(engine::root_in_the_way(holder))));
+            events.retain(|_| !was_waiting);
+        }
+        tell(Tidings::Events(events));
     }
 
     /// Drift in the `changed` interfaces is nobody's doing, so it counts towards no pause.
@@ -146,6 +178,7 @@ impl<'a> Keeper<'a> {
         if engine::needs_settling(&journal, system::now()) {
             tell(Tidings::Events(self.engine.reconcile(Intent::Settle, &self.options)));
         }
+        self.waiting.clone().iter().for_each(|name| self.welcome(name, tell));
         let deployments = journal.latest(&mut Vec::new()).deployments;
         self.troubles.retain(|interfaces, _| deployments.iter().any(|own| own.interfaces == *interfaces));
         self.engine.machine.forget();
@@ -162,7 +195,10 @@ impl<'a> Keeper<'a> {
                 trouble.is_told = false;
                 continue;
             }
-            if system::now() < trouble.backoff.until {
+            // A redirect to a missing ifb drops every packet, so that cannot wait.
+            let is_cut_off =
+                |tree: &Tree| names::is_ifb(&tree.device) && self.links.get(&tree.device).is_none_or(|ifb| !ifb.is_up);
+            if system::now() < trouble.backoff.until && !deployment.trees.iter().any(is_cut_off) {
                 self.latest_look = self.latest_look.min(trouble.backoff.until);
                 continue;
             }
@@ -174,7 +210,7 @@ impl<'a> Keeper<'a> {
                 let what = match (is_away, is_back) {
                     (true, _) => "it is gone, and so are its rules".into(),
                     (_, true) => "it is new or has changed, and has its policy again".into(),
-                    _ => format!("repaired {}", drift.summary()),
+                    _ => format!("repaired drift ({})", drift.summary()),
                 };
                 tell(Tidings::Note(format!("{name}: {what}")));
                 trouble.is_told = false;

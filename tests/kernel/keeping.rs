@@ -116,8 +116,13 @@ mod host {
             assert_eq!(host.qosctl("run").code, 2);
             service.answers(ADD_WAN, "Applied");
             let (shaped, written) = (host.snapshot(), files_on_disk(&host));
-            for damage in ["tc qdisc del dev wan0 root", flush, "ip link del qos-wan0", "tc qdisc del dev wan0 clsact"]
-            {
+            for damage in [
+                "tc qdisc del dev wan0 root",
+                flush,
+                "ip link del qos-wan0",
+                "ip link set qos-wan0 down",
+                "tc qdisc del dev wan0 clsact",
+            ] {
                 service.answers(damage, "repaired");
                 host.qosctl_with("diff", &policy("wan0", 10, firewall)).expect_code(0);
             }
@@ -150,6 +155,7 @@ mod host {
             assert!(has_rate(&host, "wan0", mbit), "{}", service.log());
         };
         [20, 30].into_iter().for_each(|mbit| drop(host.apply(&policy("wan0", mbit, "iptables"))));
+        file(&policy("wan0", 10, "iptables"));
         reconnect(&service, 30);
         host.qosctl("rollback").success();
         host.qosctl("set wan0 rate=15mbit").success();
@@ -183,13 +189,14 @@ mod host {
         host.write("config/wan.yaml", &policy("wan0", 10, "iptables"));
         let service = Service::start(&host);
         service.answers("tc qdisc replace dev wan0 root handle 1: pfifo limit 7", "--force");
-        assert!(host.tc("qdisc show dev wan0").contains("limit 7p"));
-        (0..5).for_each(|_| service.answers("tc qdisc del dev wan0 root", "repaired"));
+        service.answers("ip link del qos-wan0", "repaired");
+        assert!(host.tc("qdisc show dev wan0").contains("limit 7p") && has_rate(&host, "qos-wan0", 50));
+        (0..4).for_each(|_| service.answers("tc qdisc del dev wan0 root", "repaired"));
         service.answers("tc qdisc del dev wan0 root", "backs off for 15 s");
         host.tc("qdisc del dev wan0 root");
         sleep(3.0);
         assert!(!has_rate(&host, "wan0", 10));
-        assert_eq!(service.log().matches("--force").count(), 1);
+        service.answers("ip link del qos-wan0", "repaired");
     }
 
     #[test]
@@ -201,7 +208,23 @@ mod host {
         host.qosctl("hook --down wan0").success();
         sleep(2.5);
         assert!(!has_rate(&host, "wan0", 10));
-        service.answers(&format!("ip link del wan0; {ADD_WAN}"), "has its policy again");
+        service.answers("ip link set wan0 down; sleep 0.5; ip link set wan0 up", "has its policy again");
+    }
+
+    #[test]
+    #[ignore]
+    fn it_waits_out_an_old_root_and_stands_in_for_a_trials_timer() {
+        let host = Namespace::with_wan();
+        host.write("config/wan.yaml", &policy("wan0", 10, "iptables"));
+        host.tc("qdisc add dev wan0 root handle 1: pfifo");
+        let service = Service::start(&host);
+        service.answers("tc qdisc del dev wan0 root", "Applied");
+        assert_eq!(service.log().matches("someone else's root").count(), 1);
+
+        host.qosctl_with("apply --confirm 2s", &policy("wan0", 20, "iptables")).success();
+        let timer = format!("pkill -KILL -f 'watch-tria[l] --state-dir {}'", host.path("state").display());
+        service.answers(&timer, "has been reverted");
+        assert!(has_rate(&host, "wan0", 10));
     }
 
     mod long {
