@@ -64,7 +64,7 @@ fn fw_filters_and_actions() {
             ("handle 1 fw action connmark continue", &format!("a connmark {verdict}")),
             ("handle 1 fw action connmark zone 3", &format!("a connmark {option}")),
             ("handle 1 fw action connmark cookie abcd", &format!("a connmark {option}")),
-            ("handle 1 fw action ctinfo cpmark 0xff zone 3", &format!("a ctinfo {option}")),
+            ("handle 1 fw action ctinfo dscp 0xfc000000", "a ctinfo action"),
             ("handle 1 fw action skbedit mark 0 ptype host", &format!("a skbedit {option}")),
             ("handle 1 fw action skbedit mark 5 priority 1:1", "a skbedit action"),
             (
