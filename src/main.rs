@@ -1,3 +1,4 @@
 fn main() -> std::process::ExitCode {
+    qosctl::system::tune_memory();
     qosctl::cli::main()
 }

@@ -38,7 +38,7 @@ pub struct Keeper<'a> {
     directory: PathBuf,
     notices: Notices,
     noticed: Notice,
-    links: BTreeMap<String, Sighting>,
+    links: BTreeMap<String, SeenLink>,
     /// Interfaces whose file waits for someone else's root to go.
     waiting: BTreeSet<String>,
     /// By a deployment's interfaces.
@@ -48,7 +48,7 @@ pub struct Keeper<'a> {
 }
 
 #[derive(Clone, PartialEq)]
-struct Sighting {
+struct SeenLink {
     index: u32,
     is_up: bool,
     facts: LinkFacts,
@@ -115,7 +115,7 @@ impl<'a> Keeper<'a> {
         let machine = &self.engine.machine;
         let sight = |(name, facts): (String, _)| {
             let link = machine.link(&name).ok()?;
-            Some((name, Sighting { index: link.index, is_up: link.up, facts }))
+            Some((name, SeenLink { index: link.index, is_up: link.up, facts }))
         };
         let links = BTreeMap::from_iter(machine.links().into_iter().filter_map(sight));
         let old = std::mem::replace(&mut self.links, links.clone());
@@ -128,7 +128,7 @@ impl<'a> Keeper<'a> {
                     continue;
                 }
                 // Going down undoes nothing, and a hook may be about to clean up after it.
-                (Some(then), Some(now)) if *then == (Sighting { is_up: true, ..now.clone() }) => continue,
+                (Some(then), Some(now)) if *then == (SeenLink { is_up: true, ..now.clone() }) => continue,
                 (then, Some(now)) if then.is_none_or(|then| then.index != now.index) => self.welcome(name, tell),
                 _ => {}
             }

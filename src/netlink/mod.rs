@@ -29,7 +29,7 @@ pub use ingress::{Fate, IngressFilter};
 pub use link::Link;
 pub use members::{ipset_members, nft_members};
 pub use notices::{Notice, Notices};
-pub use paths::{Sender, Way};
+pub use paths::{Sender, Way, route_edges};
 pub use probe::{has_nft_table, in_scratch_namespace, ipset_names, is_privileged, nft_chain_names, nft_ingress_chains};
 pub use routing::ipsec_mark_rules;
 pub use socket::{Failure, Socket};

@@ -1,7 +1,9 @@
 //! Where the kernel would send a packet, which addresses are its own, and who has the others.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use super::attributes::{Bytes, View};
 use super::conntrack::address;
@@ -9,6 +11,7 @@ use super::socket::{Failure, Socket};
 
 const RTMSG: usize = 12;
 const RTM_TYPE: usize = 7;
+const RTA_NH_ID: u16 = 30;
 const IFADDRMSG: usize = 8;
 const NDMSG: usize = 12;
 const FIB_RULE_HDR: usize = 12;
@@ -57,6 +60,28 @@ pub(super) fn decode_neighbour(message: View) -> Option<(IpAddr, u128)> {
     let attributes = message.skip(NDMSG);
     let mac = <[u8; 6]>::try_from(attributes.get(libc::NDA_LLADDR)?.0).ok()?;
     Some((address(attributes.get(libc::NDA_DST)?)?, mac.into_iter().fold(0, |all, byte| all << 8 | u128::from(byte))))
+}
+
+/// `None` for a route with several ways, among which the kernel chooses by the whole address.
+fn decode_prefix(message: View) -> Option<Vec<IpNet>> {
+    let attributes = message.skip(RTMSG);
+    let prefix =
+        attributes.get(libc::RTA_DST).and_then(address).and_then(|start| IpNet::new(start, message.u8(1)).ok());
+    attributes.get(libc::RTA_MULTIPATH).or(attributes.get(RTA_NH_ID)).is_none().then(|| Vec::from_iter(prefix))
+}
+
+/// In order, the first and the last address of each route. All addresses between two neighbours go one way.
+/// `None` where that is not so, or where the tables are as long as a BGP router's.
+pub fn route_edges() -> Option<Vec<IpAddr>> {
+    const MOST_DATAGRAMS: usize = 50;
+    let mut socket = Socket::open().ok()?;
+    socket.datagrams_left = MOST_DATAGRAMS;
+    let routes = socket.dump(libc::RTM_GETROUTE, &[0; RTMSG], |message| Some(decode_prefix(message))).ok()?;
+    // The kernel needs no route to know these.
+    let special =
+        ["0.0.0.0/0", "0.0.0.0/8", "224.0.0.0/4", "::/0"].into_iter().filter_map(|prefix| prefix.parse().ok());
+    let prefixes = routes.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten().chain(special);
+    Some(Vec::from_iter(BTreeSet::from_iter(prefixes.flat_map(|prefix| [prefix.network(), prefix.broadcast()]))))
 }
 
 impl Socket {

@@ -25,6 +25,8 @@ pub struct Socket {
     socket: sys::Socket,
     sequence: u32,
     buffer: Vec<u8>,
+    /// Once it has read so many, it gives up, and is of no more use.
+    pub(super) datagrams_left: usize,
 }
 
 #[derive(Debug)]
@@ -64,7 +66,7 @@ impl Socket {
         socket.connect(&SocketAddr::new(0, 0))?;
         socket.set_cap_ack(true)?;
         socket.set_ext_ack(true)?;
-        Ok(Self { socket, sequence: 0, buffer: Vec::with_capacity(BUFFER) })
+        Ok(Self { socket, sequence: 0, buffer: Vec::with_capacity(BUFFER), datagrams_left: usize::MAX })
     }
 
     pub(super) fn request(&mut self, kind: u16, flags: u16, payload: &[u8]) -> Result<(), Failure> {
@@ -106,6 +108,8 @@ impl Socket {
 
         let mut consistent = true;
         loop {
+            self.datagrams_left =
+                self.datagrams_left.checked_sub(1).ok_or(Failure { errno: libc::E2BIG, reason: None })?;
             self.buffer.clear();
             match self.socket.recv(&mut self.buffer, 0) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,

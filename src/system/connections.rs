@@ -37,7 +37,9 @@ pub struct Router<'a> {
     socket: &'a mut Socket,
     owners: HashMap<IpAddr, u32>,
     has_rules: bool,
-    ways: HashMap<IpAddr, Option<Way>>,
+    edges: Vec<IpAddr>,
+    /// By an address, or with true by the edge that it follows.
+    ways: HashMap<(IpAddr, bool), Option<Way>>,
 }
 
 impl System {
@@ -52,8 +54,10 @@ impl System {
         let idle = self.links.iter().filter(|link| link.name == "lo" || link.kind == "dummy");
         let idle = Vec::from_iter(idle.map(|link| link.index));
         owners.retain(|_, index| !idle.contains(index));
+        let has_rules = self.socket.has_routing_rules();
         Ok(Router {
-            has_rules: self.socket.has_routing_rules(),
+            has_rules,
+            edges: if has_rules { Vec::new() } else { netlink::route_edges().unwrap_or_default() },
             socket: &mut self.socket,
             owners,
             ways: HashMap::new(),
@@ -78,10 +82,12 @@ impl Router<'_> {
     }
 
     fn way_to(&mut self, address: IpAddr) -> Option<Way> {
+        let stretch = self.edges.binary_search(&address).err().and_then(|after| self.edges.get(after.checked_sub(1)?));
+        let key = stretch.map_or((address, false), |edge| (*edge, true));
         match address {
             // Every device has a route to these.
             IpAddr::V6(address) if address.is_unicast_link_local() => None,
-            _ => *self.ways.entry(address).or_insert_with(|| self.socket.way_to(address, None)),
+            _ => *self.ways.entry(key).or_insert_with(|| self.socket.way_to(address, None)),
         }
     }
 }

@@ -39,6 +39,16 @@ pub struct System {
     journal: Option<Journal>,
 }
 
+/// A large policy makes and frees a million small blocks, which glibc's fast bins only slow down.
+pub fn tune_memory() {
+    // SAFETY: it takes no pointer.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MXFAST, 0);
+        libc::mallopt(libc::M_TOP_PAD, 4 << 20);
+    }
+}
+
 /// For a process that runs for months. glibc would keep what a large policy took, and a heap for each thread.
 pub fn return_memory() {
     // SAFETY: neither takes a pointer.
