@@ -35,45 +35,39 @@ fn tins_of(host: &Namespace, activity: impl FnOnce()) -> Vec<Vec<&'static str>> 
     before.iter().zip(counts()).map(grown).collect()
 }
 
-mod both_labs {
-    use super::*;
-
-    #[test]
-    #[ignore]
-    fn a_class_picks_its_tin_both_ways_whatever_the_dscp_says() {
-        for firewall in FIREWALLS {
-            let site = Site::direct();
-            site.silence_neighbours();
-            let (host, policy) =
-                (&site.gateway, policy(&format!("firewall: {firewall}"), "{rate: 50mbit, mirror: true}"));
-            host.apply(&policy);
-            host.run("iptables -A FORWARD -m mark ! --mark 0 -j DROP");
-            for family in FAMILIES {
-                for (from, port, dscp, tin) in [
-                    (family.lan(), 5060, 8, "voice"),
-                    (family.guest(), 80, 46, "bulk"),
-                    (family.lan(), 80, 8, "video"),
-                    (family.lan(), 53, 0, "voice"),
-                    (family.lan(), 80, 46, "besteffort"),
-                ] {
-                    let talk = Conversation::new(&site, (&site.lan, from), (family.far(), port)).with_tos(dscp << 2);
-                    assert_eq!(tins_of(host, || talk.exchange()), [[tin]; 2], "{firewall}: {from} to port {port}");
-                }
+#[test]
+#[ignore]
+fn a_class_picks_its_tin_both_ways_whatever_the_dscp_says() {
+    for firewall in FIREWALLS {
+        let site = Site::direct();
+        site.silence_neighbours();
+        let (host, policy) = (&site.gateway, policy(&format!("firewall: {firewall}"), "{rate: 50mbit, mirror: true}"));
+        host.apply(&policy);
+        host.run("iptables -A FORWARD -m mark ! --mark 0 -j DROP");
+        for family in FAMILIES {
+            for (from, port, dscp, tin) in [
+                (family.lan(), 5060, 8, "voice"),
+                (family.guest(), 80, 46, "bulk"),
+                (family.lan(), 80, 8, "video"),
+                (family.lan(), 53, 0, "voice"),
+                (family.lan(), 80, 46, "besteffort"),
+            ] {
+                let talk = Conversation::new(&site, (&site.lan, from), (family.far(), port)).with_tos(dscp << 2);
+                assert_eq!(tins_of(host, || talk.exchange()), [[tin]; 2], "{firewall}: {from} to port {port}");
             }
-            let status = host.qosctl("status --format json").json();
-            let row =
-                |name: &str| status["classes"].as_array().unwrap().iter().find(|row| row["name"] == name).unwrap();
-            assert_eq!((&row("calls")["tin"], &row("calls")["packets"]), (&"voice".into(), &4.into()));
-            assert!(host.qosctl("status --no-drift").success().contains("calls (voice)"));
-            assert_eq!(status["drift"][0]["drifted"], false);
-            host.qosctl_with("diff", &host.qosctl("import wan0").success()).expect_code(0);
-
-            let edit = host.qosctl_with("apply", &policy.replace("tin: bulk", "tin: video")).success();
-            assert!(edit.contains("bulk") && edit.contains("video"), "{edit}");
-            host.qosctl("set wan0 rate=5mbit").success();
-            host.apply("{interface: wan0, uplink: {rate: 10mbit, scheduler: cake}}");
-            assert_eq!(host.run("tc filter show dev wan0"), "");
         }
+        let status = host.qosctl("status --format json").json();
+        let row = |name: &str| status["classes"].as_array().unwrap().iter().find(|row| row["name"] == name).unwrap();
+        assert_eq!((&row("calls")["tin"], &row("calls")["packets"]), (&"voice".into(), &4.into()));
+        assert!(host.qosctl("status --no-drift").success().contains("calls (voice)"));
+        assert_eq!(status["drift"][0]["drifted"], false);
+        host.qosctl_with("diff", &host.qosctl("import wan0").success()).expect_code(0);
+
+        let edit = host.qosctl_with("apply", &policy.replace("tin: bulk", "tin: video")).success();
+        assert!(edit.contains("bulk") && edit.contains("video"), "{edit}");
+        host.qosctl("set wan0 rate=5mbit").success();
+        host.apply("{interface: wan0, uplink: {rate: 10mbit, scheduler: cake}}");
+        assert_eq!(host.run("tc filter show dev wan0"), "");
     }
 }
 

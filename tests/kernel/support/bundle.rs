@@ -41,6 +41,13 @@ impl Bundle {
         }
         gateway.ip(&near_setup);
         far.ip(&far_setup);
+        // IPv6 starts up to a second after the carrier does, and then takes a link-local address.
+        for host in [&gateway, &far].into_iter().filter(|_| super::has_ipv6()) {
+            super::wait_until("IPv6 has started", || {
+                let addresses = host.enter(|| std::fs::read_to_string("/proc/thread-self/net/if_inet6").unwrap());
+                addresses.lines().filter(|line| line.starts_with("fe80") && line.contains(" wan")).count() == ethernets
+            });
+        }
         Self { _relays: relays, gateway, far, names }
     }
 
