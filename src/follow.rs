@@ -37,6 +37,7 @@ const PATIENCE_AT_END: Duration = Duration::from_secs(2);
 pub enum News {
     Note(String),
     Warning(Warning),
+    Events(Vec<Event>),
 }
 
 /// Runs until `stop` is set, which it sees within a quarter of a second, and then returns each link to `start`.

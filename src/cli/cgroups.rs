@@ -9,7 +9,7 @@ use nix::net::if_::if_nametoindex;
 use super::change::{self, Call};
 use super::{Exit, Globals, output};
 use crate::bindings::Resolver;
-use crate::engine::{Event, Intent, Options, Outcome, Watcher};
+use crate::engine::{Intent, Options, Watcher};
 use crate::error::Result;
 use crate::journal::Deployment;
 use crate::matching::Names;
@@ -38,7 +38,7 @@ pub fn watch(globals: &Globals) -> Result<Exit> {
         if bound.replace(Vec::from_iter(ids)) != bound {
             let mut events = engine
                 .reconcile(Intent::Repair { devices, is_back: false }, &Options { on_wait: None, ..change::options() });
-            events.retain(|event| !matches!(event, Event::Changed(change) if matches!(change.outcome, Outcome::Done)));
+            events.retain(|event| !event.is_done_change());
             if Call::default().tell_all(events)? != Exit::Done {
                 bound = None;
                 std::thread::sleep(AFTER_FAILURE);

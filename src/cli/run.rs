@@ -5,7 +5,7 @@ use super::{Exit, Globals, load, output};
 use crate::engine::{Intent, Machine, Options};
 use crate::error::{Error, ErrorKind, Result};
 use crate::follow::{self, News};
-use crate::keep::{Keeper, Tidings};
+use crate::keep::Keeper;
 use crate::system::{self, signals, supervisor};
 
 const MILLISECONDS_BETWEEN_SIGNS_OF_LIFE: u64 = 1000;
@@ -42,7 +42,7 @@ pub fn run(_: &Args, globals: &Globals) -> Result<Exit> {
     supervisor::tell("READY=1");
 
     std::thread::scope(|threads| {
-        let follower = threads.spawn(|| follow::follow(&journal, &stop, &tell_of_rates));
+        let follower = threads.spawn(|| follow::follow(&journal, &stop, &tell));
         let mut next_sign = 0;
         while !follower.is_finished() {
             if reload.swap(false, Ordering::SeqCst) {
@@ -63,16 +63,10 @@ pub fn run(_: &Args, globals: &Globals) -> Result<Exit> {
     })
 }
 
-fn tell(tidings: Tidings) {
-    match tidings {
-        Tidings::Note(text) => output::note(&format!("{text}\n")),
-        Tidings::Events(events) => drop(Call::default().tell_all(events)),
-    }
-}
-
-fn tell_of_rates(news: News) {
+fn tell(news: News) {
     match news {
         News::Note(text) => output::note(&format!("{text}\n")),
         News::Warning(warning) => output::warn(warning),
+        News::Events(events) => drop(Call::default().tell_all(events)),
     }
 }

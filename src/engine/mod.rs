@@ -117,6 +117,12 @@ pub enum Event {
     Saved(Result<Vec<PathBuf>>),
 }
 
+impl Event {
+    pub fn is_done_change(&self) -> bool {
+        matches!(self, Self::Changed(change) if matches!(change.outcome, Outcome::Done))
+    }
+}
+
 pub struct Change {
     pub prepared: Prepared,
     /// `None` where only rates were set.

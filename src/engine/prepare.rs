@@ -214,14 +214,13 @@ impl Session<'_> {
 
         let (present, absent): (Vec<&String>, Vec<&String>) =
             group.iter().partition(|name| target.links.contains_key(*name));
-        if let Some(via) = input.via().filter(|via| !present.is_empty() && !target.links.contains_key(*via)) {
+        let absent_via = input.via().filter(|via| !target.links.contains_key(*via));
+        if let Some(via) = absent_via.filter(|_| !present.is_empty()) {
             self.warn(Warning::new(format!(
                 "there is no interface `{via}` now, so downloads are not shaped until it comes"
             )));
         }
-        let absent = Vec::from_iter(
-            absent.into_iter().cloned().chain(input.via().filter(|via| !target.links.contains_key(*via)).cloned()),
-        );
+        let absent = Vec::from_iter(absent.into_iter().chain(absent_via).cloned());
         for (setting, value) in input.policy.iter().flat_map(|policy| &policy.device) {
             for obstacle in present.iter().filter_map(|name| self.machine.obstacle(name, *setting, value.value)) {
                 input.problems.error(Code::KernelLacks, value.span, obstacle.message, obstacle.fix.unwrap_or_default());

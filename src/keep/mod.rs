@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::config;
-use crate::engine::{self, Engine, Event, Intent, Machine, Options, Outcome};
+use crate::engine::{self, Engine, Event, Intent, Machine, Options};
 use crate::error::{During, ErrorKind, Result, Warning};
+use crate::follow::News;
 use crate::model::{LinkFacts, Tree, names};
 use crate::monitor;
 use crate::netlink::{Notice, Notices};
@@ -26,11 +27,6 @@ const UNANNOUNCED_LEGACY: u64 = 5000;
 /// A look is followed by so many times its own length, since other software may change its rules all day.
 const THRIFT: u64 = 10;
 const LONGEST_REST: u64 = 2000;
-
-pub enum Tidings {
-    Note(String),
-    Events(Vec<Event>),
-}
 
 pub struct Keeper<'a> {
     engine: Engine<System>,
@@ -79,7 +75,7 @@ impl<'a> Keeper<'a> {
     }
 
     /// Does what is due, after waiting a moment for news. The first call applies the configuration directory.
-    pub fn step(&mut self, tell: &dyn Fn(Tidings)) {
+    pub fn step(&mut self, tell: &dyn Fn(News)) {
         let is_idle = self.noticed == Notice::default();
         self.notices.wait(Duration::from_millis(if is_idle { LONGEST_WAIT } else { 0 }), &mut self.noticed);
         if self.noticed != Notice::default() {
@@ -87,10 +83,10 @@ impl<'a> Keeper<'a> {
             self.notices.wait(Duration::ZERO, &mut self.noticed);
         }
         let outcome = self.attend(tell);
-        outcome.err().into_iter().for_each(|error| tell(Tidings::Events(vec![Event::Refused(error)])));
+        outcome.err().into_iter().for_each(|error| tell(News::Events(vec![Event::Refused(error)])));
     }
 
-    fn attend(&mut self, tell: &dyn Fn(Tidings)) -> Result<()> {
+    fn attend(&mut self, tell: &dyn Fn(News)) -> Result<()> {
         let changed = if std::mem::take(&mut self.noticed.of_links) { self.meet_links(tell)? } else { BTreeSet::new() };
         let (started, journal) = (system::now(), &self.engine.journal);
         // A trial's own timer may have been killed.
@@ -110,7 +106,7 @@ impl<'a> Keeper<'a> {
     }
 
     /// Gives new interfaces their policies, and returns those that have come, gone or changed.
-    fn meet_links(&mut self, tell: &dyn Fn(Tidings)) -> Result<BTreeSet<String>> {
+    fn meet_links(&mut self, tell: &dyn Fn(News)) -> Result<BTreeSet<String>> {
         self.engine.machine.list_links()?;
         let machine = &self.engine.machine;
         let sight = |(name, facts): (String, _)| {
@@ -138,7 +134,7 @@ impl<'a> Keeper<'a> {
     }
 
     /// As a hook would, unless someone has decided otherwise since the file was written and the machine started.
-    fn welcome(&mut self, name: &str, tell: &dyn Fn(Tidings)) {
+    fn welcome(&mut self, name: &str, tell: &dyn Fn(News)) {
         let (files, journal) = (config::look_up(&self.directory, name), self.engine.journal.clone());
         let was_waiting = self.waiting.remove(name);
         let Some(file) = files.policies.first().filter(|_| self.links.contains_key(name)) else { return };
@@ -158,7 +154,7 @@ impl<'a> Keeper<'a> {
             installed.find(|own| own.is_same_file(&file.source)).is_some_and(|own| own.says_the_same_as(&file.source));
         if journal.was_chosen_after(name, if is_unedited { booted } else { written.max(booted) }) {
             let path = &file.source.path;
-            return tell(Tidings::Note(format!(
+            return tell(News::Note(format!(
                 "{name}: keeps what was last done by hand; `qosctl reload` applies {path}"
             )));
         }
@@ -169,14 +165,14 @@ impl<'a> Keeper<'a> {
             events.extend(roots.keys().map(|holder| Event::Warning(engine::root_in_the_way(holder))));
             events.retain(|_| !was_waiting);
         }
-        tell(Tidings::Events(events));
+        tell(News::Events(events));
     }
 
     /// Drift in the `changed` interfaces is nobody's doing, so it counts towards no pause.
-    fn look(&mut self, changed: &BTreeSet<String>, tell: &dyn Fn(Tidings)) -> Result<()> {
+    fn look(&mut self, changed: &BTreeSet<String>, tell: &dyn Fn(News)) -> Result<()> {
         let journal = self.engine.journal.clone();
         if engine::needs_settling(&journal, system::now()) {
-            tell(Tidings::Events(self.engine.reconcile(Intent::Settle, &self.options)));
+            tell(News::Events(self.engine.reconcile(Intent::Settle, &self.options)));
         }
         self.waiting.clone().iter().for_each(|name| self.welcome(name, tell));
         let deployments = journal.latest(&mut Vec::new()).deployments;
@@ -204,25 +200,23 @@ impl<'a> Keeper<'a> {
             }
             let mut events = self.engine.reconcile(Intent::Repair { devices, is_back }, &self.options);
             let was_tried = events.iter().any(|event| matches!(event, Event::Changed(_)));
-            let is_done =
-                |event: &mut Event| matches!(event, Event::Changed(change) if matches!(change.outcome, Outcome::Done));
-            if events.extract_if(.., is_done).count() > 0 {
+            if events.extract_if(.., |event| event.is_done_change()).count() > 0 {
                 let what = match (is_away, is_back) {
                     (true, _) => "it is gone, and so are its rules".into(),
                     (_, true) => "it is new or has changed, and has its policy again".into(),
                     _ => format!("repaired drift ({})", drift.summary()),
                 };
-                tell(Tidings::Note(format!("{name}: {what}")));
+                tell(News::Note(format!("{name}: {what}")));
                 trouble.is_told = false;
             }
             if !events.is_empty() && !std::mem::replace(&mut trouble.is_told, true) {
-                tell(Tidings::Events(events));
+                tell(News::Events(events));
             }
             if let Some(pause) = (was_tried && !is_back).then(|| trouble.backoff.strike(system::now())).flatten() {
                 let message =
                     format!("{name}: something keeps undoing its shaping, so qosctl backs off for {} s", pause / 1000);
                 let warning = Warning::new(message).fix("stop the other software; `qosctl doctor` may know which");
-                tell(Tidings::Events(vec![Event::Warning(warning)]));
+                tell(News::Warning(warning));
             }
         }
         Ok(())
