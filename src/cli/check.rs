@@ -109,5 +109,6 @@ fn examine(input: &mut Input, links: &BTreeMap<String, LinkFacts>) -> String {
     let walk = walk.map(|most| format!("a packet meets at most {}", count(most, "rule")));
     let met =
         Some(policy.expectations.len()).filter(|met| *met > 0).map(|met| format!("{} met", count(met, "expectation")));
-    Vec::from_iter([compiled::summary(&result.trees)].into_iter().chain(walk).chain(met)).join("; ")
+    let first = Vec::from_iter([compiled::summary(&result.trees)].into_iter().chain(walk).chain(met)).join("; ");
+    Vec::from_iter([first].into_iter().chain(result.trees.iter().filter_map(compiled::cuts))).join("\n  ")
 }

@@ -272,6 +272,7 @@ impl Context<'_> {
             default: index == section.default,
             rate: if class.unshaped { 0 } else { class.rate },
             ceil: if class.unshaped { 0 } else { class.ceil },
+            asked: class.asked,
             tin: class.tin,
             dscp: section.dscp_of(index).filter(|dscp| class.leaf && (*dscp != 0 || !section.wash)),
             matches: class.matches.iter().map(|entry| entry.text.clone()).collect(),

@@ -81,7 +81,7 @@ fn tuned(kind: Kind, class: &ClassSpec, context: &Context) -> Discipline {
     // A target below one packet's time would drop from a queue of one.
     let target_at = |rate| (units::time_to_send(frame, rate) * 3 / 2).min(LONGEST_TARGET_MICROS);
     let target =
-        queue.get(Knob::Target).max(target_at(class.ceil)).max(target_at(class.rate).min(BORROWING_TARGET_MICROS));
+        queue.get(Knob::Target).max(target_at(class.ceil)).max(target_at(class.plan()[0]).min(BORROWING_TARGET_MICROS));
     let interval = queue.get(Knob::Interval) + target - queue.get(Knob::Target);
     let bandwidth = context.byte_rate(ceil).min(u32::MAX.into());
     let fifo_packets = |rate, most| units::bytes_in(FIFO_MICROS, rate).div_ceil(frame).clamp(FEWEST_PACKETS, most);

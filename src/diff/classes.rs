@@ -1,6 +1,6 @@
 //! The changes within one direction's tree.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::properties::{self, ClassView, Property, property};
 use super::quantities::{self, attach};
@@ -12,8 +12,10 @@ use crate::policy::OF_DOMAINS;
 use crate::units::count;
 
 /// What an added or removed class is introduced by.
-const HEADLINES: [&str; 10] =
-    ["parent", "unshaped", "tin", "rate", "ceil", "prio", "latency", "qdisc", "set_dscp", "default"];
+const HEADLINES: [&str; 12] =
+    ["parent", "unshaped", "tin", "rate", "ceil", "asked rate", "asked ceil", "prio", "latency", "qdisc", "set_dscp", "default"];
+/// What follows from the other classes' rates under `oversubscribe`.
+const SHARED: [&str; 5] = ["rate", "burst", "quantum", "weight", "real-time"];
 
 /// The plan's steps on one device, by what they concern.
 #[derive(Default)]
@@ -109,6 +111,7 @@ pub fn compare(
     let cost_of = |costs: &Costs, label: &Label| {
         costs.classes.get(&label.minor).map(|cost| if label.leaf { *cost } else { Cost::Nothing })
     };
+    let (mut followers, is_edited) = (Vec::new(), old_tree != tree);
     for label in &tree.classes {
         let Some(view) = ClassView::of(tree, label, new) else { continue };
         let refiltered = label.mark.is_some_and(|mark| costs.marks.remove(&mark));
@@ -130,6 +133,12 @@ pub fn compare(
             continue;
         }
         let mut settings = class_differences((old_label, &old_view), (label, &view));
+        let has_same_plan = label.asked.is_some() && label.asked == old_label.asked && label.minor == old_label.minor;
+        // Where the records agree, the kernel has drifted.
+        if has_same_plan && is_edited && !rebuilt && settings.iter().all(|own| SHARED.contains(&own.name.as_str())) {
+            followers.push(label);
+            continue;
+        }
         if settings.is_empty() && !rebuilt {
             let moved =
                 (old_label.minor != label.minor).then(|| Detail::remark("class", "made anew under its changed parent"));
@@ -165,6 +174,7 @@ pub fn compare(
             ..Difference::in_tree(tree, Object::Class, &label.name)
         });
     }
+    changes.extend((!followers.is_empty()).then(|| shares(tree, &followers)));
     let labelled: HashSet<u16> =
         old_tree.classes.iter().chain(&tree.classes).map(|label| label.minor).chain([LINK_MINOR]).collect();
     for minor in
@@ -195,6 +205,17 @@ pub fn compare(
             ..Difference::in_tree(tree, Object::Filters, "filters")
         });
     }
+}
+
+fn shares(tree: &Tree, followers: &[&Label]) -> Difference {
+    const MOST_NAMED: usize = 3;
+    let parents = BTreeSet::from_iter(followers.iter().map(|label| label.parent.as_deref().unwrap_or("the link")));
+    let places = match parents.len() {
+        ..=MOST_NAMED => Vec::from_iter(parents).join(" and "),
+        many => count(many, "parent"),
+    };
+    let remark = Detail::remark("scaled anew for", &format!("{} in {places}", count(followers.len(), "class")));
+    Difference { settings: vec![remark], ..Difference::in_tree(tree, Object::Shares, "guarantees") }
 }
 
 /// The classes of `tree` that match in both trees, in its order.

@@ -51,6 +51,8 @@ pub struct Difference {
 pub enum Object {
     Link,
     Class,
+    /// The classes that change only because `oversubscribe` cuts them otherwise.
+    Shares,
     Filters,
     Device,
     Firewall,

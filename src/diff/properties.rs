@@ -146,7 +146,11 @@ impl<'a> ClassView<'a> {
 
     pub fn shape_properties(&self, label: &Label) -> Vec<Property> {
         let dscp = label.dscp.map(|dscp| property("set_dscp", Syntax::Dscp.show(Item::one(dscp))));
-        self.limits(label).into_iter().chain(dscp).collect()
+        let asked = label.asked.into_iter().flat_map(|[rate, ceil]| {
+            [("asked rate", rate, label.rate), ("asked ceil", ceil, label.ceil)]
+                .map(|(name, asked, given)| Property { notable: asked != given, ..property(name, units::rate(asked)) })
+        });
+        self.limits(label).into_iter().chain(asked).chain(dscp).collect()
     }
 
     fn limits(&self, label: &Label) -> Vec<Property> {

@@ -47,7 +47,9 @@ fn of_shape(shape: &Shape) -> Vec<Quantity> {
 
 pub fn of_class(label: &Label, view: &ClassView) -> Vec<Quantity> {
     // Under qfq, only the label has a rate.
-    view.shape.into_iter().flat_map(of_shape).chain([("rate", label.rate, BitsPerSecond)]).collect()
+    let asked = label.asked.into_iter().flat_map(|[rate, ceil]| [("asked rate", rate), ("asked ceil", ceil)]);
+    let labelled = [("rate", label.rate)].into_iter().chain(asked).map(|(name, bits)| (name, bits, BitsPerSecond));
+    view.shape.into_iter().flat_map(of_shape).chain(labelled).collect()
 }
 
 pub fn of_qdisc(qdisc: Option<&Qdisc>) -> Vec<Quantity> {

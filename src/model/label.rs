@@ -67,6 +67,9 @@ pub struct Label {
     pub default: bool,
     pub rate: u64,
     pub ceil: u64,
+    /// Under `oversubscribe`, the rate and the ceiling before they were cut to fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<[u64; 2]>,
     /// What its packets leave with, unless they are only washed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dscp: Option<u8>,

@@ -143,6 +143,7 @@ fn describe(change: &Difference) -> Vec<String> {
     let direction = change.direction.map(|direction| format!("{direction} ")).unwrap_or_default();
     match change.object {
         Object::Class => vec![format!("{direction}class {}", change.name)],
+        Object::Shares => vec![format!("{direction}shares")],
         Object::Link => vec![format!("{direction}shaper")],
         Object::Filters => vec![format!("{direction}filters")],
         Object::Device => change.settings.iter().map(|setting| setting.name.clone()).collect(),

@@ -72,6 +72,7 @@ fn labels(scheduler: &Qdisc, link_rate: u64) -> Vec<Label> {
     let id = |minor| Handle::new(scheduler.handle, minor).to_string();
     let whole = Label {
         tin: None,
+        asked: None,
         dscp: None,
         name: id(0),
         parent: None,

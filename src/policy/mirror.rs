@@ -86,6 +86,7 @@ pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &m
             set_dscp: own.and_then(|own| own.set_dscp).or(class.set_dscp),
             rate: scale.rate(class.rate),
             ceil: scale.rate(class.ceil),
+            asked: None,
             burst: scale.burst(class.burst),
             cburst: scale.burst(class.cburst),
             queue: own.and_then(|own| own.queue.clone()).unwrap_or(queue),
@@ -95,12 +96,9 @@ pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &m
     }
     rates::find_last_borrowers(&mut downlink.classes);
     downlink.queue = downlink.queue.take().or(uplink.queue.clone());
-    if uplink
-        .classes
-        .iter()
-        .flat_map(|class| &class.down)
-        .any(|own| !matches!(own.shares, [Written::Omitted, Written::Omitted]))
-    {
+    let mut downs = uplink.classes.iter().flat_map(|class| &class.down);
+    let has_own_rates = downs.any(|own| !matches!(own.shares, [Written::Omitted, Written::Omitted]));
+    if has_own_rates || uplink.oversubscribe || downlink.oversubscribe {
         downlink.classes = rates::resolve(with_own_rates(downlink, uplink, scale), downlink, reader.problems);
     }
 }
@@ -131,7 +129,7 @@ fn with_own_rates(downlink: &Section, uplink: &Section, link: Scale) -> Vec<Unra
             (own, _) => own,
         });
         scales
-            .push([0, 1].map(|side| bits(side).map_or(above[side], |to| Scale { to, from: [up.rate, up.ceil][side] })));
+            .push([0, 1].map(|side| bits(side).map_or(above[side], |to| Scale { to, from: up.plan()[side] })));
         drafts.push(UnratedClass { class: class.clone(), rate, ceil });
     }
     drafts

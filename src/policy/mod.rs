@@ -128,6 +128,8 @@ pub struct Section {
     /// The index of the leaf that takes unmatched packets.
     pub default: usize,
     pub mirrored: bool,
+    /// Guarantees and ceilings that exceed their parent's are cut, and no error.
+    pub oversubscribe: bool,
     /// Clears the DSCP of packets whose class sets none.
     pub wash: bool,
     /// The LAN interface that queues a downlink, in place of an ifb.
@@ -215,6 +217,8 @@ pub struct ClassSpec {
     pub ceil: u64,
     /// `rate` and `ceil` as the class's own lines give them.
     pub written: [Option<Share>; 2],
+    /// Under `oversubscribe`, the rate and the ceiling before they were cut to fit.
+    pub asked: Option<[u64; 2]>,
     /// The ceiling that the policy gives, where `qosctl set` has changed rates.
     pub ceil_in_file: Option<u64>,
     pub prio: u8,
@@ -241,6 +245,11 @@ pub struct ClassSpec {
 }
 
 impl ClassSpec {
+    /// Its rate and ceiling whatever its siblings ask for, so that what follows these stays as it is when they change.
+    pub fn plan(&self) -> [u64; 2] {
+        self.asked.unwrap_or([self.rate, self.ceil])
+    }
+
     /// The order and the grouping of its entries mean nothing, so they do not show in these.
     pub fn cases(&self) -> Vec<Case> {
         Case::joined(self.matches.iter().flat_map(|entry| entry.cases.iter().cloned()).collect())

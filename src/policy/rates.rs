@@ -8,6 +8,7 @@ use crate::units::{self, UnitError};
 /// The kernel counts in bytes per second.
 pub const SLOWEST: u64 = 8;
 const MOST_TERMS_SHOWN: usize = 8;
+const OVERSUBSCRIBE_FIX: &str = "give the direction `oversubscribe: true`";
 const LAST_PRIO: u8 = 7;
 /// Of the link, the most that a class can keep unasked and still be said to come last.
 const SMALL_SHARE_PERCENT: u64 = 10;
@@ -34,6 +35,7 @@ struct Parent {
     /// Zero if it is unknown.
     ceil: u64,
     prio: u8,
+    is_oversubscribed: bool,
 }
 
 pub fn resolve(mut drafts: Vec<UnratedClass>, section: &Section, problems: &mut Diagnostics) -> Vec<ClassSpec> {
@@ -56,6 +58,7 @@ pub fn resolve(mut drafts: Vec<UnratedClass>, section: &Section, problems: &mut 
         rate: Some(section.rate).filter(|rate| *rate > 0),
         ceil: section.rate,
         prio: DEFAULT_PRIO,
+        is_oversubscribed: section.oversubscribe,
     };
     resolve_siblings(&mut drafts, &top, &link, problems);
     warn_of_large_last_class(&drafts, &top, &link, section, problems);
@@ -67,6 +70,7 @@ pub fn resolve(mut drafts: Vec<UnratedClass>, section: &Section, problems: &mut 
             rate: Some(class.rate).filter(|rate| *rate > 0 || has_no_guarantee(&drafts, index)),
             ceil: class.ceil,
             prio: class.prio,
+            is_oversubscribed: section.oversubscribe,
         };
         resolve_siblings(&mut drafts, siblings, &parent, problems);
         warn_of_large_last_class(&drafts, siblings, &parent, section, problems);
@@ -159,14 +163,15 @@ fn resolve_siblings(drafts: &mut [UnratedClass], siblings: &[usize], parent: &Pa
         draft.class.rate = guarantee(draft, parent, problems);
         if matches!(draft.rate, Written::Omitted) { &mut sharing } else { &mut promised }.push(index);
         if let Written::Given(ceil) = draft.ceil {
-            if parent.ceil > 0 && draft.class.ceil > parent.ceil {
+            if parent.ceil > 0 && draft.class.ceil > parent.ceil && !parent.is_oversubscribed {
                 let message = format!(
                     "a ceil of {} is above the {} of {}",
                     units::rate(draft.class.ceil),
                     units::rate(parent.ceil),
                     parent.name
                 );
-                let fix = format!("write at most `{}`, or raise the parent's", units::rate_literal(parent.ceil));
+                let most = units::rate_literal(parent.ceil);
+                let fix = format!("write at most `{most}`, raise the parent's, or {OVERSUBSCRIBE_FIX}");
                 problems.error(Code::CeilAboveParent, ceil.span, message, fix).see(parent.span, "the parent");
             }
             check_ceil_covers_rate(draft, problems);
@@ -176,14 +181,23 @@ fn resolve_siblings(drafts: &mut [UnratedClass], siblings: &[usize], parent: &Pa
 
     let sum = promised.iter().fold(0, |sum: u64, index| sum.saturating_add(drafts[*index].class.rate));
     let share = parent_rate.saturating_sub(sum) / sharing.len().max(1) as u64;
-    if sum > parent_rate {
+    if parent.is_oversubscribed {
+        // Where nothing is left, a class with no rate asks for as much as the least of the others.
+        let least = promised.iter().map(|index| drafts[*index].class.rate).filter(|rate| *rate > 0).min();
+        for index in sharing {
+            let class = &mut drafts[index].class;
+            class.rate = if share < SLOWEST { least.unwrap_or(0) } else { share }.min(class.ceil);
+        }
+        cut_to_fit(drafts, siblings, parent_rate, parent.ceil);
+    } else if sum > parent_rate {
         let message = format!(
             "the classes in {} are guaranteed {}, and it has {}",
             parent.name,
             units::rate(sum),
             units::rate(parent_rate)
         );
-        let fix = format!("lower their rates by {} in all, or raise the parent's", units::rate(sum - parent_rate));
+        let excess = units::rate(sum - parent_rate);
+        let fix = format!("lower their rates by {excess} in all, raise the parent's, or {OVERSUBSCRIBE_FIX}");
         let classes: Vec<&ClassSpec> = promised.iter().map(|index| &drafts[*index].class).collect();
         let mut running = 0u64;
         let overflows = |index: &&usize| {
@@ -213,6 +227,19 @@ fn resolve_siblings(drafts: &mut [UnratedClass], siblings: &[usize], parent: &Pa
         for index in sharing {
             let class = &mut drafts[index].class;
             class.rate = share.min(class.ceil);
+        }
+    }
+}
+
+/// HTB lets a class send at its own rate whatever its parent's ceiling, so the rates must fit.
+fn cut_to_fit(drafts: &mut [UnratedClass], siblings: &[usize], rate: u64, ceil: u64) {
+    let sum: u128 = siblings.iter().map(|index| u128::from(drafts[*index].class.rate)).sum();
+    for &index in siblings {
+        let class = &mut drafts[index].class;
+        class.asked = Some([class.rate, class.ceil]);
+        class.ceil = class.ceil.min(ceil);
+        if sum > rate.into() && class.rate > 0 {
+            class.rate = ((u128::from(class.rate) * u128::from(rate) / sum) as u64).max(SLOWEST.min(rate));
         }
     }
 }

@@ -66,7 +66,7 @@ fn retune(section: &mut Section, changes: &[&RateChange], problems: &mut Diagnos
             }
             Some(share) => given(share),
         };
-        let (rate, ceil) = (written(class.written[0], class.rate), written(class.written[1], class.ceil));
+        let (rate, ceil) = (written(class.written[0], class.plan()[0]), written(class.written[1], class.plan()[1]));
         drafts.push(UnratedClass { class: ClassSpec { ceil_in_file: Some(class.ceil), ..class.clone() }, rate, ceil });
     }
     let names = ClassNames::new(section);

@@ -105,6 +105,7 @@ fn section_key(key: &str) -> Described {
         "classes" => ("Classes, in the order in which they are matched.", one_or_more(defined("class"))),
         "tbf" => ("The parameters of `scheduler: tbf`.", parameters(Kind::Tbf)),
         "cake" => ("The parameters of `scheduler: cake`.", parameters(Kind::Cake)),
+        "oversubscribe" => ("Cut guarantees and ceilings that exceed their parent's.", defined("switch")),
         "wash" => ("Clear the DSCP of packets whose class has no `set_dscp`.", defined("switch")),
         "via" => ("Queue downloads as they leave by this LAN interface, with no ifb.", defined("scalar")),
         "mirror" => ("Give the downlink the uplink's classes, scaled to its rate.", defined("switch")),

@@ -26,6 +26,7 @@ pub const KEYS: &[&str] = &[
     "via",
     "wash",
     "adapt",
+    "oversubscribe",
 ];
 /// The name of the one class of a section that lists none.
 pub const ONLY_CLASS: &str = "default";
@@ -65,6 +66,10 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
         classes: Vec::new(),
         default: 0,
         mirrored,
+        oversubscribe: match fields.has("oversubscribe") {
+            true => reader.switch(fields, "oversubscribe"),
+            false => original.is_some_and(|uplink| uplink.oversubscribe),
+        },
         wash: reader.switch(fields, "wash"),
         via: fields.get("via").filter(|_| direction == Direction::Downlink).and_then(|node| read_via(node, reader)),
     };

@@ -12,6 +12,7 @@ mod first_policy;
 mod leftovers;
 mod limits;
 mod misreading;
+mod oversubscribe;
 mod second_day;
 mod sets;
 mod spelling;

@@ -1,5 +1,7 @@
 //! HTB: guarantees, ceilings and borrowing by prio. Its classes need bursts and quanta.
 
+use std::collections::HashMap;
+
 use super::{Design, Sharing, classful};
 use crate::compile::{Context, burst};
 use crate::diagnostic::{Code, Diagnostics};
@@ -10,7 +12,7 @@ use crate::units;
 
 pub static DESIGN: Design = Design {
     grammar: Grammar {
-        section_keys: &["r2q", "burst", "qdisc", "classes", "default", "via"],
+        section_keys: &["r2q", "burst", "qdisc", "classes", "default", "via", "oversubscribe"],
         class_keys: &[
             "rate", "qdisc", "mark", "ceil", "prio", "classes", "per_host", "separate", "unshaped", "burst", "cburst",
             "quantum",
@@ -43,31 +45,37 @@ fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
 
 struct Shapes<'a> {
     context: &'a Context<'a>,
-    /// The r2q for each prio.
-    divisors: [f64; 8],
+    /// The slowest and the fastest plan, in bytes a second, among the leaves of a prio, and among
+    /// those of a prio and a parent.
+    spreads: HashMap<(u8, Option<Option<usize>>), [u64; 2]>,
 }
 
 impl<'a> Shapes<'a> {
     fn new(context: &'a Context<'a>, problems: &mut Diagnostics) -> Self {
-        let frame = context.wire.frame();
-        let derived = || {
-            context
-                .section
-                .leaves()
-                .map(|(_, class)| class)
-                .filter(|class| class.quantum.is_none() && class.rate > 0 && !class.unshaped)
-        };
-        let divisors = match context.section.r2q {
-            Some(r2q) => {
-                check_r2q(r2q, &derived().collect::<Vec<_>>(), frame, problems);
-                [r2q.value as f64; 8]
+        let leaves = context.section.leaves().map(|(_, class)| class);
+        let derived = leaves.filter(|class| class.quantum.is_none() && class.plan()[0] > 0 && !class.unshaped);
+        let (derived, mut spreads) = (Vec::from_iter(derived), HashMap::new());
+        if let Some(r2q) = context.section.r2q {
+            check_r2q(r2q, &derived, context.wire.frame(), problems);
+        }
+        for class in derived {
+            let rate = class.plan()[0] / 8;
+            for siblings in [None].into_iter().chain(context.section.oversubscribe.then_some(Some(class.parent))) {
+                let [slowest, fastest] = spreads.entry((class.prio, siblings)).or_insert([rate; 2]);
+                (*slowest, *fastest) = (rate.min(*slowest), rate.max(*fastest));
             }
-            None => std::array::from_fn(|prio| {
-                let rates = || derived().filter(|class| usize::from(class.prio) == prio).map(|class| class.rate / 8);
-                divisor(rates().min().unwrap_or(1), rates().max().unwrap_or(1), frame)
-            }),
-        };
-        Self { context, divisors }
+        }
+        Self { context, spreads }
+    }
+
+    /// Where the plans differ by more than quanta can, at least siblings stay in proportion.
+    fn r2q(&self, class: &ClassSpec) -> f64 {
+        let frame = self.context.wire.frame();
+        let all = self.spreads.get(&(class.prio, None)).unwrap_or(&[1, 1]);
+        let is_too_wide = all[1] / LARGEST_QUANTUM > all[0] / frame;
+        let siblings = self.spreads.get(&(class.prio, Some(class.parent))).filter(|_| is_too_wide);
+        let [slowest, fastest] = *siblings.unwrap_or(all);
+        self.context.section.r2q.map_or(divisor(slowest, fastest, frame), |r2q| r2q.value as f64)
     }
 
     fn of(&self, class: &ClassSpec, problems: &mut Diagnostics) -> Shape {
@@ -84,7 +92,7 @@ impl<'a> Shapes<'a> {
                 format!("write {frame} to {LARGEST_QUANTUM}, or remove it"),
             );
         }
-        let proportional = ((class.rate / 8) as f64 / self.divisors[usize::from(class.prio)]).round() as u64;
+        let proportional = ((class.plan()[0] / 8) as f64 / self.r2q(class)).round() as u64;
         if let Some(burst) = class.burst.filter(|_| class.rate == 0 && problems.errors() == 0) {
             let message = "`burst` has no effect on a class with no guarantee";
             problems.warn(Code::NoEffect, burst.span, message, "remove it, or write `cburst`");
@@ -124,12 +132,12 @@ fn divisor(slowest: u64, fastest: u64, frame: u64) -> f64 {
 }
 
 fn check_r2q(r2q: At<u64>, classes: &[&ClassSpec], frame: u64, problems: &mut Diagnostics) {
-    let by_rate = |class: &&&ClassSpec| class.rate;
+    let by_rate = |class: &&&ClassSpec| class.plan()[0];
     let (Some(slowest), Some(fastest)) = (classes.iter().min_by_key(by_rate), classes.iter().max_by_key(by_rate))
     else {
         return;
     };
-    let (least, most) = ((fastest.rate / 8).div_ceil(LARGEST_QUANTUM).max(1), slowest.rate / 8 / frame);
+    let (least, most) = ((by_rate(&fastest) / 8).div_ceil(LARGEST_QUANTUM).max(1), by_rate(&slowest) / 8 / frame);
     let fix = match least <= most {
         true => format!(
             "an r2q from {least} to {most} would do, such as `r2q: {}`; or remove it",
@@ -146,7 +154,7 @@ fn check_r2q(r2q: At<u64>, classes: &[&ClassSpec], frame: u64, problems: &mut Di
             "r2q {} gives `{}` a quantum of {} B, {bound} B is used instead",
             r2q.value,
             class.name,
-            class.rate / 8 / r2q.value
+            by_rate(&class) / 8 / r2q.value
         );
         problems.warn(Code::Quantum, r2q.span, message, &fix);
     }

@@ -9,7 +9,7 @@ use crate::policy::{ClassSpec, Grammar};
 
 pub static DESIGN: Design = Design {
     grammar: Grammar {
-        section_keys: &["burst", "qdisc", "classes", "default"],
+        section_keys: &["burst", "qdisc", "classes", "default", "oversubscribe"],
         class_keys: &["rate", "qdisc", "mark"],
         ..Grammar::PLAIN
     },
