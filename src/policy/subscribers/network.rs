@@ -1,0 +1,203 @@
+//! network.json: the sites that circuits hang from.
+
+use std::collections::HashMap;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::{BothWays, MOST_ERRORS, parse_megabits, parse_name, simplified};
+use crate::diagnostic::{Code, Span, suggest};
+use crate::policy::reader::Reader;
+use crate::policy::{At, MOST_CLASSES};
+use crate::units::UnitError;
+
+/// Each level reads the text below it once more.
+const MOST_LEVELS: usize = 32;
+const RATE_KEYS: [&str; 2] = ["uploadBandwidthMbps", "downloadBandwidthMbps"];
+
+#[derive(Default)]
+pub struct Network {
+    pub sites: Vec<Site>,
+    /// Like each site's children, by name.
+    pub top: Vec<usize>,
+    /// The site that takes a node's circuits: itself, or for a virtual one the nearest above.
+    by_name: HashMap<String, At<Option<usize>>>,
+    by_id: HashMap<String, Option<usize>>,
+    /// `None` where two names differ only in their letter case.
+    by_lower_name: HashMap<String, Option<String>>,
+}
+
+pub struct Site {
+    pub name: At<String>,
+    pub rates: BothWays,
+    pub children: Vec<usize>,
+}
+
+impl Network {
+    pub fn read(path: &str, text: &str, reader: &mut Reader) -> Option<Self> {
+        let root: &RawValue = match serde_json::from_str(text) {
+            Ok(root) => root,
+            Err(error) => {
+                let above: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+                let (at, cause) = (above + error.column().saturating_sub(1), error.to_string());
+                let message = format!("this is not JSON: {}", cause.split(" at line ").next().unwrap_or_default());
+                let fix = "write names in double quotes, with no comments, and no comma before a `}`";
+                return reader.refuse(Code::Syntax, Span::in_file(path, at..at + 1), message, fix);
+            }
+        };
+        let errors_before = reader.problems.errors();
+        let mut nodes = NodeReader { path, text, network: Self::default(), reader, most_errors: errors_before + MOST_ERRORS };
+        nodes.read_children(root, None, 1);
+        let mut network = nodes.network;
+        let names = Vec::from_iter(network.sites.iter().map(|site| site.name.value.clone()));
+        for list in network.sites.iter_mut().map(|site| &mut site.children).chain([&mut network.top]) {
+            list.sort_by_key(|site| &names[*site]);
+        }
+        (reader.problems.errors() == errors_before).then_some(network)
+    }
+
+    pub fn with_id(&self, id: &str) -> Option<Option<usize>> {
+        self.by_id.get(id).copied()
+    }
+
+    pub fn named(&self, name: &str) -> Result<Option<usize>, UnitError> {
+        let loosely = || self.by_name.get(self.by_lower_name.get(&name.to_lowercase())?.as_ref()?);
+        self.by_name.get(name).or_else(loosely).map(|site| Ok(site.value)).unwrap_or_else(|| {
+            parse_name(name)?;
+            let known = self.sites.iter().take(2000).map(|site| site.name.value.as_str());
+            Err(UnitError::new(format!("the tree has no node `{name}`"), suggest(name, known)))
+        })
+    }
+}
+
+struct NodeReader<'a, 'r> {
+    path: &'a str,
+    text: &'a str,
+    network: Network,
+    reader: &'a mut Reader<'r>,
+    most_errors: usize,
+}
+
+impl<'a> NodeReader<'a, '_> {
+    fn span(&self, value: &RawValue) -> Span {
+        let start = value.get().as_ptr().addr() - self.text.as_ptr().addr();
+        Span::in_file(self.path, start..start + value.get().len())
+    }
+
+    fn members(&mut self, object: &'a RawValue) -> Option<Vec<(&'a RawValue, &'a RawValue)>> {
+        let fix = r#"write `{"Tower": {"downloadBandwidthMbps": 500, "uploadBandwidthMbps": 100, "children": {}}}`"#;
+        match serde_json::from_str(object.get()) {
+            Ok(Object(members)) => Some(members),
+            Err(_) if ["null", "[]"].contains(&object.get()) => Some(Vec::new()),
+            Err(_) => self.reader.refuse(Code::BadValue, self.span(object), "an object belongs here", fix),
+        }
+    }
+
+    fn value<T>(&mut self, raw: &RawValue, parse: impl FnOnce(&str) -> Result<T, UnitError>) -> Option<At<T>> {
+        let span = self.span(raw);
+        match parse(&text_of(raw)) {
+            Ok(value) => Some(At { value, span }),
+            Err(error) => self.reader.refuse(Code::BadValue, span, error.cause, error.fix),
+        }
+    }
+
+    fn read_children(&mut self, object: &'a RawValue, parent: Option<usize>, level: usize) {
+        for (key, node) in self.members(object).unwrap_or_default() {
+            if self.reader.problems.errors() >= self.most_errors {
+                return;
+            }
+            if level > MOST_LEVELS || self.network.by_name.len() >= MOST_CLASSES {
+                let message = format!("the tree has more than {MOST_LEVELS} levels, or 60,000 nodes");
+                self.reader.problems.error(Code::Limit, self.span(key), message, "remove the nodes that limit nothing");
+                self.most_errors = 0;
+            } else if let Some((name, members)) = self.value(key, parse_name).zip(self.members(node)) {
+                self.read_node(name, &members, parent, level);
+            }
+        }
+    }
+
+    fn read_node(
+        &mut self,
+        name: At<String>,
+        members: &[(&'a RawValue, &'a RawValue)],
+        parent: Option<usize>,
+        level: usize,
+    ) {
+        let mut keys = HashMap::new();
+        for (key, value) in members {
+            if keys.insert(simplified(&text_of(key)), *value).is_some() {
+                let message = format!("`{}` has {key} twice", name.value);
+                self.reader.problems.error(Code::DuplicateKey, self.span(key), message, "keep one of them");
+            }
+        }
+        let word = |key: &str| keys.get(key).map(|value| text_of(value)).filter(|word| !word.is_empty());
+        let is_virtual = [("virtual", "true"), ("type", "virtual")]
+            .iter()
+            .any(|(key, value)| word(key).is_some_and(|word| word.eq_ignore_ascii_case(value)));
+        let holder = if is_virtual { parent } else { self.add_site(&name, &keys, parent).or(parent) };
+
+        let network = &mut self.network;
+        if let Some(first) = network.by_name.insert(name.value.clone(), At { value: holder, span: name.span }) {
+            let message = format!("two nodes are named `{}`", name.value);
+            let clash = self.reader.problems.error(Code::DuplicateName, name.span, message, "rename one of them");
+            clash.see(first.span, "first here");
+        }
+        network.by_id.extend(word("id").map(|id| (id, holder)));
+        for alias in [name.value.clone()].into_iter().chain(word("name")) {
+            let known = network.by_lower_name.entry(alias.to_lowercase()).or_insert(Some(name.value.clone()));
+            known.take_if(|other| *other != name.value);
+        }
+        if let Some(children) = keys.get("children") {
+            self.read_children(children, holder, level + 1);
+        }
+    }
+
+    fn add_site(&mut self, name: &At<String>, keys: &HashMap<String, &RawValue>, parent: Option<usize>) -> Option<usize> {
+        let parse = |text: &str| match parse_megabits(text, Some('.'))? {
+            0 => Err(UnitError::new("this rate would carry nothing", r#"write the node's rate, or `"virtual": true`"#)),
+            bits => Ok(bits),
+        };
+        let [up, down] = RATE_KEYS.map(|key| match keys.get(&simplified(key)) {
+            Some(value) => self.value(value, parse),
+            None => self.reader.refuse(
+                Code::MissingKey,
+                name.span,
+                format!("the node `{}` needs `{key}`", name.value),
+                r#"add it, or `"virtual": true` for a node that limits nothing"#,
+            ),
+        });
+        let (network, index) = (&mut self.network, self.network.sites.len());
+        network.sites.push(Site { name: name.clone(), rates: [up?, down?], children: Vec::new() });
+        parent.map_or(&mut network.top, |parent| &mut network.sites[parent].children).push(index);
+        Some(index)
+    }
+}
+
+/// A string's contents, or another value as it is written.
+fn text_of(value: &RawValue) -> String {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_string()).trim().into()
+}
+
+/// Keeps each member's place, and both of two that have one name.
+struct Object<'a>(Vec<(&'a RawValue, &'a RawValue)>);
+
+impl<'a> Deserialize<'a> for Object<'a> {
+    fn deserialize<D: Deserializer<'a>>(json: D) -> Result<Self, D::Error> {
+        json.deserialize_map(Object(Vec::new()))
+    }
+}
+
+impl<'a> Visitor<'a> for Object<'a> {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
