@@ -1,10 +1,23 @@
 //! A problem in a policy: a stable code, a place and a fix.
 
-/// A range of bytes in a policy's text.
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
+
+/// A range of bytes in a policy's text, or in a file that it names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
+    /// Zero for the policy itself.
+    pub file: u32,
     pub start: u32,
     pub end: u32,
+}
+
+impl Span {
+    /// `path` is as the policy writes it.
+    pub fn in_file(path: &str, bytes: Range<usize>) -> Self {
+        let file = BuildHasherDefault::<DefaultHasher>::new().hash_one(path) as u32 | 1;
+        Self { file, start: bytes.start as u32, end: bytes.end as u32 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -154,7 +167,8 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, starts: [0].into_iter().chain(text.match_indices('\n').map(|(index, _)| index + 1)).collect() }
+        let ends = text.match_indices(['\r', '\n']).filter(|(index, _)| !text[*index..].starts_with("\r\n"));
+        Self { text, starts: [0].into_iter().chain(ends.map(|(index, _)| index + 1)).collect() }
     }
 
     /// The line, from 1, that a span starts on; one past the end is on the last line with text.
@@ -179,13 +193,13 @@ impl<'a> Lines<'a> {
             .unwrap_or(0)
     }
 
-    pub fn range(&self, line: usize) -> std::ops::Range<usize> {
+    pub fn range(&self, line: usize) -> Range<usize> {
         let start = self.starts[line - 1];
-        start..start + self.text[start..].lines().next().unwrap_or_default().len()
+        start..start + self.text[start..].split(['\r', '\n']).next().unwrap_or_default().len()
     }
 
     /// The span's part on its first line, counted from `origin`.
-    pub fn underline(&self, span: Span, origin: usize) -> std::ops::Range<usize> {
+    pub fn underline(&self, span: Span, origin: usize) -> Range<usize> {
         let (start, line_end) = (self.start(span), self.range(self.number(span)).end);
         let end = ((span.end as usize).min(line_end).max(start)..)
             .find(|index| self.text.is_char_boundary(*index))

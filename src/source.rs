@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bindings::{Bindings, Resolver};
 use crate::compile::{self, Compiled, Extent, Target};
-use crate::diagnostic::{Diagnostics, Severity, Span};
+use crate::diagnostic::{Diagnostics, Lines, Severity, Span};
 use crate::error::{During, Error, ErrorKind, Result};
 use crate::model::{Features, LinkFacts, Tree};
 use crate::policy::{self, At, MOST_BYTES, Policy, RateChange};
@@ -47,6 +47,14 @@ impl Source {
         self.text == other.text && self.bindings.files == other.bindings.files
     }
 
+    pub fn places(&self) -> Places<'_> {
+        let directory = Path::new(&self.path).parent().unwrap_or(Path::new(""));
+        let named = self.bindings.files.iter().map(|(name, text)| {
+            (Span::in_file(name, 0..0).file, (directory.join(name).display().to_string(), Lines::new(text)))
+        });
+        Places { policy: (self.path.clone(), Lines::new(&self.text)), named: named.collect() }
+    }
+
     /// `-` is standard input.
     pub fn read(path: &Path, interface: Option<&str>) -> Result<Self> {
         let is_stdin = path == Path::new("-");
@@ -67,6 +75,20 @@ impl Source {
             Error::new(ErrorKind::Usage, format!("{name}:{line}: the text is not UTF-8")).fix("save the file as UTF-8")
         })?;
         Ok(Self { interface: interface.map(String::from), ..Self::new(&name, text.trim_start_matches('\u{feff}')) })
+    }
+}
+
+/// Finds a span's file and line.
+pub struct Places<'a> {
+    policy: (String, Lines<'a>),
+    named: BTreeMap<u32, (String, Lines<'a>)>,
+}
+
+impl Places<'_> {
+    /// The path, and the text.
+    pub fn of(&self, span: Span) -> (&str, &Lines<'_>) {
+        let (path, lines) = self.named.get(&span.file).unwrap_or(&self.policy);
+        (path, lines)
     }
 }
 

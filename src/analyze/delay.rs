@@ -102,7 +102,7 @@ fn why_quick(class: &ClassSpec, best_prio: Option<u8>) -> Option<&'static str> {
         && (class.prio == 0 || (class.prio < DEFAULT_PRIO && class.ceil > class.rate));
     match () {
         // HFSC keeps a `latency` whatever the rate, and hosts only inherit their prio.
-        () if class.latency.is_some() || class.per_host => None,
+        () if class.latency.is_some() || class.is_generated() => None,
         () if goes_first => Some("has the first prio"),
         () => cases
             .any(|case| case.required(Field::Dscp).is_some_and(|dscps| dscps.meets(&Values::each(VOICE_DSCPS))))

@@ -53,13 +53,15 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         (Some(path), _) => load::input(path, globals)?,
         (None, _) => return Err(Error::new(ErrorKind::Usage, "there is no policy to compile").fix("name its file")),
     };
-    let features = running_kernel(&input).unwrap_or_default();
+    let mut features = running_kernel(&input).unwrap_or_default();
     let table = match args.format {
         CompileFormat::Iptables => Some(Table::Iptables),
         CompileFormat::Ip6tables => Some(Table::Ip6tables),
         CompileFormat::Nft => Some(Table::Nft),
         _ => None,
     };
+    // iptables' input must be whole by itself.
+    features.nf_tables &= table.is_none_or(|table| table == Table::Nft);
     if let (Some(policy), Some(table)) = (&mut input.policy, table) {
         policy.firewall = Some(At { value: table.kind(), span: Default::default() });
     }
@@ -76,6 +78,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         {
             Some(firewall::script(*own, change))
         }
+        Step::Directory { name, change } => Some(firewall::directory_script(name, change)),
         _ => None,
     };
     output::print(&match args.format {

@@ -18,6 +18,8 @@ pub struct Carrier {
     pub frames: bool,
     /// They do not only stand in, and so must hold every entry.
     pub frames_alone: bool,
+    /// A directory, and no rule, gives subscribers' packets their priority.
+    pub directory: bool,
 }
 
 impl Carrier {
@@ -32,9 +34,34 @@ impl Carrier {
         if !section.sorts_packets() {
             return Self::default();
         }
-        if section.is_redirected() {
-            return Self::of_redirected(policy, section, features, problems);
-        }
+        let carrier = match section.is_redirected() {
+            true => Self::of_redirected(policy, section, features, problems),
+            false => Self::of_leaving(policy, section, links, features, problems),
+        };
+        if section.has_subscribers() { carrier.for_subscribers(section, features, problems) } else { carrier }
+    }
+
+    fn for_subscribers(self, section: &Section, features: &Features, problems: &mut Diagnostics) -> Self {
+        let (obstacle, fix) = match () {
+            _ if section.is_redirected() => ("downloads are queued on an ifb", "add `via` with the LAN's interface"),
+            _ if !features.nf_tables => ("the kernel's nftables is not at hand", "load the `nf_tables` module"),
+            _ if self.frames_alone => ("`vlan` is tested on a bridge", "match by other keys"),
+            _ if self.mark => ("classes travel as marks here", "write no `mark` or `pfifo_fast`, and map no 802.1p"),
+            _ => return Self { directory: true, noted: false, frames: false, ..self },
+        };
+        let message =
+            format!("{obstacle}, so the {}'s subscribers take rules instead of one look-up", section.direction);
+        problems.warn(Code::Fallback, section.span, message, fix);
+        self
+    }
+
+    fn of_leaving(
+        policy: &Policy,
+        section: &Section,
+        links: &[&LinkFacts],
+        features: &Features,
+        problems: &mut Diagnostics,
+    ) -> Self {
         let vlan = links.iter().find_map(|link| link.maps_priority.as_deref());
         if let Some(vlan) = vlan.filter(|_| !features.fw) {
             let message = format!(
@@ -60,6 +87,7 @@ impl Carrier {
             noted,
             frames: is_bridged && features.bpf,
             frames_alone,
+            directory: false,
         }
     }
 

@@ -3,6 +3,7 @@
 mod allocate;
 mod burst;
 mod carrier;
+mod directory;
 mod frames;
 mod queue;
 mod red;
@@ -63,6 +64,7 @@ impl Compiled {
     pub fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         (serde_json::to_vec(&self.state.devices).unwrap_or_default(), &self.state.firewall).hash(&mut hasher);
+        self.state.directories.iter().for_each(|directory| directory.hash(&mut hasher));
         hasher.finish()
     }
 }
@@ -177,6 +179,10 @@ pub fn compile(
     let via = policy.via().map(|name| (name, target.links.get(name).unwrap_or(&usual)));
     if extent == Extent::Whole {
         compiled.state.firewall = rules::build(policy, &present, via, &contexts, target.features, problems);
+        let sees_frames = rules::can_see_frames(policy, target.features);
+        for context in contexts.iter().filter(|context| context.carrier.directory) {
+            compiled.state.directories.extend(directory::build(context, &present, sees_frames));
+        }
     }
     let sets = compiled.state.firewall.values().flat_map(|ruleset| &ruleset.sets).filter(|(_, set)| set.is_open);
     let sets = BTreeSet::from_iter(sets.map(|(name, _)| name.clone()));
@@ -203,6 +209,7 @@ pub struct Needs {
     pub mark_restore: bool,
     pub basic: bool,
     pub bpf: bool,
+    pub directory: bool,
 }
 
 impl Needs {
@@ -215,6 +222,7 @@ impl Needs {
                 let design = scheduler::design(section.scheduler);
                 needs.kinds.extend(design.kinds);
                 needs.classifies |= section.sorts_packets();
+                needs.directory |= section.has_subscribers();
                 needs.bpf |= is_downlink && section.sorts_packets();
                 needs.fw |= section.sorts_packets() && (is_downlink || carrier::has_bands(section));
                 needs.basic |= is_downlink || section.has_tins();

@@ -86,7 +86,7 @@ fn tuned(kind: Kind, class: &ClassSpec, context: &Context) -> Discipline {
     let bandwidth = context.byte_rate(ceil).min(u32::MAX.into());
     let fifo_packets = |rate, most| units::bytes_in(FIFO_MICROS, rate).div_ceil(frame).clamp(FEWEST_PACKETS, most);
     let gives = |knobs: &[Knob]| knobs.iter().any(|knob| class.queue.given.contains_key(knob));
-    let queue = if class.per_host && kind != Kind::Sfq { queue.with(Knob::Flows, FLOWS_PER_HOST) } else { queue };
+    let queue = if class.is_generated() && kind != Kind::Sfq { queue.with(Knob::Flows, FLOWS_PER_HOST) } else { queue };
     match kind {
         Kind::Pfifo => queue.with(Knob::Limit, fifo_packets(class.ceil, 1000)),
         Kind::Bfifo => queue.with(Knob::Limit, bytes_in(FIFO_MICROS).clamp(GSO_BYTES, 1 << 30)),

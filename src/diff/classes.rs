@@ -12,8 +12,20 @@ use crate::policy::OF_DOMAINS;
 use crate::units::count;
 
 /// What an added or removed class is introduced by.
-const HEADLINES: [&str; 12] =
-    ["parent", "unshaped", "tin", "rate", "ceil", "asked rate", "asked ceil", "prio", "latency", "qdisc", "set_dscp", "default"];
+const HEADLINES: [&str; 12] = [
+    "parent",
+    "unshaped",
+    "tin",
+    "rate",
+    "ceil",
+    "asked rate",
+    "asked ceil",
+    "prio",
+    "latency",
+    "qdisc",
+    "set_dscp",
+    "default",
+];
 /// What follows from the other classes' rates under `oversubscribe`.
 const SHARED: [&str; 5] = ["rate", "burst", "quantum", "weight", "real-time"];
 
@@ -82,7 +94,7 @@ pub fn compare(
     let mut costs = Costs::of(tree, steps);
     let first = changes.len();
     // Labels hold a policy's own words. With no step behind it, a change in them is only a respelling.
-    let changes_rules = costs.other_filters > 0 || steps.iter().any(|step| matches!(step, Step::Firewall { .. }));
+    let changes_rules = costs.other_filters > 0 || steps.iter().any(|step| step.device().is_none());
     let (old_link, link) = (properties::of_link(old_tree, old), properties::of_link(tree, new).unwrap_or_default());
     let rebuilt = costs.link == Some(Cost::Rebuild);
     // With no step, a value that differs is one that the kernel tunes by itself.

@@ -118,7 +118,12 @@ impl<'a> Diff<'a> {
                 .into_iter()
                 .filter_map(|name| device(name, old.state, new.state, told.contains(name.as_str()), &plan.steps)),
         );
-        changes.extend(plan.steps.iter().filter_map(firewall));
+        // An address that comes or goes with its row needs no second mention.
+        let is_told =
+            |direction| changes.iter().any(|change| change.direction == Some(direction)) && old.trees != new.trees;
+        let addresses = plan.steps.iter().filter_map(|step| directory(step, new.state));
+        let untold = Vec::from_iter(addresses.filter(|change| !change.direction.is_some_and(is_told)));
+        changes.extend(untold.into_iter().chain(plan.steps.iter().filter_map(firewall)));
         Self {
             files: Vec::new(),
             changes,
@@ -218,6 +223,19 @@ fn device(name: &str, old: &State, new: &State, tree_is_told: bool, steps: &[Ste
         }
     }
     (!change.settings.is_empty()).then_some(change)
+}
+
+fn directory(step: &Step, new: &State) -> Option<Difference> {
+    let Step::Directory { name, change } = step else { return None };
+    let edits = |adds| change.edits.iter().filter(|edit| edit.adds == adds).count();
+    let counts = [("adds", edits(true)), ("removes", edits(false))].into_iter().filter(|(_, number)| *number > 0);
+    let mut settings =
+        Vec::from_iter(counts.map(|(verb, number)| Detail::remark(verb, &count(number, "address range"))));
+    if change.deletes || change.makes.is_some() {
+        settings.push(Detail::remark("table", if change.only_deletes() { "removed" } else { "made anew" }));
+    }
+    let direction = new.directories.get(name).and_then(|directory| Some(directory.lookup?.direction));
+    Some(Difference { settings, direction, ..Difference::new(None, Object::Firewall, name) })
 }
 
 fn firewall(step: &Step) -> Option<Difference> {

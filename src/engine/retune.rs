@@ -94,7 +94,7 @@ impl Session<'_> {
         }
         tunings.extend((!changes.is_empty()).then(|| Tuning::new(deployment, changes, compiled.trees.clone())));
 
-        compiled.state.firewall.clear();
+        compiled.state = State { devices: compiled.state.devices, ..State::default() };
         compiled.state.devices.values_mut().for_each(|device| device.settings.clear());
         if adapting.is_some() {
             let is_due = |tree: &Tree| !old_trees.contains(tree) || old_trees == compiled.trees;

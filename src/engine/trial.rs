@@ -30,7 +30,9 @@ impl Session<'_> {
         let Some(trial) = self.trial() else { return Ok(()) };
         let policy_of = |deployments: &[Deployment], name: &String| {
             let deployment = deployments.iter().find(|deployment| deployment.interfaces.contains(name));
-            deployment.map(|deployment| (deployment.interfaces.clone(), deployment.source.text.clone()))
+            deployment.map(|Deployment { interfaces, source, .. }| {
+                (interfaces.clone(), source.text.clone(), source.bindings.files.clone())
+            })
         };
         let is_replaced =
             |name: &String| policy_of(&self.latest.deployments, name) != policy_of(&prepared.deployments, name);

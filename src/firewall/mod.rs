@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 pub use iptables::{ACK_IS_NEAREST, MANGLE_PRIORITY, dscps_of_tos, ipset_creations};
 pub use listing::Listing;
-pub use nft::PRIORITY as NFT_PRIORITY;
+pub use nft::{PRIORITY as NFT_PRIORITY, directory_script};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{Case, Family, Field, Interval, Test, Values};

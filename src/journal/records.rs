@@ -9,7 +9,7 @@ use super::Journal;
 use crate::compile::{Compiled, Extent, Target};
 use crate::diagnostic::Diagnostics;
 use crate::firewall::Listing;
-use crate::model::{Device, Features, Label, LinkFacts, Qdisc, Setting, State, Table, Tree, names};
+use crate::model::{Device, Directory, Features, Label, LinkFacts, Qdisc, Setting, State, Table, Tree, names};
 use crate::plan::Scope;
 use crate::policy::RateChange;
 use crate::source::{Input, Source};
@@ -143,12 +143,14 @@ impl Tally {
 pub struct Snapshot {
     devices: BTreeMap<String, Device>,
     firewall: BTreeMap<Table, Listing>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    directories: BTreeMap<String, Directory>,
 }
 
 /// Rates that stand in for a deployment's own.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Tuning {
-    /// Of the policy's text, and the name of its group.
+    /// Of the policy's text, its subscribers' tables, and the name of its group.
     policy: u64,
     pub changes: Vec<RateChange>,
     /// With those rates.
@@ -158,13 +160,17 @@ pub struct Tuning {
 impl From<&State> for Snapshot {
     fn from(state: &State) -> Self {
         let firewall = state.firewall.iter().map(|(table, ruleset)| (*table, Listing::of(*table, ruleset))).collect();
-        Self { devices: state.devices.clone(), firewall }
+        Self { devices: state.devices.clone(), firewall, directories: state.directories.clone() }
     }
 }
 
 impl From<Snapshot> for State {
-    fn from(Snapshot { devices, firewall }: Snapshot) -> Self {
-        Self { devices, firewall: firewall.iter().map(|(table, listing)| (*table, listing.parse(*table))).collect() }
+    fn from(Snapshot { devices, firewall, directories }: Snapshot) -> Self {
+        Self {
+            devices,
+            directories,
+            firewall: firewall.iter().map(|(table, listing)| (*table, listing.parse(*table))).collect(),
+        }
     }
 }
 
@@ -178,7 +184,9 @@ impl Tuning {
     }
 
     fn key(deployment: &Deployment) -> u64 {
-        names::hash(&format!("{} {}", deployment.group_name(), deployment.source.text))
+        let Source { text, bindings, .. } = &deployment.source;
+        let tables = bindings.files.values().filter(|_| text.contains("subscribers")).map(|table| names::hash(table));
+        tables.fold(names::hash(&format!("{} {text}", deployment.group_name())), |key, table| names::mix(key) ^ table)
     }
 }
 

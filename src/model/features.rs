@@ -29,6 +29,9 @@ pub struct Features {
     pub ip6tables: bool,
     pub ipset: bool,
     pub nft: bool,
+    /// The kernel's side of nftables, which needs no program.
+    #[serde(default)]
+    pub nf_tables: bool,
     /// The kernel keeps some times in whole jiffies.
     pub jiffy_nanos: u64,
 }
@@ -71,6 +74,7 @@ impl Default for Features {
             ip6tables: true,
             ipset: true,
             nft: true,
+            nf_tables: true,
             jiffy_nanos: 4_000_000,
         }
     }

@@ -4,6 +4,7 @@
 //! change to their serialised form needs a migration.
 
 mod adapt;
+mod directory;
 mod discipline;
 mod features;
 mod filter;
@@ -21,6 +22,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use adapt::Adapt;
+pub use directory::{Block, Directory, Lookup};
 pub use discipline::{Discipline, Kind};
 pub use features::{Features, LinkFacts, MarkRestore};
 pub use filter::{
@@ -40,6 +42,8 @@ pub use surroundings::{Concerns, IngressChain, MarkRule, Surroundings};
 pub struct State {
     pub devices: BTreeMap<String, Device>,
     pub firewall: BTreeMap<Table, Ruleset>,
+    /// By their tables' names.
+    pub directories: BTreeMap<String, Directory>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,6 +110,7 @@ impl State {
     /// Joins the states of different interfaces, which have only the shared chains in common.
     pub fn absorb(&mut self, other: Self) {
         self.devices.extend(other.devices);
+        self.directories.extend(other.directories);
         for (table, other) in other.firewall {
             let ruleset = self.firewall.entry(table).or_default();
             for (name, rules) in other.chains {

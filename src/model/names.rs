@@ -1,11 +1,15 @@
 //! The names and numbers by which qosctl knows its own objects, even with no records.
 
+use super::Direction;
+
 /// The class that stands for the whole link.
 pub const LINK_MINOR: u16 = 1;
 /// HTB cannot change its `default`, so the default class always has this minor.
 pub const DEFAULT_MINOR: u16 = 2;
 /// A leaf qdisc's handle is its class's minor, so minors stay below the root handles.
 pub const CLASS_MINORS: std::ops::RangeInclusive<u16> = 3..=0xefff;
+/// No class has one. As a packet's priority, it asks a directory for the class.
+pub const UNLISTED_MINORS: std::ops::Range<u16> = 0xf000..0xfffe;
 /// Carries unmatched traffic while the default class is made anew.
 pub const DETOUR_MINOR: u16 = 0xfffe;
 
@@ -89,6 +93,17 @@ pub fn is_ifb(name: &str) -> bool {
 /// The name of one of an interface's chains or sets.
 pub fn chain(interface: &str, role: &str) -> String {
     format!("{CHAIN_PREFIX}{}-{role}", tag(interface))
+}
+
+/// The name of a directory's table.
+pub fn directory(interface: &str, direction: Direction, is_bridged: bool) -> String {
+    chain(interface, if direction == Direction::Uplink { "UP" } else { "DOWN" }) + if is_bridged { BRIDGED } else { "" }
+}
+
+const BRIDGED: &str = "-BRIDGED";
+
+pub fn is_bridged_directory(name: &str) -> bool {
+    name.ends_with(BRIDGED)
 }
 
 /// Begins the role of a chain that holds one list.

@@ -90,6 +90,9 @@ fn compare(
             drift.unchecked = Some(reason.clone());
         }
     }
+    if machine.check_privilege().is_err() {
+        wanted.directories.clear();
+    }
     let has_earlier_queues = deployment.rule_design < upgrade::SHORT_QUEUES_DESIGN
         && upgrade::keep_longer_queues(&mut wanted, observed, &upgrade::SHORTENED);
 
@@ -110,7 +113,7 @@ fn compare(
         let unread = drift.unchecked.map(|reason| format!("; nor {reason}")).unwrap_or_default();
         drift.unchecked = Some(format!("{parts}, which an earlier release wrote; the next apply renews them{unread}"));
     }
-    drift.in_firewall = plan.steps.iter().any(|step| step.table().is_some());
+    drift.in_firewall = plan.steps.iter().any(|step| step.device().is_none());
 
     let trees = &compiled.trees;
     let mut diff = Diff::new(Side { state: &before, trees }, Side { state: &wanted, trees }, &plan);
@@ -147,6 +150,7 @@ fn describe(change: &Difference) -> Vec<String> {
         Object::Link => vec![format!("{direction}shaper")],
         Object::Filters => vec![format!("{direction}filters")],
         Object::Device => change.settings.iter().map(|setting| setting.name.clone()).collect(),
+        Object::Firewall if change.direction.is_some() => vec![format!("{direction}subscribers' addresses")],
         Object::Firewall => vec![format!("{} rules", change.name)],
     }
 }

@@ -8,7 +8,7 @@ use super::probe::{IPSET_ATTR_PROTOCOL, IPSET_ATTR_SETNAME, IPSET_LIST, IPSET_PR
 use super::socket::{Failure, Socket};
 use crate::matching::{Family, Interval, Item};
 
-const NFGENMSG: usize = 4;
+pub(super) const NFGENMSG: usize = 4;
 const IPSET_ATTR_ADT: u16 = 8;
 const IPSET_ATTR_IP: u16 = 1;
 const IPSET_ATTR_CIDR: u16 = 3;
@@ -16,9 +16,10 @@ const NFT_GET_ELEMENTS: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_G
 const NFTA_SET_ELEM_LIST_TABLE: u16 = 1;
 const NFTA_SET_ELEM_LIST_SET: u16 = 2;
 const NFTA_SET_ELEM_LIST_ELEMENTS: u16 = 3;
-const NFTA_SET_ELEM_KEY: u16 = 1;
-const NFTA_SET_ELEM_FLAGS: u16 = 3;
-const NFTA_DATA_VALUE: u16 = 1;
+pub(super) const NFTA_SET_ELEM_KEY: u16 = 1;
+pub(super) const NFTA_SET_ELEM_DATA: u16 = 2;
+pub(super) const NFTA_SET_ELEM_FLAGS: u16 = 3;
+pub(super) const NFTA_DATA_VALUE: u16 = 1;
 
 pub(super) fn decode_ipset(message: View) -> Vec<Interval> {
     let member = |(_, entry): (u16, View)| {
@@ -32,12 +33,13 @@ pub(super) fn decode_ipset(message: View) -> Vec<Interval> {
     message.skip(NFGENMSG).at(IPSET_ATTR_ADT).attributes().filter_map(member).collect()
 }
 
-/// Each address at which an interval starts (true), or before which one ends.
-pub(super) fn decode_bounds(message: View) -> Vec<(u128, bool)> {
+/// Each address at which an interval starts (true), or before which one ends; and its value in a map.
+pub(super) fn decode_bounds(message: View) -> Vec<(u128, bool, u32)> {
     let bound = |(_, element): (u16, View)| {
         let key = address(element.at(NFTA_SET_ELEM_KEY).at(NFTA_DATA_VALUE))?;
         let flags = u32::from_be(element.at(NFTA_SET_ELEM_FLAGS).u32(0));
-        Some((Item::network(key.into()).low, flags & libc::NFT_SET_ELEM_INTERVAL_END as u32 == 0))
+        let value = element.at(NFTA_SET_ELEM_DATA).at(NFTA_DATA_VALUE).u32(0);
+        Some((Item::network(key.into()).low, flags & libc::NFT_SET_ELEM_INTERVAL_END as u32 == 0, value))
     };
     message.skip(NFGENMSG).at(NFTA_SET_ELEM_LIST_ELEMENTS).attributes().filter_map(bound).collect()
 }
@@ -51,13 +53,26 @@ pub fn ipset_members(name: &str) -> Result<Vec<Interval>, Failure> {
 
 /// Of a set of intervals in an `inet` table.
 pub fn nft_members(table: &str, name: &str, family: Family) -> Result<Vec<Interval>, Failure> {
-    let request = Bytes::default().raw(&[libc::NFPROTO_INET as u8, 0, 0, 0]);
+    let found =
+        nft_intervals(&mut Socket::with_protocol(NETLINK_NETFILTER)?, libc::NFPROTO_INET as u8, table, name, family)?;
+    Ok(found.into_iter().map(|(interval, _)| interval).collect())
+}
+
+/// Each with its value, if the set is a map.
+pub(super) fn nft_intervals(
+    socket: &mut Socket,
+    table_family: u8,
+    table: &str,
+    name: &str,
+    family: Family,
+) -> Result<Vec<(Interval, u32)>, Failure> {
+    let request = Bytes::default().raw(&[table_family, 0, 0, 0]);
     let request = request.attr_text(NFTA_SET_ELEM_LIST_TABLE, table).attr_text(NFTA_SET_ELEM_LIST_SET, name);
-    let mut socket = Socket::with_protocol(NETLINK_NETFILTER)?;
     let mut bounds = socket.dump(NFT_GET_ELEMENTS, &request.0, |message| Some(decode_bounds(message)))?.concat();
     bounds.sort_unstable();
     // An interval that reaches the last address has no end.
-    let ends = bounds.iter().skip(1).map(|(key, _)| key.saturating_sub(1));
+    let ends = bounds.iter().skip(1).map(|(key, ..)| key.saturating_sub(1));
     let ends = ends.chain([u128::MAX >> (128 - family.address_bits())]);
-    Ok(bounds.iter().zip(ends).filter(|((_, starts), _)| *starts).map(|((low, _), high)| (*low, high)).collect())
+    let starts = bounds.iter().zip(ends).filter(|((_, starts, _), _)| *starts);
+    Ok(starts.map(|((low, _, value), high)| ((*low, high), *value)).collect())
 }

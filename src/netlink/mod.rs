@@ -6,6 +6,7 @@ mod class;
 mod conntrack;
 #[cfg(test)]
 mod damage;
+mod directory;
 mod dump;
 mod ematch;
 mod filter;
@@ -25,12 +26,16 @@ mod tree;
 mod unkept;
 
 pub use conntrack::{Connection, Endpoint, Volume, each_connection};
+pub use directory::Directories;
 pub use ingress::{Fate, IngressFilter};
 pub use link::Link;
 pub use members::{ipset_members, nft_members};
 pub use notices::{Notice, Notices};
 pub use paths::{Sender, Way, route_edges};
-pub use probe::{has_nft_table, in_scratch_namespace, ipset_names, is_privileged, nft_chain_names, nft_ingress_chains};
+pub use probe::{
+    has_nft_table, in_scratch_namespace, ipset_names, is_privileged, lacks_nftables, nft_chain_names,
+    nft_ingress_chains,
+};
 pub use routing::ipsec_mark_rules;
 pub use socket::{Failure, Socket};
 pub use stats::{Counters, Queues};

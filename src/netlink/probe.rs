@@ -7,6 +7,7 @@ use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 use super::action::TCA_ACT_KIND;
 use super::attributes::{Bytes, View};
 use super::filter;
+use super::members::NFGENMSG;
 use super::options::TCA_OPTIONS;
 use super::request::{filter_message, qdisc_message};
 use super::socket::{Failure, Socket};
@@ -16,13 +17,13 @@ use crate::plan::{FilterEntry, Tc};
 
 const LOOPBACK: u32 = 1;
 const TCA_ACT_TAB: u16 = 1;
-const NFT_GET_TABLE: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETTABLE) as u16;
+pub(super) const NFT_GET_TABLE: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETTABLE) as u16;
 const NFTA_TABLE_NAME: u16 = 1;
 const NFT_GET_CHAIN: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETCHAIN) as u16;
 const NFTA_CHAIN_TABLE: u16 = 1;
-const NFTA_CHAIN_NAME: u16 = 3;
-const NFTA_CHAIN_HOOK: u16 = 4;
-const NFTA_CHAIN_POLICY: u16 = 5;
+pub(super) const NFTA_CHAIN_NAME: u16 = 3;
+pub(super) const NFTA_CHAIN_HOOK: u16 = 4;
+pub(super) const NFTA_CHAIN_POLICY: u16 = 5;
 const NFTA_CHAIN_USE: u16 = 6;
 const NFTA_HOOK_HOOKNUM: u16 = 1;
 const NFTA_HOOK_DEV: u16 = 3;
@@ -30,7 +31,6 @@ const NFTA_HOOK_DEVS: u16 = 4;
 const NFTA_DEVICE_PREFIX: u16 = 2;
 const NF_NETDEV_INGRESS: u32 = 0;
 const NF_INET_INGRESS: u32 = 5;
-const NFGENMSG: usize = 4;
 pub(super) const IPSET_LIST: u16 = (libc::NFNL_SUBSYS_IPSET << 8 | 7) as u16;
 pub(super) const IPSET_PROTOCOL: u8 = 6;
 pub(super) const IPSET_ATTR_PROTOCOL: u16 = 1;
@@ -104,6 +104,10 @@ pub fn has_nft_table(family: libc::c_int, name: &str) -> Option<bool> {
     reply.map_or_else(|failure| (failure.errno == libc::ENOENT).then_some(false), |()| Some(true))
 }
 
+pub fn lacks_nftables(failure: &Failure) -> bool {
+    [libc::EINVAL, libc::EOPNOTSUPP, libc::EPROTONOSUPPORT].contains(&failure.errno)
+}
+
 /// `None` if the kernel may have some, and will not tell.
 pub fn nft_chain_names(family: libc::c_int, table: &str) -> Option<Vec<String>> {
     let name = |chain: View| {
@@ -111,9 +115,8 @@ pub fn nft_chain_names(family: libc::c_int, table: &str) -> Option<Vec<String>> 
         (attributes.at(NFTA_CHAIN_TABLE).text() == table).then(|| attributes.at(NFTA_CHAIN_NAME).text())
     };
     let dump = |mut socket: Socket| socket.dump(NFT_GET_CHAIN, &[family as u8, 0, 0, 0], name);
-    let lacks_nftables = |errno| [libc::EINVAL, libc::EOPNOTSUPP, libc::EPROTONOSUPPORT].contains(&errno);
     let names = Socket::with_protocol(NETLINK_NETFILTER).and_then(dump);
-    names.map_or_else(|failure| lacks_nftables(failure.errno).then(Vec::new), Some)
+    names.map_or_else(|failure| lacks_nftables(&failure).then(Vec::new), Some)
 }
 
 /// Needs no `nft`, which a machine may lack though an agent of its own loads rules.

@@ -29,6 +29,12 @@ pub struct Socket {
     pub(super) datagrams_left: usize,
 }
 
+pub(super) struct Message {
+    pub kind: u16,
+    pub flags: u16,
+    pub payload: Vec<u8>,
+}
+
 #[derive(Debug)]
 pub struct Failure {
     pub errno: i32,
@@ -95,17 +101,37 @@ impl Socket {
         kind: u16,
         flags: u16,
         payload: &[u8],
-        mut each: impl FnMut(View),
+        each: impl FnMut(View),
     ) -> Result<bool, Failure> {
         self.sequence = self.sequence.wrapping_add(1);
+        self.socket.send(&self.framed(kind, flags, payload), 0)?;
+        self.receive(flags == 0, each)
+    }
+
+    /// One nftables transaction. The kernel tells of any failure before it acknowledges the last message.
+    pub(super) fn nft_batch(&mut self, mut messages: Vec<Message>) -> Result<(), Failure> {
+        let Some(last) = messages.last_mut() else { return Ok(()) };
+        last.flags |= NLM_F_ACK;
+        self.sequence = self.sequence.wrapping_add(1);
+        let bracket = |kind| self.framed(kind as u16, 0, &[0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8]);
+        let inside = messages.iter().map(|message| self.framed(message.kind, message.flags, &message.payload));
+        let all =
+            [bracket(libc::NFNL_MSG_BATCH_BEGIN)].into_iter().chain(inside).chain([bracket(libc::NFNL_MSG_BATCH_END)]);
+        self.socket.send(&Vec::from_iter(all).concat(), 0)?;
+        self.receive(false, |_| ()).map(drop)
+    }
+
+    fn framed(&self, kind: u16, flags: u16, payload: &[u8]) -> Vec<u8> {
         let mut request = [&[0; HEADER], payload].concat();
         let mut header = NetlinkBuffer::new(&mut request);
         header.set_length((HEADER + payload.len()) as u32);
         header.set_message_type(kind);
         header.set_flags(flags | NLM_F_REQUEST);
         header.set_sequence_number(self.sequence);
-        self.socket.send(&request, 0)?;
+        request
+    }
 
+    fn receive(&mut self, is_one_message: bool, mut each: impl FnMut(View)) -> Result<bool, Failure> {
         let mut consistent = true;
         loop {
             self.datagrams_left =
@@ -117,7 +143,7 @@ impl Socket {
             };
             let mut is_answered = false;
             let each = |message: View| {
-                is_answered = flags == 0;
+                is_answered = is_one_message;
                 each(message);
             };
             if read_replies(&self.buffer, self.sequence, &mut consistent, each)? || is_answered {

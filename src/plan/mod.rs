@@ -1,6 +1,7 @@
 //! Two states → ordered steps. Diff, apply, verification, rollback and recovery all use this.
 
 mod classes;
+mod directory;
 mod filters;
 mod qdiscs;
 mod ruleset;
@@ -9,6 +10,7 @@ mod step;
 
 use std::collections::BTreeSet;
 
+pub use directory::{BlockEdit, DirectoryChange};
 pub use ruleset::RulesetChange;
 pub use scope::Scope;
 pub use step::{Cost, FilterEntry, Step, Tc};
@@ -30,7 +32,9 @@ enum Phase {
     BuildIfbs,
     Build,
     Unredirect,
+    Enlist,
     Firewall,
+    Delist,
     Redirect,
     Prune,
     RemoveIfbs,
@@ -77,6 +81,12 @@ pub fn plan(current: &State, target: &State) -> Plan {
         let mut steps = Steps { device: name, build, all: &mut all, lost: &mut lost };
         ingress(device.ingress.as_ref(), wanted.ingress.as_ref(), &mut steps);
         qdiscs::root(device.root.as_ref(), wanted.root.as_ref(), &mut steps);
+    }
+    for name in BTreeSet::from_iter(current.directories.keys().chain(target.directories.keys())) {
+        if let Some(change) = DirectoryChange::between(current.directories.get(name), target.directories.get(name)) {
+            let phase = if change.only_deletes() { Phase::Delist } else { Phase::Enlist };
+            all.push((phase, Step::Directory { name: name.clone(), change }));
+        }
     }
     all.extend(ruleset::steps(&current.firewall, &target.firewall).into_iter().map(|step| (Phase::Firewall, step)));
     for (name, _) in

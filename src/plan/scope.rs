@@ -72,6 +72,7 @@ impl Scope {
                 .map(|(name, device)| (name.clone(), device.clone()))
                 .collect(),
             firewall: state.firewall.iter().map(|(table, ruleset)| (*table, part(ruleset))).collect(),
+            directories: copy_if(&state.directories, &holds_name),
         }
     }
 
@@ -130,7 +131,10 @@ impl Scope {
             }
         }
         firewall.retain(|_, ruleset| !ruleset.is_empty());
-        State { devices, firewall }
+        let holds_name = self.holds_name();
+        let mut directories = copy_if(&observed.directories, |name| !holds_name(name));
+        directories.extend(part.directories.clone());
+        State { devices, firewall, directories }
     }
 
     fn merge(&self, observed: &Ruleset, part: &Ruleset) -> Ruleset {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::RulesetChange;
+use super::{DirectoryChange, RulesetChange};
 use crate::model::{
     Class, Discipline, FilterSlot, FlowMapping, Handle, Instruction, Kind, Setting, Stab, Table, U32Node, Verdict,
     names,
@@ -16,6 +16,7 @@ pub enum Step {
     Set { device: String, setting: Setting, value: u64 },
     Tc { device: String, change: Tc },
     Firewall { table: Table, change: Box<RulesetChange> },
+    Directory { name: String, change: DirectoryChange },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,7 +102,7 @@ impl Step {
             | Self::DeleteIfb { device }
             | Self::Set { device, .. }
             | Self::Tc { device, .. } => Some(device),
-            Self::Firewall { .. } => None,
+            Self::Firewall { .. } | Self::Directory { .. } => None,
         }
     }
 

@@ -6,7 +6,7 @@ use super::reader::{Fields, Reader};
 use super::yaml::Node;
 use super::{
     At, Burst, ClassSpec, DEFAULT_PRIO, MOST_CLASSES, Match, Queue, Section, UNLIMITED_RATE, grammar, matches, mirror,
-    per_host, queue,
+    per_host, queue, subscribers,
 };
 use crate::diagnostic::{Code, Span};
 use crate::matching::{Case, Field, NoNames, Syntax, Values};
@@ -46,10 +46,13 @@ impl Written {
     }
 }
 
-pub fn read_all(node: &Node, section: &Section, reader: &mut Reader) -> Vec<UnratedClass> {
+/// The section's `classes`, then its `subscribers`.
+pub fn read_all(fields: Fields, section: &Section, reader: &mut Reader) -> Vec<UnratedClass> {
     let ignored_keys = grammar::ignored_keys(section.scheduler, reader.grammars, |grammar| grammar.class_keys);
     let mut tree = ClassList { section, ignored_keys, drafts: Vec::new() };
-    tree.read_list(node, None, 1, reader);
+    let taken = |key| fields.get(key).filter(|_| section.grammar.section_keys.contains(&key));
+    taken("classes").into_iter().for_each(|node| tree.read_list(node, None, 1, reader));
+    taken("subscribers").into_iter().for_each(|node| subscribers::expand(node, &mut tree, reader));
     tree.drafts
 }
 
@@ -214,7 +217,7 @@ fn unshaped(class: ClassSpec, fields: Fields, reader: &mut Reader) -> UnratedCla
     }
 }
 
-fn parse_name(text: &str) -> Result<String, UnitError> {
+pub fn parse_name(text: &str) -> Result<String, UnitError> {
     if text.trim().is_empty() || text.chars().count() > LONGEST_NAME || text.contains(char::is_control) {
         return Err(UnitError::new(
             "this cannot be a class's name",

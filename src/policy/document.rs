@@ -56,7 +56,8 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
     let unmirrored = sections
         .iter()
         .filter(|section| !section.mirrored && (!has_mirror || section.direction == Direction::Downlink));
-    for down in unmirrored.flat_map(|section| &section.classes).flat_map(|class| &class.down) {
+    let written = unmirrored.flat_map(|section| &section.classes).filter(|class| !class.from_table);
+    for down in written.flat_map(|class| &class.down) {
         let fix = "put it on an uplink's class, and write `downlink: {rate: 100mbit, mirror: true}`";
         reader.problems.error(Code::NoEffect, down.span, "`down` has no effect unless the class is mirrored", fix);
     }

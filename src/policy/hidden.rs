@@ -47,7 +47,7 @@ pub fn report(section: &Section, classes: Option<&Node>, problems: &mut Diagnost
                         .see(first, "matched here first");
                 }
             }
-            for case in &entry.cases {
+            for case in entry.cases.iter().filter(|_| !class.from_table) {
                 earlier.push(case);
                 owners.push((&class.name, entry.span));
             }

@@ -26,6 +26,10 @@ pub struct Down {
 }
 
 impl Down {
+    pub fn with_rates(span: Span, shares: [Written; 2]) -> Self {
+        Self { span, shares, prio: None, queue: None, set_dscp: None }
+    }
+
     pub fn read(node: &Node, keys: &[&str], ignored_keys: &[&str], reader: &mut Reader) -> Option<Self> {
         if let Value::Text(text) = &node.value {
             let fix = format!(
@@ -128,8 +132,7 @@ fn with_own_rates(downlink: &Section, uplink: &Section, link: Scale) -> Vec<Unra
             (Written::Omitted, Some(value)) => Written::Given(At { value, span: up.span }),
             (own, _) => own,
         });
-        scales
-            .push([0, 1].map(|side| bits(side).map_or(above[side], |to| Scale { to, from: up.plan()[side] })));
+        scales.push([0, 1].map(|side| bits(side).map_or(above[side], |to| Scale { to, from: up.plan()[side] })));
         drafts.push(UnratedClass { class: class.clone(), rate, ceil });
     }
     drafts

@@ -24,6 +24,7 @@ mod section;
 mod sets;
 mod slips;
 pub mod starter;
+mod subscribers;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -173,13 +174,17 @@ impl Section {
         self.direction == Direction::Downlink && self.via.is_none()
     }
 
+    pub fn has_subscribers(&self) -> bool {
+        self.classes.last().is_some_and(|class| class.from_table)
+    }
+
     pub fn has_tins(&self) -> bool {
         self.classes[self.default].tin.is_some()
     }
 
     /// Even one class must be told from the other traffic of `via`, and given its tin.
     pub fn sorts_packets(&self) -> bool {
-        self.classifies() || self.via.is_some() || self.has_tins()
+        self.classifies() || self.has_subscribers() || self.via.is_some() || self.has_tins()
     }
 
     /// The first entry that tests such a field, and the field.
@@ -212,6 +217,8 @@ pub struct ClassSpec {
     pub unshaped: bool,
     /// One of the classes that `per_host` makes.
     pub per_host: bool,
+    /// A node or a circuit of `subscribers`. No two of these match one packet, and they come after all others.
+    pub from_table: bool,
     /// Bit/s; zero for a class that gets only what the others leave.
     pub rate: u64,
     pub ceil: u64,
@@ -253,6 +260,11 @@ impl ClassSpec {
     /// The order and the grouping of its entries mean nothing, so they do not show in these.
     pub fn cases(&self) -> Vec<Case> {
         Case::joined(self.matches.iter().flat_map(|entry| entry.cases.iter().cloned()).collect())
+    }
+
+    /// One of many that no line of the policy describes by itself.
+    pub fn is_generated(&self) -> bool {
+        self.per_host || self.from_table
     }
 
     pub fn is_reachable(&self) -> bool {

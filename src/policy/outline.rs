@@ -56,7 +56,7 @@ impl<'a> Offsets<'a> {
             let before = self.surplus.partition_point(|(wide, _)| *wide < index);
             (index + self.surplus[..before].last().map_or(0, |(_, surplus)| *surplus)).min(self.text.len()) as u32
         };
-        Span { start: byte(start), end: byte(end) }
+        Span { file: 0, start: byte(start), end: byte(end) }
     }
 }
 

@@ -134,6 +134,15 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The path that the node gives, and that file's contents.
+    pub fn file<'n>(&mut self, node: &'n Node) -> Option<(&'n str, std::rc::Rc<str>)> {
+        let path = self.text(node)?;
+        match self.names.file(path) {
+            Ok(text) => Some((path, text)),
+            Err(cause) => self.refuse(Code::BadValue, node.span, cause, "write its path from the policy's directory"),
+        }
+    }
+
     pub fn value<T>(&mut self, node: &Node, parse: impl FnOnce(&str) -> Result<T, UnitError>) -> Option<At<T>> {
         let text = self.text(node)?;
         match parse(text) {

@@ -59,7 +59,7 @@ fn retune(section: &mut Section, changes: &[&RateChange], problems: &mut Diagnos
         // A mirrored class has the uplink's words, and its own figures.
         let written = |share: Option<Share>, bits: u64| match share {
             None => Written::Omitted,
-            Some(_) if section.mirrored && is_separate => given(Share::Bits(bits)),
+            Some(_) if section.mirrored && (is_separate || class.from_table) => given(Share::Bits(bits)),
             Some(Share::Bits(_)) if section.mirrored => {
                 let scaled = (u128::from(bits) * u128::from(new_rate) / u128::from(old_rate.max(1))) as u64;
                 given(Share::Bits(scaled.max(bits.min(1))))

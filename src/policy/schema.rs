@@ -4,7 +4,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{PRESETS, Scheduler, adapt, class, document, expect, link, matches, mirror, per_host, sets};
+use super::{PRESETS, Scheduler, adapt, class, document, expect, link, matches, mirror, per_host, sets, subscribers};
 use super::{queue, section};
 use crate::matching::{Field, Key, NoNames, Syntax};
 use crate::model::{FLOW_KEYS, Kind, Param, Role, Setting, Tin, Unit};
@@ -106,9 +106,18 @@ fn section_key(key: &str) -> Described {
         "tbf" => ("The parameters of `scheduler: tbf`.", parameters(Kind::Tbf)),
         "cake" => ("The parameters of `scheduler: cake`.", parameters(Kind::Cake)),
         "oversubscribe" => ("Cut guarantees and ceilings that exceed their parent's.", defined("switch")),
+        "subscribers" => ("Classes from LibreQoS's files.", object(subscribers::KEYS, &["file"], subscribers_key)),
         "wash" => ("Clear the DSCP of packets whose class has no `set_dscp`.", defined("switch")),
         "via" => ("Queue downloads as they leave by this LAN interface, with no ifb.", defined("scalar")),
         "mirror" => ("Give the downlink the uplink's classes, scaled to its rate.", defined("switch")),
+        _ => return None,
+    })
+}
+
+fn subscribers_key(key: &str) -> Described {
+    Some(match key {
+        "file" => ("The path of a ShapedDevices.csv, from the policy's directory.", defined("scalar")),
+        "tree" => ("The path of the network.json that has its Parent Nodes.", defined("scalar")),
         _ => return None,
     })
 }

@@ -27,6 +27,7 @@ pub const KEYS: &[&str] = &[
     "wash",
     "adapt",
     "oversubscribe",
+    "subscribers",
 ];
 /// The name of the one class of a section that lists none.
 pub const ONLY_CLASS: &str = "default";
@@ -76,7 +77,7 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
     section.adapt = adapt::read(&section, fields, reader);
 
     if mirrored {
-        reader.forbid(fields, &["classes", "default"], "with `mirror`", "remove it, or remove `mirror`");
+        reader.forbid(fields, &["classes", "default", "subscribers"], "with `mirror`", "remove it, or remove `mirror`");
         let Some(uplink) = original else {
             return reader.refuse(
                 Code::MissingKey,
@@ -86,8 +87,8 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
             );
         };
         mirror::fill(&mut section, uplink, fields, reader);
-    } else if let Some(node) = fields.get("classes").filter(|_| grammar.section_keys.contains(&"classes")) {
-        let drafts = class::read_all(node, &section, reader);
+    } else {
+        let drafts = class::read_all(fields, &section, reader);
         section.classes = rates::resolve(drafts, &section, reader.problems);
     }
     if section.classes.is_empty() {
@@ -154,8 +155,11 @@ fn check_names(section: &Section, reader: &mut Reader) {
 }
 
 fn choose_default(section: &Section, fields: Fields, reader: &mut Reader) -> usize {
-    let unmatched: Vec<usize> =
-        section.leaves().filter(|(_, class)| !class.is_reachable()).map(|(index, _)| index).collect();
+    let unmatched: Vec<usize> = section
+        .leaves()
+        .filter(|(_, class)| !class.is_reachable() && !class.from_table)
+        .map(|(index, _)| index)
+        .collect();
     let leaf_names = || section.leaves().map(|(_, class)| class.name.as_str());
     let chosen = match (fields.get("default"), unmatched.as_slice()) {
         (Some(node), _) => {

@@ -182,9 +182,7 @@ fn parse_member(text: &str) -> Result<Item, UnitError> {
 }
 
 fn from_file(node: &Node, reader: &mut Reader) -> Option<Vec<Item>> {
-    let (path, fix) = (reader.text(node)?, "write its path from the policy's directory");
-    let text =
-        reader.names.file(path).map_or_else(|cause| reader.refuse(Code::BadValue, node.span, cause, fix), Some)?;
+    let (path, text) = reader.file(node)?;
     let lines = text
         .lines()
         .flat_map(|line| line.split('\r'))

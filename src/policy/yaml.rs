@@ -37,7 +37,7 @@ pub fn parse(text: &str, problems: &mut Diagnostics) -> Option<Node> {
         Ok(node) => Some(node),
         Err(error) => {
             let start = error.location().map_or(0, |location| location.index() as u32);
-            let span = Span { start, end: start + 1 };
+            let span = Span { file: 0, start, end: start + 1 };
             problems.error(
                 Code::Syntax,
                 span,

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use crate::diagnostic::Lines;
 use crate::diagnostic::{Diagnostic, Severity, Span};
 use crate::error::Error;
 use crate::source::Source;
@@ -30,6 +29,9 @@ struct Location {
 
 #[derive(Serialize)]
 struct Related {
+    /// Where it is not the problem's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
     #[serde(flatten)]
     place: Location,
     message: String,
@@ -37,19 +39,24 @@ struct Related {
 
 impl Annotation {
     pub fn all(source: &Source, diagnostics: &[Diagnostic]) -> Vec<Self> {
-        let lines = Lines::new(&source.text);
+        let places = source.places();
         let place = |span: Span| {
+            let lines = places.of(span).1;
             let column = lines.column(span);
             Location { line: lines.number(span), column, end_column: column + lines.width(span).saturating_sub(1) }
         };
         let one = |diagnostic: &Diagnostic| Self {
-            file: source.path.clone(),
+            file: places.of(diagnostic.span).0.into(),
             place: Some(place(diagnostic.span)),
             severity: if diagnostic.severity == Severity::Error { "error" } else { "warning" },
             code: Some(diagnostic.code.to_string()),
             message: diagnostic.message.clone(),
             help: Some(diagnostic.fix.clone()),
-            related: diagnostic.related.clone().map(|(span, message)| Related { place: place(span), message }),
+            related: diagnostic.related.clone().map(|(span, message)| Related {
+                file: (span.file != diagnostic.span.file).then(|| places.of(span).0.into()),
+                place: place(span),
+                message,
+            }),
         };
         diagnostics.iter().map(one).collect()
     }
@@ -67,7 +74,9 @@ impl Annotation {
             format!(",line={line},endLine={line},col={column},endColumn={end_column}")
         });
         let title = self.code.as_ref().map_or("qosctl".into(), |code| format!("qosctl {code}"));
-        let related = self.related.as_ref().map(|related| format!("line {}: {}", related.place.line, related.message));
+        let related = self.related.as_ref().map(|Related { file, place, message }| {
+            format!("{}line {}: {message}", file.as_ref().map_or(String::new(), |file| format!("{file}, ")), place.line)
+        });
         let help = self.help.as_ref().map(|help| format!("help: {help}"));
         let text: Vec<String> = [Some(self.message.clone()), related, help].into_iter().flatten().collect();
         format!(

@@ -7,8 +7,8 @@ use crate::compile::Compiled;
 use crate::diff::properties::{self, ClassView, listing};
 use crate::model::{Label, Role, Shape, Tree};
 use crate::plan::Step;
+use crate::units;
 use crate::units::count;
-use crate::{firewall, units};
 
 const MOST_HOSTS_SHOWN: usize = 4;
 
@@ -108,13 +108,8 @@ pub fn cuts(tree: &Tree) -> Option<String> {
 pub fn json(compiled: &Compiled, steps: &[Step]) -> String {
     let classes =
         compiled.trees.iter().flat_map(|tree| tree.classes.iter().map(move |label| class(tree, label, compiled)));
-    let scripts = steps.iter().filter_map(|step| match step {
-        Step::Firewall { table, change } => {
-            Some((table.name().into(), firewall::script(*table, change).lines().collect()))
-        }
-        _ => None,
-    });
-    let commands: Vec<String> = steps.iter().filter(|step| step.table().is_none()).map(tc::command).collect();
+    let scripts = steps.iter().filter_map(tc::input).map(|(table, script)| (table.into(), script.lines().collect()));
+    let commands: Vec<String> = steps.iter().filter(|step| step.device().is_some()).map(tc::command).collect();
     super::json(
         &json!({ "classes": classes.collect::<Vec<_>>(), "steps": commands, "firewall": scripts.collect::<Map<String, Value>>() }),
     )

@@ -1,23 +1,23 @@
 //! Diagnostics in the manner of rustc.
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use annotate_snippets::{Annotation, AnnotationKind, Level, Renderer, Snippet};
 
 use super::{BOLD, RED, YELLOW};
-use crate::diagnostic::{Diagnostic, Lines, Severity};
+use crate::diagnostic::{Diagnostic, Severity, Span};
 use crate::error::Warning;
-use crate::source::Source;
+use crate::source::{Places, Source};
 use crate::units::count;
 
 /// Of each code; one mistake in a generated policy can repeat thousands of times.
 const MOST_SHOWN: usize = 50;
 
 pub fn text(source: &Source, diagnostics: &[Diagnostic]) -> String {
-    let lines = Lines::new(&source.text);
+    let places = source.places();
     let mut seen = std::collections::BTreeMap::new();
     let mut out = String::new();
     for diagnostic in diagnostics {
         if *seen.entry(diagnostic.code).and_modify(|count| *count += 1).or_insert(1) <= MOST_SHOWN {
-            out += &one(diagnostic, &source.path, &lines);
+            out += &one(diagnostic, &places);
             out += "\n\n";
         }
     }
@@ -27,28 +27,26 @@ pub fn text(source: &Source, diagnostics: &[Diagnostic]) -> String {
     out
 }
 
-fn one(diagnostic: &Diagnostic, path: &str, lines: &Lines) -> String {
-    let places = || {
-        [diagnostic.span]
-            .into_iter()
-            .chain(diagnostic.related.as_ref().map(|(span, _)| *span))
-            .map(|span| lines.number(span))
-    };
-    let (first, last) = (places().min().unwrap_or(1), places().max().unwrap_or(1));
-    let origin = lines.range(first).start;
-    let snippet = Snippet::source(&lines.text[origin..lines.range(last).end.max(lines.start(diagnostic.span))])
-        .path(path)
-        .line_start(first)
-        .annotation(AnnotationKind::Primary.span(lines.underline(diagnostic.span, origin)))
-        .annotations(
-            diagnostic
-                .related
-                .as_ref()
-                .map(|(span, note)| AnnotationKind::Context.span(lines.underline(*span, origin)).label(note)),
-        );
+fn one(diagnostic: &Diagnostic, places: &Places) -> String {
+    let related = diagnostic.related.as_ref().map(|(span, note)| (*span, Some(note.as_str())));
+    let marks = Vec::from_iter([(diagnostic.span, None)].into_iter().chain(related));
+    let snippets = marks.chunk_by(|one, other| one.0.file == other.0.file).map(|marks| snippet(marks, places));
     let level = if diagnostic.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
     let title = level.primary_title(printable(&diagnostic.message)).id(diagnostic.code.to_string());
-    Renderer::styled().render(&[title.element(snippet).element(Level::HELP.message(printable(&diagnostic.fix)))])
+    Renderer::styled().render(&[title.elements(snippets).element(Level::HELP.message(printable(&diagnostic.fix)))])
+}
+
+/// Of places in one file. Those with a note only explain the problem.
+fn snippet<'a>(marks: &[(Span, Option<&'a str>)], places: &'a Places) -> Snippet<'a, Annotation<'a>> {
+    let (path, lines) = places.of(marks[0].0);
+    let numbers = marks.iter().map(|(span, _)| lines.number(*span));
+    let (first, last) = (numbers.clone().min().unwrap_or(1), numbers.max().unwrap_or(1));
+    let (origin, end) = (lines.range(first).start, lines.range(last).end.max(lines.start(marks[0].0)));
+    let annotations = marks.iter().map(|(span, note)| match note {
+        Some(note) => AnnotationKind::Context.span(lines.underline(*span, origin)).label(*note),
+        None => AnnotationKind::Primary.span(lines.underline(*span, origin)),
+    });
+    Snippet::source(&lines.text[origin..end]).path(path).line_start(first).annotations(annotations)
 }
 
 /// Messages quote the policy, which must neither drive the terminal nor fill it.

@@ -38,7 +38,9 @@ fn tree(root: &str, subject: &Subject) -> Vec<String> {
     let mut hosts: HashMap<Option<usize>, usize> = HashMap::new();
     let id = |class: Option<usize>| class.map_or(root.into(), |class| format!("{root}c{class}"));
     for (index, class) in section.classes.iter().enumerate() {
-        if class.per_host && *hosts.entry(class.parent).and_modify(|count| *count += 1).or_insert(1) > MOST_HOSTS_SHOWN
+        if class.is_generated()
+            && class.leaf
+            && *hosts.entry(class.parent).and_modify(|count| *count += 1).or_insert(1) > MOST_HOSTS_SHOWN
         {
             continue;
         }

@@ -7,10 +7,9 @@ use super::{BOLD, DIM};
 use crate::analyze::Subject;
 use crate::analyze::explain::{Assumption, Explanation};
 use crate::compile::{self, scheduler::Sharing};
-use crate::diagnostic::Lines;
 use crate::matching::{Field, Item, Packet, Syntax};
 use crate::policy::{Choice, Reason};
-use crate::source::Source;
+use crate::source::{Places, Source};
 use crate::units;
 
 const MOST_RIVALS_SHOWN: usize = 5;
@@ -23,13 +22,16 @@ pub struct Story<'a> {
 }
 
 impl Story<'_> {
-    fn line(&self, choice: Choice, lines: &Lines) -> usize {
+    /// The file and the line.
+    fn place<'p>(&self, choice: Choice, places: &'p Places) -> (&'p str, usize) {
         let class = &self.subject.section.classes[choice.class];
-        lines.number(match choice.reason {
+        let span = match choice.reason {
             Reason::Entry(entry) => entry.span,
             Reason::Marked => class.mark.map_or(class.span, |mark| mark.span),
             Reason::Default => class.span,
-        })
+        };
+        let (path, lines) = places.of(span);
+        (path, lines.number(span))
     }
 
     /// From the top down.
@@ -40,9 +42,12 @@ impl Story<'_> {
     }
 
     pub fn text(&self) -> String {
-        let (subject, lines) = (self.subject, Lines::new(&self.source.text));
+        let (subject, places) = (self.subject, self.source.places());
         let Explanation { chosen_by, assumptions, rivals } = &self.explanation;
-        let place = |choice: Choice| format!("{}:{}: {}", self.source.path, self.line(choice, &lines), reason(choice));
+        let place = |choice: Choice| {
+            let (file, line) = self.place(choice, &places);
+            format!("{file}:{line}: {}", reason(choice))
+        };
         let mark = subject.tree.classes[chosen_by.class].mark;
         let mut rows = vec![
             ("chosen by", vec![place(*chosen_by)]),
@@ -100,12 +105,16 @@ impl Story<'_> {
     }
 
     pub fn json(&self) -> Value {
-        let (subject, lines) = (self.subject, Lines::new(&self.source.text));
+        let (subject, places) = (self.subject, self.source.places());
         let Explanation { chosen_by, assumptions, rivals } = &self.explanation;
         let label = &subject.tree.classes[chosen_by.class];
         let entry =
             |choice: Choice| if let Reason::Entry(entry) = choice.reason { Some(entry.text.clone()) } else { None };
-        let rival = |choice: &Choice| json!({ "class": subject.name(choice.class), "line": self.line(*choice, &lines), "match": entry(*choice) });
+        let rival = |choice: &Choice| {
+            let (file, line) = self.place(*choice, &places);
+            json!({ "class": subject.name(choice.class), "file": file, "line": line, "match": entry(*choice) })
+        };
+        let (file, line) = self.place(*chosen_by, &places);
         json!({
             "class": label.name,
             "interface": subject.tree.interface,
@@ -116,8 +125,8 @@ impl Story<'_> {
                 Reason::Marked => "mark",
                 Reason::Default => "default",
             },
-            "file": self.source.path,
-            "line": self.line(*chosen_by, &lines),
+            "file": file,
+            "line": line,
             "match": entry(*chosen_by),
             "mark": label.mark,
             "tin": label.tin,

@@ -27,24 +27,29 @@ pub fn command(step: &Step) -> String {
             let (program, arguments) = firewall::command(*table);
             format!("{program} {}", arguments.join(" "))
         }
+        Step::Directory { .. } => "nft -f -".into(),
+    }
+}
+
+/// What the step's command reads, and the table that it changes.
+pub fn input(step: &Step) -> Option<(&str, String)> {
+    match step {
+        Step::Firewall { table, change } => Some((table.name(), firewall::script(*table, change))),
+        Step::Directory { name, change } => Some((name, firewall::directory_script(name, change))),
+        _ => None,
     }
 }
 
 /// With a firewall program's input, indented below it.
 pub fn command_in_full(step: &Step) -> String {
-    match step {
-        Step::Firewall { table, change } => {
-            firewall::script(*table, change).lines().fold(command(step), |text, line| text + "\n    " + line)
-        }
-        _ => command(step),
-    }
+    input(step).unwrap_or_default().1.lines().fold(command(step), |text, line| text + "\n    " + line)
 }
 
 /// Input for `tc -batch`. What tc cannot do stands in comments.
 pub fn batch(steps: &[Step]) -> String {
     let line = |step: &Step| match step {
         Step::Tc { device, change } => Some(line(device, change) + "\n"),
-        Step::Firewall { .. } => None,
+        Step::Firewall { .. } | Step::Directory { .. } => None,
         _ => Some(format!("# {}\n", command(step))),
     };
     steps.iter().filter_map(line).collect()

@@ -80,6 +80,7 @@ impl System {
             ip6tables,
             ipset: firewall::is_installed(Table::Ipset) && self.can_read(Table::Ipset),
             nft: firewall::is_installed(Table::Nft),
+            nf_tables: !needs.directory || self.directories().and_then(|kernel| kernel.read(|_| false)).is_ok(),
             jiffy_nanos: clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)
                 .map_or(Features::default().jiffy_nanos, |jiffy| jiffy.tv_nsec().max(1) as u64),
         }

@@ -9,7 +9,8 @@ use super::{System, settings, signals, tables, watchers};
 use crate::compile::Needs;
 use crate::engine::{BlindSpot, Kernel, Machine, Permit, Watcher};
 use crate::error::{During, Error, ErrorKind, Result};
-use crate::model::{Concerns, Features, LinkFacts, Setting, State, Surroundings, Table};
+use crate::model::{Concerns, Directory, Features, LinkFacts, Setting, State, Surroundings, Table};
+use crate::netlink::{Directories, Failure};
 use crate::plan::{Scope, Step};
 use crate::{firewall, netlink};
 
@@ -25,13 +26,14 @@ impl Kernel for System {
             let readers = Vec::from_iter(
                 self.tables.stale().into_iter().map(|table| (table, threads.spawn(move || tables::list(table)))),
             );
-            let devices = self.observe_devices(scope);
+            let state = self.observe_devices(scope);
+            let state = state.and_then(|state| Ok(State { directories: self.read_directories(scope)?, ..state }));
             for (table, reader) in readers {
                 let error = Error::new(ErrorKind::Program, format!("cannot read {}", table.name()));
                 let listed = reader.join().unwrap_or(Err(BlindSpot { table, error, traces: None }));
                 self.tables.insert(table, listed, self.journal.as_ref());
             }
-            devices
+            state
         })?;
         Ok(State { firewall: self.tables.rulesets(), ..state })
     }
@@ -90,15 +92,12 @@ impl Machine for System {
             let values = Setting::ALL.into_iter().filter_map(|setting| Some((setting, settings::read(link, setting)?)));
             devices.entry(link.name.clone()).or_default().settings = values.collect();
         }
-        Ok(State { devices, firewall: BTreeMap::new() })
+        Ok(State { devices, ..State::default() })
     }
 
     fn observe_roots(&mut self, names: &BTreeSet<String>) -> Result<State> {
         let devices = self.socket.roots(&self.links, names);
-        Ok(State {
-            devices: devices.during(ErrorKind::Kernel, || "read the qdiscs".into())?,
-            firewall: BTreeMap::new(),
-        })
+        Ok(State { devices: devices.during(ErrorKind::Kernel, || "read the qdiscs".into())?, ..State::default() })
     }
 
     fn features(&mut self, needs: &Needs, observed: &State) -> Features {
@@ -115,6 +114,18 @@ impl Machine for System {
 }
 
 impl System {
+    pub(super) fn directories(&mut self) -> std::result::Result<&mut Directories, Failure> {
+        let opened = self.directories.take().map_or_else(Directories::open, Ok)?;
+        Ok(self.directories.insert(opened))
+    }
+
+    fn read_directories(&mut self, scope: &Scope) -> Result<BTreeMap<String, Directory>> {
+        match self.directories().and_then(|kernel| kernel.read(scope.holds_name())) {
+            Err(failure) if netlink::lacks_nftables(&failure) => Ok(BTreeMap::new()),
+            read => read.during(ErrorKind::Kernel, || "read the subscribers' addresses".into()),
+        }
+    }
+
     fn perform(&mut self, step: &Step) -> Result<()> {
         let index = |device: &str| self.link(device).map(|link| link.index);
         let reply = match step {
@@ -134,6 +145,7 @@ impl System {
                 }
                 return self.tables.load(*table, change);
             }
+            Step::Directory { name, change } => self.directories().and_then(|kernel| kernel.change(name, change)),
             Step::Set { device, setting, value } => {
                 return settings::write(&self.link(device)?.clone(), *setting, *value, &mut self.socket);
             }

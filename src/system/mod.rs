@@ -27,13 +27,14 @@ use crate::engine::no_such_interface;
 use crate::error::{During, ErrorKind, Result};
 use crate::journal::Journal;
 use crate::model::{Handle, Survey};
-use crate::netlink::{Counters, IngressFilter, Link, Queues, Socket};
+use crate::netlink::{Counters, Directories, IngressFilter, Link, Queues, Socket};
 
 pub struct System {
     socket: Socket,
     /// As of the last observation or change.
     pub links: Vec<Link>,
     tables: tables::Tables,
+    directories: Option<Directories>,
     survey: Option<Rc<Survey>>,
     /// Where a trial's watcher will look, and unknown spellings are remembered.
     journal: Option<Journal>,
@@ -63,7 +64,14 @@ impl System {
     /// For devices and counters.
     pub fn open() -> Result<Self> {
         let socket = Socket::open().during(ErrorKind::Kernel, || "open a netlink socket".into())?;
-        let mut system = Self { socket, links: Vec::new(), tables: Default::default(), survey: None, journal: None };
+        let mut system = Self {
+            socket,
+            links: Vec::new(),
+            tables: Default::default(),
+            directories: None,
+            survey: None,
+            journal: None,
+        };
         system.list_links()?;
         Ok(system)
     }

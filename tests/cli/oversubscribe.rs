@@ -35,7 +35,10 @@ fn megabits(policy: &str, direction: &str, name: &str) -> [f64; 2] {
 #[test]
 fn guarantees_shrink_in_proportion_and_ceilings_to_the_parents() {
     let policy = policy("30mbit");
-    assert_eq!(["a", "b", "c"].map(|name| megabits(&policy, "uplink", name)), [[5.0, 30.0], [10.0, 30.0], [15.0, 30.0]]);
+    assert_eq!(
+        ["a", "b", "c"].map(|name| megabits(&policy, "uplink", name)),
+        [[5.0, 30.0], [10.0, 30.0], [15.0, 30.0]]
+    );
     assert_eq!(megabits(&policy, "downlink", "c"), [30.0, 60.0]);
     let run = qosctl("check --strict -", &policy);
     let told = "uplink is oversubscribed: 3 guarantees scaled down, by up to 2.0:1 in `sector`; 3 ceilings cut";

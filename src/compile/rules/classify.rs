@@ -60,7 +60,8 @@ pub fn users_mark(class: &ClassSpec) -> Option<u32> {
 /// Leaves every mark alone. With `by_connection`, a packet with none of the user's goes by its connection's.
 pub fn to_priority(writer: &mut Writer, context: &Context, chain: &str, by_connection: bool) {
     let mut all = Vec::new();
-    for (index, class) in context.section.leaves() {
+    for (index, class) in context.section.leaves().filter(|(_, class)| !class.from_table || !context.carrier.directory)
+    {
         let effect = Effect::Classify(context.classid(index));
         if let Some(mark) = users_mark(class) {
             let ways = [vec![writer.mark_is(mark)], vec![writer.mark_is(0), writer.bits_are(Mark::Connection, mark)]];
@@ -71,7 +72,7 @@ pub fn to_priority(writer: &mut Writer, context: &Context, chain: &str, by_conne
         all.extend(turns(writer, context, class, &effect, false));
     }
     // Otherwise a privileged program could choose its own class, or none.
-    writer.always(chain, Effect::Classify(context.classid(context.section.default)));
+    writer.always(chain, Effect::Classify(context.unmatched_priority()));
     writer.first_of(chain, all);
 }
 

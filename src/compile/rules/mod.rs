@@ -17,6 +17,7 @@ mod writer;
 
 use std::collections::BTreeMap;
 
+pub use reach::can_see_frames;
 pub use uploads::WG_QUICK_MARKS;
 pub use walk::most_rules;
 

@@ -4,23 +4,27 @@ use crate::compile::Context;
 use crate::diagnostic::{Code, Diagnostics};
 use crate::matching::{Case, Field, Values, interfaces};
 use crate::model::{Direction, Features, FirewallKind, LinkFacts};
-use crate::policy::Policy;
+use crate::policy::{Policy, Section};
 
-/// Only nftables has rules for frames that cross a bridge.
+/// Only nftables has rules for frames that cross a bridge. Subscribers need it under either firewall.
 pub fn can_see_frames(policy: &Policy, features: &Features) -> bool {
-    features.nft && policy.firewall.is_none_or(|named| named.value == FirewallKind::Nftables)
+    let has_subscribers = policy.sections.iter().any(Section::has_subscribers);
+    features.nft && (has_subscribers || policy.firewall.is_none_or(|named| named.value == FirewallKind::Nftables))
 }
 
 /// Under `via`, a download that leaves another way meets no class.
 pub fn check_exits(context: &Context, via: &str, exits: &Values, problems: &mut Diagnostics) {
     // Where the machine is unknown, so are its VLANs.
     let exits = exits.union(&interfaces::parse(&format!("{via}.*"), interfaces::WILDCARD).into());
+    // A pattern may stand for the LAN's interface alone.
+    let names_others =
+        |names: &Values| names.intervals().iter().any(|(low, high)| low == high && !exits.contains(*low));
     let misses = |case: &Case| {
-        case.required(Field::To).is_some_and(|names| !names.meets(&exits))
+        case.required(Field::To).is_some_and(|names| !names.meets(&exits) || names_others(names))
             || (!context.section.mirrored && case.required(Field::Local).is_some_and(|local| !local.contains(0)))
     };
     for class in &context.section.classes {
-        for entry in class.matches.iter().filter(|entry| !entry.cases.is_empty() && entry.cases.iter().all(misses)) {
+        for entry in class.matches.iter().filter(|entry| entry.cases.iter().any(misses)) {
             let message =
                 format!("these downloads of `{}` do not leave by `{via}`, so they are not shaped", class.name);
             problems.warn(Code::NotMirrored, entry.span, message, "remove `via`, and an ifb takes all downloads");

@@ -12,7 +12,7 @@ use crate::units;
 
 pub static DESIGN: Design = Design {
     grammar: Grammar {
-        section_keys: &["qdisc", "classes", "default", "oversubscribe"],
+        section_keys: &["qdisc", "classes", "default", "oversubscribe", "subscribers"],
         class_keys: &["rate", "qdisc", "mark", "ceil", "classes", "per_host", "separate", "unshaped", "latency"],
         ..Grammar::PLAIN
     },

@@ -12,7 +12,7 @@ use crate::units;
 
 pub static DESIGN: Design = Design {
     grammar: Grammar {
-        section_keys: &["r2q", "burst", "qdisc", "classes", "default", "via", "oversubscribe"],
+        section_keys: &["r2q", "burst", "qdisc", "classes", "default", "via", "oversubscribe", "subscribers"],
         class_keys: &[
             "rate", "qdisc", "mark", "ceil", "prio", "classes", "per_host", "separate", "unshaped", "burst", "cburst",
             "quantum",

@@ -1,11 +1,14 @@
 //! nftables, in a table of qosctl's own.
 
+mod directory;
 mod fields;
 mod marks;
 mod rule;
 mod tables;
 
 use std::collections::BTreeSet;
+
+pub use directory::directory_script;
 
 use super::listing::{ListedInlet, text_of};
 use super::{Abilities, Backend, Listing};

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::firewall::listing::{ListedInlet, ListedSet};
 use crate::firewall::{Listing, program, words};
 use crate::matching::sets;
-use crate::model::{Base, Flavour, Survey, SurveyedChain, SurveyedTable, Table};
+use crate::model::{Base, Flavour, Survey, SurveyedChain, SurveyedTable, Table, names};
 use crate::netlink;
 
 const PRIORITIES: [(&str, i32); 6] =
@@ -45,7 +45,9 @@ pub fn survey(survey: &mut Survey) {
     }
     let text = program::run("nft", &["--numeric", "--stateless", "--terse", "list", "ruleset"], "");
     let text = text.map_err(|failure| survey.failures.push(failure)).unwrap_or_default();
-    for ([family, name], listing) in split(&text).into_iter().filter(|(title, _)| title[1] != TABLE) {
+    for ([family, name], listing) in
+        split(&text).into_iter().filter(|([_, name], _)| *name != TABLE && names::chain_tag(name).is_none())
+    {
         // nft also lists the tables of iptables-nft, but not all that their rules do.
         let is_twin = |known: &&SurveyedTable| {
             known.flavour == Some(Flavour::Nft) && [&known.family, &known.name] == [family, name]

@@ -13,6 +13,7 @@ use crate::policy::{At, Match};
 
 /// One for each circuit that has an address. No two have a packet in common.
 pub fn matches(circuits: &[Circuit], direction: Direction, reader: &mut Reader) -> Vec<Option<Match>> {
+    let Some(owned) = owned(circuits, reader) else { return Vec::new() };
     let field = if direction == Direction::Uplink { Field::Src } else { Field::Dst };
     let entry = |(circuit, owned): (&Circuit, [Vec<Interval>; 2])| {
         let of_family = |(family, own)| Case::of_family(family).and(field, Values::from_iter(own));
@@ -29,7 +30,6 @@ pub fn matches(circuits: &[Circuit], direction: Direction, reader: &mut Reader) 
         let list = if networks.len() > 1 { format!("[{list}]") } else { list };
         Some(Match { span: circuit.name.span, text: format!("{{{}: {list}}}", field.name()), cases })
     };
-    let Some(owned) = owned(circuits, reader) else { return Vec::new() };
     circuits.iter().zip(owned).map(entry).collect()
 }
 
@@ -40,6 +40,7 @@ fn owned(circuits: &[Circuit], reader: &mut Reader) -> Option<Vec<[Vec<Interval>
     all.sort_by_key(|(network, _)| (network.value, network.span));
     all.dedup_by_key(|(network, owner)| (network.value, *owner));
 
+    let errors_before = reader.problems.errors();
     for pair in all.windows(2).filter(|pair| pair[0].0.value == pair[1].0.value).take(MOST_ERRORS) {
         let [one, other] = [0, 1].map(|side| &circuits[pair[side].1].name.value);
         let message = format!("{} is in two circuits, `{one}` and `{other}`", show_network(pair[0].0.value));
@@ -58,5 +59,5 @@ fn owned(circuits: &[Circuit], reader: &mut Reader) -> Option<Vec<[Vec<Interval>
         let left = Values::from(Item::network(network.value).interval()).without(&Values::from_iter(holes));
         owned[owner][Family::of(network.value) as usize].extend(left.intervals());
     }
-    (reader.problems.errors() == 0).then_some(owned)
+    (reader.problems.errors() == errors_before).then_some(owned)
 }

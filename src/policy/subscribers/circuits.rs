@@ -36,7 +36,12 @@ pub fn read(path: &str, text: &str, network: Option<&Network>, reader: &mut Read
         let networks = cells.networks();
         if !has_told_of_tree && let Some(parent) = cells.parent() {
             let fix = "add `tree: network.json`, or empty the column";
-            cells.reader.problems.warn(Code::NoEffect, parent.span, "with no `tree`, no Parent Node has an effect", fix);
+            cells.reader.problems.warn(
+                Code::NoEffect,
+                parent.span,
+                "with no `tree`, no Parent Node has an effect",
+                fix,
+            );
             has_told_of_tree = true;
         }
         if let Some(&place) = places.get(&name.value) {
@@ -106,9 +111,15 @@ impl<'a> Cells<'a, '_> {
             let (min, max) = (plan[0][way], plan[1][way]);
             if max.value == 0 {
                 let fix = "write the plan's rate; to suspend a subscriber, write a small one such as `0.1`";
-                return self.reader.refuse(Code::BadValue, max.span, format!("{column}: this would carry nothing"), fix);
+                return self.reader.refuse(
+                    Code::BadValue,
+                    max.span,
+                    format!("{column}: this would carry nothing"),
+                    fix,
+                );
             } else if max.value < min.value {
-                let message = format!("{column}: {} is below the Min of {}", units::rate(max.value), units::rate(min.value));
+                let message =
+                    format!("{column}: {} is below the Min of {}", units::rate(max.value), units::rate(min.value));
                 return self.reader.refuse(Code::CeilBelowRate, max.span, message, "raise it, or lower the Min");
             }
         }
@@ -123,9 +134,9 @@ impl<'a> Cells<'a, '_> {
 
     fn site(&mut self, network: Option<&Network>) -> Option<Option<usize>> {
         let Some((network, parent)) = network.zip(self.parent()) else { return Some(None) };
-        network.with_id(self.cell(Column::ParentId).value).or_else(|| {
-            self.parsed(Column::Parent, parent, |name| network.named(name)).map(|site| site.value)
-        })
+        network
+            .with_id(self.cell(Column::ParentId).value)
+            .or_else(|| self.parsed(Column::Parent, parent, |name| network.named(name)).map(|site| site.value))
     }
 
     fn networks(&mut self) -> Vec<At<IpNet>> {

@@ -49,7 +49,8 @@ pub fn expand(node: &Node, list: &mut ClassList, reader: &mut Reader) {
 
 fn read_files(node: &Node, reader: &mut Reader) -> Option<(Network, Vec<Circuit>)> {
     let fields = reader.fields(node, "`subscribers`", KEYS)?;
-    let table = reader.required(fields, "file", "`subscribers`", "ShapedDevices.csv").and_then(|node| open(node, reader));
+    let table =
+        reader.required(fields, "file", "`subscribers`", "ShapedDevices.csv").and_then(|node| open(node, reader));
     let network = match fields.get("tree") {
         Some(node) => Some(open(node, reader).and_then(|(path, text)| Network::read(path, &text, reader))?),
         None => None,

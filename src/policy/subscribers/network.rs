@@ -46,7 +46,8 @@ impl Network {
             }
         };
         let errors_before = reader.problems.errors();
-        let mut nodes = NodeReader { path, text, network: Self::default(), reader, most_errors: errors_before + MOST_ERRORS };
+        let mut nodes =
+            NodeReader { path, text, network: Self::default(), reader, most_errors: errors_before + MOST_ERRORS };
         nodes.read_children(root, None, 1);
         let mut network = nodes.network;
         let names = Vec::from_iter(network.sites.iter().map(|site| site.name.value.clone()));
@@ -152,7 +153,12 @@ impl<'a> NodeReader<'a, '_> {
         }
     }
 
-    fn add_site(&mut self, name: &At<String>, keys: &HashMap<String, &RawValue>, parent: Option<usize>) -> Option<usize> {
+    fn add_site(
+        &mut self,
+        name: &At<String>,
+        keys: &HashMap<String, &RawValue>,
+        parent: Option<usize>,
+    ) -> Option<usize> {
         let parse = |text: &str| match parse_megabits(text, Some('.'))? {
             0 => Err(UnitError::new("this rate would carry nothing", r#"write the node's rate, or `"virtual": true`"#)),
             bits => Ok(bits),
@@ -166,7 +172,7 @@ impl<'a> NodeReader<'a, '_> {
                 r#"add it, or `"virtual": true` for a node that limits nothing"#,
             ),
         });
-        let (network, index) = (&mut self.network, self.network.sites.len());
+        let (index, network) = (self.network.sites.len(), &mut self.network);
         network.sites.push(Site { name: name.clone(), rates: [up?, down?], children: Vec::new() });
         parent.map_or(&mut network.top, |parent| &mut network.sites[parent].children).push(index);
         Some(index)

@@ -66,11 +66,13 @@ pub struct Row {
 impl<'a> Table<'a> {
     pub fn open(path: &'a str, whole: &'a str, needs_parents: bool, reader: &mut Reader) -> Option<Self> {
         let lines = whole.split(['\r', '\n']).filter(|line| !line.is_empty()).take(MOST_LINES_ABOVE_HEADER + 1);
-        let known = |(line, delimiter): &(&str, char)| line.split(*delimiter).take(256).filter_map(Column::titled).count();
+        let known =
+            |(line, delimiter): &(&str, char)| line.split(*delimiter).take(256).filter_map(Column::titled).count();
         let candidates = lines.flat_map(|line| DELIMITERS.map(|delimiter| (line, delimiter)));
         let best = candidates.min_by_key(|candidate| std::cmp::Reverse(known(candidate)));
         let Some((line, delimiter)) = best.filter(|best| known(best) > 1) else {
-            let fix = "begin with the columns' titles, such as `Circuit ID,Parent Node,IPv4`, between commas or semicolons";
+            let fix =
+                "begin with the columns' titles, such as `Circuit ID,Parent Node,IPv4`, between commas or semicolons";
             return reader.refuse(Code::Syntax, Span::in_file(path, 0..1), "the table has no header", fix);
         };
         let offset = line.as_ptr().addr() - whole.as_ptr().addr();

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use qosctl::model::{Effect, Element, Guard, Inlet, Rule, Ruleset, Table};
+use qosctl::model::{Directory, Effect, Element, Guard, Inlet, Rule, Ruleset, Table};
+use qosctl::plan::DirectoryChange;
 use qosctl::plan::RulesetChange;
 
 use super::{Reply, refuse_if};
@@ -54,4 +55,27 @@ fn sets_named(rule: &Rule) -> impl Iterator<Item = &String> {
         rule.guards.iter().filter_map(|guard| if let Guard::InSet(probe) = guard { Some(probe) } else { None });
     let looked_up = if let Some(Effect::LookUp(probe, _)) = rule.effect() { Some(probe) } else { None };
     tested.chain(looked_up).map(|probe| &probe.set)
+}
+
+pub fn change_directory(all: &mut BTreeMap<String, Directory>, name: &str, change: &DirectoryChange) -> Reply {
+    refuse_if(change.deletes && all.remove(name).is_none(), "no such table")?;
+    if change.makes.is_some() {
+        refuse_if(
+            all.insert(name.into(), Directory { lookup: change.makes, ..Directory::default() }).is_some(),
+            "the table exists",
+        )?;
+    }
+    for edit in &change.edits {
+        let blocks = &mut all.get_mut(name).ok_or("no such table")?.blocks;
+        if edit.adds {
+            refuse_if(
+                blocks.iter().any(|own| own.0 <= edit.block.1 && edit.block.0 <= own.1),
+                "the intervals overlap",
+            )?;
+            blocks.insert(edit.block);
+        } else {
+            refuse_if(!blocks.remove(&edit.block), "no such element")?;
+        }
+    }
+    Ok(())
 }

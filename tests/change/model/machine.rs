@@ -70,7 +70,7 @@ impl Machine for Model {
     }
 
     fn observe_devices(&mut self, _: &Scope) -> Result<State> {
-        Ok(State { firewall: BTreeMap::new(), ..self.dump() })
+        Ok(State { devices: self.dump().devices, ..State::default() })
     }
 
     fn observe_roots(&mut self, names: &BTreeSet<String>) -> Result<State> {

@@ -99,6 +99,7 @@ impl Model {
             Step::Set { device, setting, value } => drop(self.device(device)?.settings.insert(*setting, *value)),
             Step::Tc { device, change } => self.tc(device, change)?,
             Step::Firewall { table, change } => firewall::change(&mut self.state.firewall, *table, change)?,
+            Step::Directory { name, change } => firewall::change_directory(&mut self.state.directories, name, change)?,
         }
         Ok(())
     }
