@@ -96,7 +96,7 @@ fn check(policy: &str, packets: usize, rng: &mut Rng) -> (usize, usize) {
                 }
             }
             ruleset.filter(|ours| ours.chains.contains_key(hook)).inspect(|ours| walk.through(ours, hook, &packet, 1));
-            let filtered = |mark| frame::class_of(tree.scheduler(&compiled.state).unwrap(), &packet, mark);
+            let filtered = |mark| frame::class_of(tree.scheduler(0, &compiled.state).unwrap(), &packet, mark);
             let carried = if section.is_redirected() { walk.connection_mark } else { walk.mark };
             let minor = walk.priority.map(|class| class.minor).or(filtered(carried)).unwrap_or(DEFAULT_MINOR);
             assert_eq!(minor, expected.minor, "on the {}, {packet:?} is not in {}", section.direction, expected.name);
@@ -111,7 +111,7 @@ fn check(policy: &str, packets: usize, rng: &mut Rng) -> (usize, usize) {
                 && cases.len() < 50
             {
                 let has_filters =
-                    tree.scheduler(&compiled.state).unwrap().filters.contains_key(&FilterSlot::at(UNSEEN_PRIO));
+                    tree.scheduler(0, &compiled.state).unwrap().filters.contains_key(&FilterSlot::at(UNSEEN_PRIO));
                 assert!(!has_filters || filtered(0).unwrap_or(DEFAULT_MINOR) == minor, "{packet:?}, with no mark");
             }
             let names_marks = section.classes.iter().any(|class| class.mark.is_some());

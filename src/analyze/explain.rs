@@ -1,10 +1,12 @@
 //! Why a packet goes where it goes.
 
 use std::collections::{BTreeSet, HashSet};
+use std::net::IpAddr;
 
 use super::Subject;
 use super::classify::{self, FirstMatch};
-use crate::matching::{Field, Packet, TCP};
+use crate::matching::{Field, Item, Packet, TCP};
+use crate::model::Direction;
 use crate::policy::Choice;
 
 pub struct Explanation<'a> {
@@ -19,6 +21,16 @@ pub struct Assumption {
     pub field: Field,
     /// `None` is a value that no entry names.
     pub value: Option<String>,
+}
+
+/// The class of a LAN host's packets, and those that take some of them by its address.
+pub fn classes_of_host(subject: &Subject, address: IpAddr) -> impl Iterator<Item = usize> {
+    let field = if subject.section.direction == Direction::Uplink { Field::Src } else { Field::Dst };
+    let mut packet = Packet([(field, Item::network(address.into()))].into());
+    let _ = subject.policy.sets.settle(&mut packet);
+    let Explanation { chosen_by, rivals, .. } = explain(subject, &packet);
+    let own = rivals.into_iter().filter(move |choice| choice.case.required(field).is_some());
+    own.chain([chosen_by]).map(|choice| choice.class)
 }
 
 pub fn explain<'a>(subject: &Subject<'a>, packet: &Packet) -> Explanation<'a> {

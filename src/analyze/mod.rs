@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use crate::compile::scheduler::{self, Sharing};
 use crate::compile::{Compiled, Wire};
 use crate::diagnostic::Diagnostics;
-use crate::model::{Discipline, LinkFacts, Qdisc, Tree};
+use crate::model::{Discipline, LinkFacts, Qdisc, State, Tree};
 use crate::policy::{Policy, Section};
 
 /// One direction of a valid policy on one interface, as written and as compiled.
@@ -25,7 +25,9 @@ pub struct Subject<'a> {
     pub section: &'a Section,
     /// Its classes have the same indexes as the section's.
     pub tree: &'a Tree,
+    /// The first transmit queue's.
     scheduler: &'a Qdisc,
+    state: &'a State,
     pub wire: Wire,
 }
 
@@ -41,7 +43,8 @@ impl<'a> Subject<'a> {
                 policy,
                 section: policy.section(tree.direction)?,
                 tree,
-                scheduler: tree.scheduler(&compiled.state)?,
+                scheduler: tree.scheduler(0, &compiled.state)?,
+                state: &compiled.state,
                 wire: tree.via().map_or(wire, |via| wire.on(links.get(via).unwrap_or(&usual))),
             })
         };
@@ -58,12 +61,16 @@ impl<'a> Subject<'a> {
 
     /// The queue that holds a leaf's packets.
     pub fn queue(&self, leaf: usize) -> &'a Discipline {
-        let children = &self.scheduler.children;
+        let children = &self.scheduler_in(self.tree.classes[leaf].queue).children;
         let child = match self.section.grammar.has_classes() {
             true => children.get(&self.tree.classes[leaf].minor),
             false => children.values().next(),
         };
         &child.unwrap_or(self.scheduler).discipline
+    }
+
+    fn scheduler_in(&self, queue: u8) -> &'a Qdisc {
+        self.tree.scheduler(queue, self.state).unwrap_or(self.scheduler)
     }
 
     /// The class and its ancestors, from it upwards.

@@ -154,7 +154,7 @@ fn check_predictable(subject: &Subject, leaf: usize, demand: &Demand) -> Result<
     Err(Error::new(ErrorKind::Usage, format!("cannot tell what `{}` would get: {reason}", subject.name(leaf))).fix(fix))
 }
 
-/// The busy part of a tree that has a rate of its own: the link's, or a separate class's.
+/// The busy part of a tree that has a rate of its own: the link's in one transmit queue, or a separate class's.
 #[derive(Clone, Default)]
 struct BusyTree {
     nodes: Vec<Claimant>,
@@ -165,22 +165,23 @@ struct BusyTree {
 fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<BusyTree> {
     let (section, labels) = (subject.section, &subject.tree.classes);
     let link_rate = if section.grammar.shapes { section.rate as f64 } else { f64::INFINITY };
-    let link = node(subject, LINK_MINOR, link_rate, link_rate);
-    let mut trees = vec![BusyTree { nodes: vec![link], leaves: Vec::new() }];
+    let link =
+        |queue| BusyTree { nodes: vec![node(subject, queue, LINK_MINOR, link_rate, link_rate)], leaves: Vec::new() };
+    let mut trees = Vec::from_iter((0..subject.tree.queues.max(1)).map(link));
     let mut places: HashMap<usize, (usize, usize)> = HashMap::new();
 
     let busy: BTreeSet<usize> = demands.keys().flat_map(|leaf| subject.lineage(*leaf)).collect();
     for &index in &busy {
-        let class = &section.classes[index];
+        let (class, label) = (&section.classes[index], &labels[index]);
         let (tree, parent) = match class.parent {
             Some(parent) => (places[&parent].0, Some(places[&parent].1)),
             None if class.separate => (trees.len(), None),
-            None => (0, Some(0)),
+            None => (label.queue.into(), Some(0)),
         };
         trees.resize(trees.len().max(tree + 1), Default::default());
         let BusyTree { nodes, leaves } = &mut trees[tree];
         let ceil = if section.grammar.has_classes() { class.ceil as f64 } else { link_rate };
-        let mut node = Claimant { parent, ..node(subject, labels[index].minor, class.rate as f64, ceil) };
+        let mut node = Claimant { parent, ..node(subject, label.queue, label.minor, class.rate as f64, ceil) };
         if let Some(demand) = demands.get(&index) {
             node.demand = demand.rate.min(own_limit(subject, index).unwrap_or(f64::INFINITY));
             node.packet_bits = subject.cost(demand.length);
@@ -203,9 +204,9 @@ fn trees(subject: &Subject, demands: &BTreeMap<usize, Demand>) -> Vec<BusyTree> 
     trees
 }
 
-fn node(subject: &Subject, minor: u16, rate: f64, ceil: f64) -> Claimant {
+fn node(subject: &Subject, queue: u8, minor: u16, rate: f64, ceil: f64) -> Claimant {
     let node = Claimant { rate, ceil, weight: rate, ..Claimant::default() };
-    match subject.scheduler.classes.get(&minor).map(|class| class.shape) {
+    match subject.scheduler_in(queue).classes.get(&minor).map(|class| class.shape) {
         Some(Shape::Htb(class)) => {
             let seconds = |ticks| units::bytes_in_ticks(ticks, 1_000_000_000) as f64 / 1e9;
             Claimant {

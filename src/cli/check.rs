@@ -110,5 +110,5 @@ fn examine(input: &mut Input, links: &BTreeMap<String, LinkFacts>) -> String {
     let met =
         Some(policy.expectations.len()).filter(|met| *met > 0).map(|met| format!("{} met", count(met, "expectation")));
     let first = Vec::from_iter([compiled::summary(&result.trees)].into_iter().chain(walk).chain(met)).join("; ");
-    Vec::from_iter([first].into_iter().chain(result.trees.iter().filter_map(compiled::cuts))).join("\n  ")
+    Vec::from_iter([first].into_iter().chain(result.trees.iter().flat_map(compiled::remarks))).join("\n  ")
 }

@@ -8,7 +8,7 @@ use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::firewall;
 use crate::import::{self, Live};
 use crate::journal::{Deployment, Journal};
-use crate::model::{Action, Filter, Setting, State, Tree};
+use crate::model::{Action, Filter, Ingress, Setting, State, Tree};
 use crate::plan::Scope;
 use crate::system::{System, settings};
 
@@ -85,7 +85,13 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
 }
 
 fn own_ingress<'a>(state: &'a State, name: &str) -> impl Iterator<Item = &'a Filter> {
-    state.devices.get(name).into_iter().flat_map(|device| &device.ingress).flat_map(|slot| slot.filters.values())
+    state
+        .devices
+        .get(name)
+        .into_iter()
+        .flat_map(|device| &device.ingress)
+        .flat_map(Ingress::arriving)
+        .map(|(_, own)| own)
 }
 
 /// The interface, and the devices that queue its downloads.

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::change::{self, Call};
 use super::diff::Presentation;
 use super::{Exit, Globals, load, output};
+use crate::compile::ASSUMED_QUEUES;
 use crate::engine::{Event, Intent, Options, Outcome, Prepared};
 use crate::error::Result;
 use crate::matching::{Field, Test, Values};
-use crate::model::{LinkFacts, Qdisc};
+use crate::model::{Direction, LinkFacts, Qdisc};
 use crate::policy::Policy;
 use crate::report::{self, diff, outcome};
 use crate::source::Input;
@@ -46,14 +47,23 @@ fn furnish(
     real_links: &BTreeMap<String, LinkFacts>,
     untried: &mut BTreeSet<String>,
 ) -> Result<()> {
+    let queues = |direction| {
+        let asked = policy.section(direction).and_then(|section| section.queues);
+        asked.map_or(1, |asked| asked.value.unwrap_or(ASSUMED_QUEUES).into())
+    };
+    let [up, down] = [Direction::Uplink, Direction::Downlink].map(queues);
     for name in policy.interfaces.iter().map(|name| &name.value) {
-        let link = sandbox.stand_in(name, real_links.get(name).cloned().unwrap_or_default().mtu)?;
+        let link = sandbox.stand_in(name, real_links.get(name).cloned().unwrap_or_default().mtu, up)?;
         let unsupported =
             policy.device.extract_if(.., |setting, value| settings::obstacle(&link, *setting, value.value).is_some());
         untried.extend(unsupported.map(|(setting, _)| format!("`{}`, which a stand-in lacks", setting.name())));
     }
     if let Some(via) = policy.via() {
-        sandbox.stand_in(via, real_links.get(via).cloned().unwrap_or_default().mtu)?;
+        sandbox.stand_in(via, real_links.get(via).cloned().unwrap_or_default().mtu, down)?;
+    }
+    if up.max(down) > 1 && !sandbox.can_steer() {
+        policy.sections.iter_mut().filter(|section| section.shaper.is_none()).for_each(|section| section.queues = None);
+        untried.insert("`queues`, since on this kernel it takes eBPF, which a sandbox may not load".into());
     }
     let classes = policy.sections.iter_mut().flat_map(|section| &mut section.classes);
     let cases = classes.flat_map(|class| &mut class.matches).flat_map(|entry| &mut entry.cases);

@@ -1,13 +1,15 @@
 use std::io;
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::screen::{self, Screen, USUAL_SIZE, Wakeup};
 use super::{Exit, Globals, change, output, parse_interface};
+use crate::diagnostic::suggest;
 use crate::engine::{Forecast, Prospect};
 use crate::error::{During, Error, ErrorKind, Result};
 use crate::journal::{Deployment, Generation, Journal};
-use crate::monitor::{self, Drift, Reading, SetSizes};
+use crate::monitor::{self, Drift, Focus, Reading, SetSizes};
 use crate::report::status::{self, Room, Status};
 use crate::system::{self, System};
 use crate::{report, units};
@@ -35,12 +37,21 @@ pub struct Args {
     #[arg(short, long)]
     watch: bool,
     /// The time over which rates are measured [default: 500ms, or 1s with --watch; JSON has rates
-    /// only with one of these options]
+    /// only with one of these options, --class or --address]
     #[arg(long, value_name = "TIME", value_parser = parse_interval)]
     interval: Option<Duration>,
     /// List every class, not only the 40 busiest of each direction
     #[arg(long, conflicts_with = "watch")]
     all: bool,
+    /// Only this class and its ancestors, both ways, and which of them is full
+    #[arg(long, value_name = "NAME", group = "focus")]
+    class: Option<String>,
+    /// The same for the class that has this address on the LAN
+    #[arg(long, group = "focus")]
+    address: Option<IpAddr>,
+    /// Only the top N levels of classes
+    #[arg(long, value_name = "N", group = "focus")]
+    depth: Option<usize>,
     /// Read only the counters, which is quicker
     #[arg(long)]
     no_drift: bool,
@@ -67,6 +78,8 @@ struct Selection<'a> {
     only: Option<&'a str>,
     latest: Generation,
     readings: Vec<Reading>,
+    focus: Focus,
+    shown: Vec<Reading>,
     drift: Vec<Drift>,
     config_dir: &'a Path,
     reconnects: Vec<Forecast>,
@@ -78,6 +91,8 @@ impl Selection<'_> {
     fn read_counters(&mut self) -> Result<()> {
         let mut readings = monitor::read(&self.latest.deployments, &self.journal, self.only)?;
         monitor::measure_rates(&mut readings, &self.readings);
+        self.shown = readings.iter().map(|reading| self.focus.view(reading)).collect();
+        self.shown.retain(|view| !(matches!(self.focus, Focus::Classes(_)) && view.classes.is_empty()));
         self.readings = readings;
         Ok(())
     }
@@ -87,6 +102,13 @@ impl Selection<'_> {
             self.only.is_none_or(|only| deployment.interfaces.iter().any(|name| name == only))
         };
         self.latest.deployments.iter().filter(is_shown)
+    }
+
+    fn aim(&mut self, args: &Args) {
+        self.focus = (args.class.as_deref().map(Focus::on_class))
+            .or(args.address.map(|address| Focus::on_address(address, self.deployments())))
+            .or(args.depth.map(Focus::Levels))
+            .unwrap_or(Focus::Everything);
     }
 
     fn measure_sets(&mut self) {
@@ -104,7 +126,8 @@ impl Selection<'_> {
 
     fn status(&self) -> Status<'_> {
         Status {
-            readings: &self.readings,
+            readings: &self.shown,
+            is_of_class: matches!(self.focus, Focus::Classes(_)),
             drift: &self.drift,
             reconnects: &self.reconnects,
             sets: &self.sets,
@@ -136,12 +159,24 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         only,
         latest,
         readings: Vec::new(),
+        focus: Focus::Everything,
+        shown: Vec::new(),
         drift: Vec::new(),
         config_dir: &globals.config_dir,
         reconnects: Vec::new(),
         sets: Vec::new(),
     };
+    view.aim(args);
     view.read_counters()?;
+    if let Some(name) = args.class.as_ref().filter(|_| view.shown.is_empty()) {
+        let known = view.readings.iter().flat_map(|reading| &reading.tree.classes).map(|label| label.name.as_str());
+        let message = format!("no class here is named `{}`", name.escape_debug());
+        return Err(Error::new(ErrorKind::Usage, message).fix(suggest(name, known)));
+    }
+    if args.address.is_some() && view.shown.is_empty() && !view.readings.is_empty() {
+        let message = "only a policy tells whose an address is, and none is on record";
+        return Err(Error::new(ErrorKind::Usage, message).fix("apply the policy again, or name the right --state-dir"));
+    }
     let started = Instant::now();
     view.measure_sets();
     if !args.no_drift {
@@ -150,7 +185,9 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     if args.watch {
         return watch(args, &mut view, started).map(|()| Exit::Done);
     }
-    let sample = args.interval.or((args.format == StatusFormat::Text).then_some(SAMPLE));
+    let needs_rates = args.format == StatusFormat::Text
+        || (args.format == StatusFormat::Json && matches!(view.focus, Focus::Classes(_)));
+    let sample = args.interval.or(needs_rates.then_some(SAMPLE));
     if let Some(sample) = sample.filter(|_| !view.readings.is_empty()) {
         std::thread::sleep(sample.saturating_sub(started.elapsed()));
         view.read_counters()?;
@@ -197,6 +234,7 @@ fn watch(args: &Args, view: &mut Selection, mut last_read: Instant) -> Result<()
         let is_new_generation = std::mem::replace(&mut numbers, view.journal.numbers()) != numbers;
         if is_new_generation {
             view.latest = view.journal.latest(&mut Vec::new());
+            view.aim(args);
         }
         view.read_counters()?;
         // Half of a change is not drift.

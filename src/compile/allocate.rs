@@ -6,21 +6,31 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
-use super::{Carrier, Context};
-use crate::model::Label;
+use super::{Carrier, Context, queues};
 use crate::model::names::{self, CLASS_MINORS, DEFAULT_MINOR, LINK_MINOR};
+use crate::model::{Label, Tree};
 use crate::policy::{ClassSpec, Section};
 
 #[derive(Clone, Copy, Default)]
 pub struct Ids {
     pub minor: u16,
+    pub queue: u8,
     pub mark: Option<u32>,
 }
 
-pub fn ids(section: &Section, carrier: Carrier, mask: u32, named_marks: &BTreeSet<u32>, earlier: &[Label]) -> Vec<Ids> {
-    let mut ids = vec![Ids::default(); section.classes.len()];
+pub fn ids(
+    section: &Section,
+    carrier: Carrier,
+    shapers: u8,
+    mask: u32,
+    named_marks: &BTreeSet<u32>,
+    earlier: Option<&Tree>,
+) -> Vec<Ids> {
+    let queues = queues::assign(section, shapers, earlier);
+    let mut ids = Vec::from_iter(queues.into_iter().map(|queue| Ids { queue, ..Ids::default() }));
     if section.grammar.has_classes() || section.has_tins() {
-        let by_name: HashMap<&str, &Label> = earlier.iter().map(|label| (label.name.as_str(), label)).collect();
+        let earlier = earlier.into_iter().flat_map(|tree| &tree.classes);
+        let by_name: HashMap<&str, &Label> = earlier.map(|label| (label.name.as_str(), label)).collect();
         assign_minors(&mut ids, section, &by_name);
         match carrier.uses_marks() {
             true => assign_marks(&mut ids, section, mask, named_marks, &by_name, carrier.is_filtered()),
@@ -45,7 +55,7 @@ fn assign_minors(ids: &mut [Ids], section: &Section, earlier: &HashMap<&str, &La
             continue;
         };
         let same_parent = label.parent.as_ref() == class.parent.map(|parent| &classes[parent].name)
-            && class.parent.is_none_or(|parent| kept[parent]);
+            && class.parent.map_or(label.queue == ids[index].queue, |parent| kept[parent]);
         if same_parent && (label.leaf, label.separate) == (class.leaf, class.separate) && index != section.default {
             kept[index] = true;
             ids[index].minor = label.minor;

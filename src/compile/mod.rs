@@ -6,6 +6,7 @@ mod carrier;
 mod directory;
 mod frames;
 mod queue;
+mod queues;
 mod red;
 mod rules;
 pub mod scheduler;
@@ -18,6 +19,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub use frames::split::is_hidden;
 pub use queue::AUTO_KINDS;
+pub use queues::ASSUMED_QUEUES;
 pub use red::derive as derive_red;
 pub use rules::firewall_kind;
 pub use rules::{WG_QUICK_MARKS, most_rules};
@@ -89,6 +91,8 @@ struct Context<'a> {
     split: Split,
     /// The device that holds the tree.
     device: String,
+    /// One for each transmit queue under `queues`, but cake_mq is a single one.
+    shapers: u8,
     /// One for each of the section's classes.
     ids: Vec<Ids>,
 }
@@ -121,7 +125,7 @@ pub fn compile(
         let settings = policy.device.iter().map(|(setting, value)| (*setting, value.value)).collect();
         compiled.state.devices.insert(name.to_string(), Device { settings, ..Device::default() });
     }
-    let mut contexts = Vec::new();
+    let (mut contexts, sees_frames) = (Vec::new(), rules::can_see_frames(policy, target.features));
     for section in &policy.sections {
         let ifb = match section.direction {
             Direction::Uplink if group.len() == 1 => None,
@@ -129,12 +133,17 @@ pub fn compile(
             Direction::Downlink if section.via.is_some() => None,
             Direction::Downlink => Some(format!("{DOWNLINK_IFB_PREFIX}{}", names::tag(&group_name))),
         };
-        let earlier =
-            earlier.iter().find(|tree| tree.direction == section.direction).map_or(&[][..], |tree| &tree.classes);
+        let earlier = earlier.iter().find(|tree| tree.direction == section.direction);
         let via = section.via.as_ref().map(|via| (&via.value, target.links.get(&via.value).unwrap_or(&usual)));
         let exits = via.map_or(present.clone(), |via| vec![via]);
         let facts = Vec::from_iter(exits.iter().map(|(_, link)| *link));
-        let carrier = Carrier::of(policy, section, &facts, target.features, problems);
+        let device = ifb.clone().or(via.map(|(name, _)| name.clone())).unwrap_or(group_name.clone());
+        let mut carrier = Carrier::of(policy, section, &facts, target.features, problems);
+        let shapers =
+            if section.shaper.is_some() { 1 } else { queues::count(section, &device, target.features, problems) };
+        if shapers > 1 {
+            carrier = queues::check_carrier(section, carrier, sees_frames, problems);
+        }
         if carrier.uses_marks() {
             policy.check_room_for_marks(section, named_marks.len(), problems);
         }
@@ -150,8 +159,9 @@ pub fn compile(
             features: target.features,
             wire: via.map_or(wire, |(_, link)| wire.on(link)),
             mask: policy.mark_mask,
-            device: ifb.clone().or(via.map(|(name, _)| name.clone())).unwrap_or(group_name.clone()),
-            ids: allocate::ids(section, carrier, policy.mark_mask, &named_marks, earlier),
+            device,
+            shapers,
+            ids: allocate::ids(section, carrier, shapers, policy.mark_mask, &named_marks, earlier),
         };
         if section.is_redirected() && section.classifies() {
             // Such connections look unknown, so their frames must not be asked.
@@ -162,6 +172,7 @@ pub fn compile(
         }
         let device = compiled.state.devices.entry(context.device.clone()).or_default();
         device.root = Some(context.build_tree(problems));
+        context.steer(device, problems);
         if ifb.is_some() {
             device.ifb = Some(Ifb { up: true });
             for (name, _) in &present {
@@ -179,7 +190,6 @@ pub fn compile(
     let via = policy.via().map(|name| (name, target.links.get(name).unwrap_or(&usual)));
     if extent == Extent::Whole {
         compiled.state.firewall = rules::build(policy, &present, via, &contexts, target.features, problems);
-        let sees_frames = rules::can_see_frames(policy, target.features);
         for context in contexts.iter().filter(|context| context.carrier.directory) {
             compiled.state.directories.extend(directory::build(context, &present, sees_frames));
         }
@@ -210,6 +220,10 @@ pub struct Needs {
     pub basic: bool,
     pub bpf: bool,
     pub directory: bool,
+    pub steerer: bool,
+    pub cake_mq: bool,
+    /// The devices that have `queues`.
+    pub transmitters: BTreeSet<String>,
 }
 
 impl Needs {
@@ -229,6 +243,12 @@ impl Needs {
                 needs.mirred |= is_downlink || policy.shared;
                 needs.u32 |= needs.mirred || design.needs_catch_all;
                 needs.mark_restore |= is_downlink && (section.classifies() || steering::tin_mask(section) != 0);
+                if section.queues.is_some() {
+                    let devices = section.via.as_ref().map_or(&policy.interfaces[..], std::slice::from_ref);
+                    needs.transmitters.extend(devices.iter().map(|name| name.value.clone()));
+                    needs.cake_mq |= section.shaper.is_some();
+                    needs.steerer |= section.shaper.is_none();
+                }
                 for (_, class) in section.leaves() {
                     needs.kinds.extend(class.queue.kind);
                     needs.auto |= class.queue.kind.is_none();
@@ -254,7 +274,9 @@ impl Context<'_> {
 
     /// What a rule or a filter names to send a packet to the class.
     fn classid(&self, class: usize) -> Handle {
-        Handle::new(self.handle(), self.section.classes[class].tin.map_or(self.ids[class].minor, |tin| tin as u16))
+        let Ids { minor, queue, .. } = self.ids[class];
+        let minor = self.section.classes[class].tin.map_or(minor, |tin| tin as u16);
+        Handle::new(names::queue_handle(self.handle(), queue), minor)
     }
 
     /// For a packet that matches nothing. Zero where there is none, or it would pass for the user's.
@@ -274,6 +296,7 @@ impl Context<'_> {
             name: class.name.clone(),
             parent: class.parent.map(|parent| section.classes[parent].name.clone()),
             minor: self.ids[index].minor,
+            queue: self.ids[index].queue,
             mark: self.ids[index].mark,
             leaf: class.leaf,
             separate: class.separate,
@@ -290,6 +313,7 @@ impl Context<'_> {
             direction: section.direction,
             device: self.device.clone(),
             handle: self.handle(),
+            queues: if self.shapers > 1 { self.shapers } else { 0 },
             rate: section.rate,
             adapt: section.adapt.as_ref().map(|adapt| adapt.value.clone()),
             sets: Vec::new(),

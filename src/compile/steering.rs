@@ -97,13 +97,9 @@ pub fn redirect(name: &str, device: &mut Device, context: &Context, problems: &m
     match section.direction {
         Direction::Downlink => {
             // A plain ingress qdisc would keep eBPF agents from their clsact.
-            device.ingress = Some(Ingress {
-                clsact: true,
-                filters: once_through_ipsec(name, context)
-                    .chain([(FilterSlot::at(REDIRECT_PRIO_OWN_SLOT), filter)])
-                    .collect(),
-                ..Ingress::default()
-            });
+            let slot = device.ingress.get_or_insert(Ingress { clsact: true, ..Ingress::default() });
+            slot.filters.extend(once_through_ipsec(name, context));
+            slot.filters.insert(FilterSlot::at(REDIRECT_PRIO_OWN_SLOT), filter);
         }
         // An HTB with no classes passes packets straight on when they come back from the ifb.
         Direction::Uplink => {

@@ -12,8 +12,9 @@ use crate::policy::OF_DOMAINS;
 use crate::units::count;
 
 /// What an added or removed class is introduced by.
-const HEADLINES: [&str; 12] = [
+const HEADLINES: [&str; 13] = [
     "parent",
+    "queue",
     "unshaped",
     "tin",
     "rate",
@@ -51,22 +52,22 @@ impl Costs {
         }) {
             let class = match change {
                 Tc::PutQdisc { parent, .. } | Tc::ChangeQdisc { parent, .. } | Tc::DeleteQdisc { parent, .. }
-                    if parent.major == tree.handle =>
+                    if *parent != Handle::ROOT && tree.is_scheduler(parent.major) =>
                 {
                     Some(if classless { 0 } else { parent.minor })
                 }
                 Tc::PutClass { id, .. } | Tc::DeleteClass { id } => Some(id.minor).filter(|minor| *minor != LINK_MINOR),
                 Tc::AddIngress { .. }
                 | Tc::DeleteIngress { .. }
-                | Tc::PutFilter { parent: Handle::INGRESS_FILTERS, .. }
-                | Tc::DeleteFilter { parent: Handle::INGRESS_FILTERS, .. } => continue,
+                | Tc::PutFilter { parent: Handle::INGRESS_FILTERS | Handle::EGRESS_FILTERS, .. }
+                | Tc::DeleteFilter { parent: Handle::INGRESS_FILTERS | Handle::EGRESS_FILTERS, .. } => continue,
                 Tc::PutFilter { entry: FilterEntry::Fw { mark, .. }, .. }
                 | Tc::DeleteFilter { mark: Some(mark), .. } => {
                     costs.marks.insert(*mark);
                     continue;
                 }
                 // A leaf qdisc's handle is its class's minor.
-                Tc::PutFilter { parent, .. } | Tc::DeleteFilter { parent, .. } if parent.major != tree.handle => {
+                Tc::PutFilter { parent, .. } | Tc::DeleteFilter { parent, .. } if !tree.is_scheduler(parent.major) => {
                     Some(if classless { 0 } else { parent.major })
                 }
                 Tc::PutFilter { .. } | Tc::DeleteFilter { .. } => {
@@ -189,10 +190,9 @@ pub fn compare(
     changes.extend((!followers.is_empty()).then(|| shares(tree, &followers)));
     let labelled: HashSet<u16> =
         old_tree.classes.iter().chain(&tree.classes).map(|label| label.minor).chain([LINK_MINOR]).collect();
-    for minor in
-        tree.scheduler(old).into_iter().flat_map(|qdisc| qdisc.classes.keys()).filter(|minor| !labelled.contains(minor))
-    {
-        let name = Handle::new(tree.handle, *minor).to_string();
+    let ids =
+        tree.schedulers(old).flat_map(|qdisc| qdisc.classes.keys().map(|minor| Handle::new(qdisc.handle, *minor)));
+    for name in ids.filter(|id| !labelled.contains(&id.minor)).map(|id| id.to_string()) {
         changes.push(Difference {
             action: Verb::Remove,
             settings: vec![Detail::remark("class", "not in the policy")],
@@ -246,6 +246,7 @@ fn placement(label: &Label) -> Vec<Property> {
     };
     [
         parent,
+        Property { notable: label.queue > 0 && label.parent.is_none(), ..property("queue", label.queue) },
         switch("default", label.default),
         switch("separate", label.separate && !label.is_unshaped()),
         switch("children", !label.leaf),

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::analyze::effects::Effects;
 use crate::compile;
-use crate::model::{Direction, Handle, State, Tree};
+use crate::model::{Direction, Handle, Ingress, State, Tree};
 use crate::plan::{Cost, Plan, Step, Tc};
 use crate::units::count;
 use properties::{Property, property};
@@ -100,7 +100,7 @@ impl<'a> Diff<'a> {
         let gone: Vec<&Tree> = old
             .trees
             .iter()
-            .filter(|tree| tree.scheduler(old.state).is_some() && !new.trees.iter().any(|kept| same(kept, tree)))
+            .filter(|tree| tree.scheduler(0, old.state).is_some() && !new.trees.iter().any(|kept| same(kept, tree)))
             .collect();
         for tree in &gone {
             let settings = vec![Detail::new("classes", Some(&tree.classes.len().to_string()), None)];
@@ -198,6 +198,7 @@ fn device(name: &str, old: &State, new: &State, tree_is_told: bool, steps: &[Ste
         settings: quantities::attach(differences(&settings(old), &settings(new)), &was, &is),
         ..Difference::new(Some(name), Object::Device, "device")
     };
+    let steers = new.devices.get(name).and_then(|device| device.ingress.as_ref()).is_some_and(Ingress::steers);
     let is_new_ifb = steps.contains(&Step::AddIfb { device: name.into() });
     for step in steps.iter().filter(|step| step.device() == Some(name)) {
         let remark = match step {
@@ -209,6 +210,8 @@ fn device(name: &str, old: &State, new: &State, tree_is_told: bool, steps: &[Ste
                 Tc::DeleteIngress { .. } => ("ingress qdisc", "removed"),
                 Tc::PutFilter { parent: Handle::INGRESS_FILTERS, .. } => ("redirect of downloads", "set"),
                 Tc::DeleteFilter { parent: Handle::INGRESS_FILTERS, .. } => ("redirect of downloads", "removed"),
+                Tc::PutFilter { parent: Handle::EGRESS_FILTERS, .. } => ("steering to queues", "set"),
+                Tc::DeleteFilter { parent: Handle::EGRESS_FILTERS, .. } if !steers => ("steering to queues", "removed"),
                 Tc::DeleteQdisc { parent: Handle::ROOT, .. } if !tree_is_told => ("root qdisc", "removed"),
                 _ if !tree_is_told => ("root qdisc", "set"),
                 _ => continue,

@@ -3,7 +3,7 @@
 use crate::compile::scheduler::htb;
 use crate::matching::{Item, Syntax};
 use crate::model::names::LINK_MINOR;
-use crate::model::{Classifier, Curve, HtbClass, Kind, Knob, Label, Qdisc, Role, Shape, State, Tree, flow_keys};
+use crate::model::{Classifier, Curve, HtbClass, Kind, Knob, Label, Qdisc, Role, Shape, Stab, State, Tree, flow_keys};
 use crate::units;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,7 +87,7 @@ pub fn of_qdisc(title: &str, qdisc: &Qdisc) -> Vec<Property> {
 
 /// The scheduler and the class that stands for the link; `None` where the device has no root.
 pub fn of_link(tree: &Tree, state: &State) -> Option<Vec<Property>> {
-    let root = tree.root(state)?;
+    let root = shaper(tree, state)?;
     let mut all = of_qdisc("scheduler", root);
     if root.children.values().any(|child| child.discipline.kind == Kind::Qfq) {
         all[0].value = format!("qfq under {}", all[0].value);
@@ -99,9 +99,11 @@ pub fn of_link(tree: &Tree, state: &State) -> Option<Vec<Property>> {
             .flat_map(|link| of_shape(&link.shape, false))
             .filter(|property| property.name != "ceil"),
     );
+    let mq = tree.root(state).filter(|root| root.discipline.is_mq());
+    all.extend(mq.map(|mq| property("queues", mq.children.len())));
     all.extend(of_record(tree));
     all.extend(tree.via().map(|via| property("via", via)));
-    if let Some(stab) = root.stab {
+    if let Some(stab) = link_layer(root) {
         // tbf has an `mpu` of its own, which a scheduler never sets.
         all.retain(|property| property.name != "mpu");
         all.extend(stab.atm.then(|| property("framing", "atm")));
@@ -109,6 +111,22 @@ pub fn of_link(tree: &Tree, state: &State) -> Option<Vec<Property>> {
         all.extend((stab.mpu > 0).then(|| property("mpu", stab.mpu)));
     }
     Some(all)
+}
+
+/// The root, or the shaper that stands for all of an mq's.
+pub fn shaper<'a>(tree: &Tree, state: &'a State) -> Option<&'a Qdisc> {
+    let root = tree.root(state)?;
+    Some(root.children.values().next().filter(|_| root.discipline.is_mq()).unwrap_or(root))
+}
+
+/// Under an mq, the classes count what a size table would.
+fn link_layer(shaper: &Qdisc) -> Option<Stab> {
+    shaper.stab.or(match shaper.classes.values().next().map(|class| class.shape) {
+        Some(Shape::Htb(HtbClass { atm, overhead, mpu, .. })) if atm || overhead > 0 || mpu > 0 => {
+            Some(Stab { atm, overhead: overhead.into(), mpu: mpu.into(), ..Stab::default() })
+        }
+        _ => None,
+    })
 }
 
 /// What shows in no qdisc.
@@ -135,7 +153,7 @@ pub struct ClassView<'a> {
 impl<'a> ClassView<'a> {
     /// `None` where the state lacks the class.
     pub fn of(tree: &Tree, label: &Label, state: &'a State) -> Option<Self> {
-        let scheduler = tree.scheduler(state)?;
+        let scheduler = tree.scheduler(label.queue, state)?;
         match label.minor {
             _ if label.is_classless() => Some(Self { shape: None, queue: scheduler.children.values().next() }),
             minor => {

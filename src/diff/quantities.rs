@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Detail;
-use super::properties::ClassView;
+use super::properties::{self, ClassView};
 use crate::model::names::LINK_MINOR;
 use crate::model::{Device, Label, Qdisc, Setting, Shape, State, Tree, Unit};
 use crate::units;
@@ -69,7 +69,7 @@ pub fn of_qdisc(qdisc: Option<&Qdisc>) -> Vec<Quantity> {
 }
 
 pub fn of_link(tree: &Tree, state: &State) -> Vec<Quantity> {
-    let root = tree.root(state);
+    let root = properties::shaper(tree, state);
     let link = root.and_then(|root| root.classes.get(&LINK_MINOR)).into_iter().flat_map(|link| of_shape(&link.shape));
     let mpu = root.and_then(|root| root.stab).map(|stab| ("mpu", stab.mpu.into(), Bytes));
     link.chain(mpu).chain(of_qdisc(root)).collect()

@@ -82,7 +82,12 @@ fn unshaped_packets(deployments: &[Deployment], journal: &Journal, report: &mut 
             count(now.unshaped_packets as usize, "packet"),
             now.tree.direction
         );
-        let remedy = match now.missing_classes() {
+        let remedy = match now.missing_classes {
+            0 if now.tree.queues > 0 => {
+                "they miss their transmit queue: look for an egress filter or a tcx program that ends the search, \
+                 or a driver that chooses queues by itself"
+                    .into()
+            }
             0 => format!("find the program or rule that sets their priority to {:x}:0", now.tree.handle),
             _ => "apply the policy again, to put the missing classes back".into(),
         };

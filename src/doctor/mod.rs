@@ -4,6 +4,7 @@ mod device;
 mod features;
 mod firewall;
 mod live;
+mod lock;
 mod patient;
 
 use serde::Serialize;
@@ -37,6 +38,7 @@ pub enum Check {
     SplitBackends,
     Mtu,
     LinkSpeed,
+    OneLock,
     Offloads,
     NoBql,
     LongQueue,
@@ -61,6 +63,7 @@ impl Check {
             Self::WholeMark => "whole-mark",
             Self::SplitBackends => "split-backends",
             Self::LinkSpeed => "link-speed",
+            Self::OneLock => "one-lock",
             Self::Offloads => "offloads",
             Self::NoBql => "no-bql",
             Self::LongQueue => "long-queue",
@@ -190,6 +193,7 @@ pub fn examine(
             report.interfaces.extend(patient.links.iter().map(|link| link.name.clone()));
             features::check(&patient, &mut report);
             device::check(&patient, &system.links, &mut report);
+            lock::check(&patient, &system.links, &mut report);
             firewall::check(&patient, &surroundings.firewall, &mut report);
             let tenant =
                 Tenant { policy: &patient.policy, interfaces: &patient.interfaces, compiled: &patient.compiled };

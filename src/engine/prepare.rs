@@ -8,8 +8,8 @@ use crate::compile::{Compiled, Needs, RULE_DESIGN, Target};
 use crate::diagnostic::Code;
 use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::journal::{Deployment, Operation, Original};
-use crate::model::names::{self, DOWNLINK_IFB_PREFIX};
-use crate::model::{Device, Qdisc, State, Table, Tree};
+use crate::model::names::{self, DOWNLINK_IFB_PREFIX, STEERING_OWN_SLOT};
+use crate::model::{Device, Ingress, Qdisc, State, Table, Tree};
 use crate::neighbours::{self, Tenant};
 use crate::plan::{self, Scope};
 use crate::policy::OF_DOMAINS;
@@ -105,6 +105,7 @@ impl Session<'_> {
                 self.warn(root_in_the_way(name));
             }
             foreign.extend(displaced.map(|root| (name.clone(), root.clone())));
+            check_room_to_steer(name, device, target)?;
             self.warn_of_surprises(name, device, target, &scope);
 
             let recorded_as = renamed.get(name).unwrap_or(name);
@@ -291,7 +292,15 @@ impl Session<'_> {
             );
             self.warn(Warning::new(message));
         }
-        let redirects = target.ingress.as_ref().is_some_and(|ingress| !ingress.filters.is_empty());
+        let steers = target.ingress.as_ref().is_some_and(Ingress::steers);
+        let first = device.ingress.as_ref().and_then(|slot| slot.foreign_egress);
+        if let Some(prio) = first.filter(|prio| steers && *prio < STEERING_OWN_SLOT.prio) {
+            let message = format!(
+                "the egress filter at prio {prio} on `{name}` comes first, and what it accepts misses its transmit queue"
+            );
+            self.warn(Warning::new(message).fix("have it end with `continue`, or give it a prio above 32767"));
+        }
+        let redirects = target.ingress.as_ref().is_some_and(|ingress| ingress.arriving().next().is_some());
         let foreign = device.ingress.iter().flat_map(|ingress| ingress.foreign.values());
         if let Some(other) = foreign.flat_map(|filter| filter.redirects()).flatten().next().filter(|_| redirects) {
             let message = format!(
@@ -300,6 +309,15 @@ impl Session<'_> {
             self.warn(Warning::new(message).fix("stop the software that set it up"));
         }
     }
+}
+
+fn check_room_to_steer(name: &str, device: &Device, target: &Device) -> Result<()> {
+    if target.ingress.as_ref().is_some_and(Ingress::steers) && device.ingress.as_ref().is_some_and(|slot| !slot.clsact)
+    {
+        let message = format!("`queues` needs a clsact qdisc on `{name}`, and a plain ingress qdisc has its place");
+        return Err(Error::new(ErrorKind::Refused, message).fix("make that one a clsact, which holds the same filters"));
+    }
+    Ok(())
 }
 
 /// For whoever runs unattended, and so never replaces one.

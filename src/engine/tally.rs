@@ -1,7 +1,7 @@
-//! A parent's counts are its leaves', so it inherits those that a change takes from the kernel.
+//! The counts that a change takes from the kernel. A leaf's go to its parents, and to its successor of the same name.
 
 use super::session::Session;
-use crate::journal::{Deployment, Tallies};
+use crate::journal::{Deployment, Tallies, Tally};
 use crate::model::Tree;
 use crate::plan::Scope;
 
@@ -18,12 +18,13 @@ impl Session<'_> {
         let earlier = self.journal.inherited();
         let mut inherited = earlier.clone();
         inherited.retain(|device, _| !before.contains_key(device) && !after.contains_key(device));
-        for (device, parents) in after {
-            for (minor, now) in parents {
-                let of = |tallies: &Tallies| tallies.get(&device)?.get(&minor).copied();
-                let total = of(before).map(|then| then.less(now).plus(of(&earlier).unwrap_or_default()));
+        for (device, classes) in after {
+            for (key, now) in classes {
+                let of = |tallies: &Tallies| tallies.get(&device)?.get(&key).copied();
+                let lost = |then: Tally| if then.minor == now.minor { then.less(now) } else { then };
+                let total = of(before).map(|then| lost(then).plus(of(&earlier).unwrap_or_default()));
                 if let Some(total) = total.filter(|total| *total != Default::default()) {
-                    inherited.entry(device.clone()).or_default().insert(minor, total);
+                    inherited.entry(device.clone()).or_default().insert(key, total);
                 }
             }
         }

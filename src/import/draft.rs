@@ -40,6 +40,7 @@ pub struct SectionDraft {
     pub burst: Option<String>,
     pub mirror: Option<Mirror>,
     pub via: Option<String>,
+    pub queues: Option<String>,
     pub adapt: Option<String>,
     pub wash: bool,
 }
@@ -108,6 +109,7 @@ impl SectionDraft {
             burst: None,
             mirror: None,
             via: None,
+            queues: None,
             adapt: None,
             wash: false,
         }

@@ -194,7 +194,7 @@ impl Fitted {
             for section in &mut draft.sections {
                 let tree = compiled.trees.iter().find(|tree| tree.direction == section.direction);
                 if let Some((tree, root)) = tree.and_then(|tree| Some((tree, tree.root(&compiled.state)?))) {
-                    round.section(section, tree, root);
+                    round.section(section, tree, &root.with_queues_joined());
                 }
             }
             if !round.has_added {

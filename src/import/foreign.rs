@@ -17,7 +17,7 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
     if !section.has_classes() {
         return;
     }
-    let (qdisc, direction) = (tree::scheduler(place.root), place.direction);
+    let (qdisc, direction) = (tree::scheduler(&place.root), place.direction);
     let is_nat = |effect: &Effect| matches!(effect.chain(), Some("MASQUERADE" | "SNAT"));
     let has_nat = effects(live, "nat", Family::V4).any(is_nat);
     let class_marks = filters::marks(qdisc);

@@ -10,12 +10,12 @@ const VLAN_TAG: i32 = 4;
 pub fn of(places: &[Place], facts: &LinkFacts, notes: &mut Notes) -> Option<LinkLayer> {
     let mut found: Vec<(&Place, Option<LinkLayer>)> = Vec::new();
     for place in places.iter().filter(|place| super::tree::is_shaper(place)) {
-        let links = links(place.root, facts.header as i32);
+        let links = links(&place.root, facts.header as i32);
         let first = links.first().copied().flatten();
         if links.iter().any(|link| *link != first) {
             notes.add(format!("the classes of the {} count packets in several ways; one is kept", place.direction));
         }
-        found.push((place, first.map(|link| if place.is_ours { with_ptm(link, place.root) } else { link })));
+        found.push((place, first.map(|link| if place.is_ours { with_ptm(link, &place.root) } else { link })));
     }
     let (chosen, link) = found.iter().find(|(_, link)| link.is_some())?;
     for (place, _) in found.iter().filter(|(place, other)| other != link && !place.is_ours) {

@@ -24,6 +24,7 @@ mod tree;
 mod u32;
 mod yaml;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub use adapt::at_full_rates;
@@ -80,7 +81,10 @@ impl Notes {
 struct Place<'a> {
     direction: Direction,
     device: &'a str,
-    root: &'a Qdisc,
+    /// With our mq's shapers as one.
+    root: Cow<'a, Qdisc>,
+    /// How many those are.
+    queues: Option<usize>,
     /// The filter that brings packets to an ifb.
     redirect: Option<&'a Filter>,
     is_ours: bool,
@@ -146,7 +150,10 @@ pub fn import(live: &Live) -> Imported {
 fn place<'a>(live: &Live<'a>, direction: Direction, device: &str, redirect: Option<&'a Filter>) -> Option<Place<'a>> {
     let (device, state) = live.state.devices.get_key_value(device)?;
     let root = state.root.as_ref()?;
-    Some(Place { direction, device, root, redirect, is_ours: names::is_handle_of(device, root.handle) })
+    let is_ours = names::is_handle_of(device, root.handle);
+    let queues = (is_ours && root.discipline.is_mq()).then_some(root.children.len());
+    let root = if is_ours { root.with_queues_joined() } else { Cow::Borrowed(root) };
+    Some(Place { direction, device, root, queues, redirect, is_ours })
 }
 
 fn through<'a>(live: &Live<'a>, direction: Direction, filter: &'a Filter) -> Option<Place<'a>> {
@@ -163,7 +170,7 @@ fn uplink<'a>(live: &Live<'a>, device: &'a Device) -> Option<Place<'a>> {
 
 /// In the order that packets meet them.
 fn ingress_filters(device: &Device) -> impl Iterator<Item = (u16, &Filter)> {
-    let slots = device.ingress.iter().flat_map(|ingress| ingress.foreign.iter().chain(&ingress.filters));
+    let slots = device.ingress.iter().flat_map(|ingress| ingress.foreign.iter().chain(ingress.arriving()));
     let ours_for_ipsec = names::DECRYPTED_PRIO..=names::ENCRYPTED_PRIO;
     slots.map(|(slot, filter)| (slot.prio, filter)).filter(move |(prio, _)| !ours_for_ipsec.contains(prio))
 }
@@ -181,7 +188,8 @@ pub fn via<'a>(interface: &str, state: &'a State) -> Option<&'a String> {
         rules.filter(|rule| rule.leads_to() == Some(&own)).filter_map(|rule| rule.case.required(Field::To)),
     );
     let holds_tree = |(name, device): &(&String, &Device)| {
-        device.root.as_ref().is_some_and(|root| root.handle == names::handle(name, Slot::Via))
+        let mut tops = device.root.iter().flat_map(|root| [Some(root), root.children.get(&1)]).flatten();
+        tops.any(|qdisc| qdisc.handle == names::handle(name, Slot::Via))
             && exits.iter().any(|exit| exit.contains(interfaces::number(name)))
     };
     state.devices.iter().find(holds_tree).map(|(name, _)| name)

@@ -36,7 +36,7 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
         comments: HashMap::new(),
         mask: None,
     };
-    for filter in super::tree::scheduler(place.root).filters.values() {
+    for filter in super::tree::scheduler(&place.root).filters.values() {
         if let Classifier::Fw { entries, mask } = &filter.classifier {
             reader.mask = Some(*mask);
             reader
@@ -122,7 +122,7 @@ impl<'a> RuleReader<'a> {
     /// Programs are not read back, and a rule has a VLAN's name for its tag. Only the journal has those matches.
     fn beyond_rules(&self, place: &Place, notes: &mut Notes) -> Option<List> {
         let Some(section) = self.live.recorded.and_then(|policy| policy.section(place.direction)) else {
-            let filters = &super::tree::scheduler(place.root).filters;
+            let filters = &super::tree::scheduler(&place.root).filters;
             let is_alone = !self.live.state.firewall.keys().any(|table| has_chain(self.live, *table, "DOWN"));
             let has = |prio| filters.contains_key(&FilterSlot::at(prio));
             if has(EACH_PACKET_PRIO) || (has(UNSEEN_PRIO) && is_alone && place.redirect.is_some()) {

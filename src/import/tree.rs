@@ -8,7 +8,7 @@ use super::{Live, Notes, Place, link};
 use crate::compile::Wire;
 use crate::compile::scheduler::qfq::LINK_WEIGHT;
 use crate::model::names::{self, DEFAULT_MINOR, LINK_MINOR, Slot};
-use crate::model::{Direction, Discipline, Handle, Kind, Knob, Label, Qdisc, Setting, Shape};
+use crate::model::{CAKE_MQ, Direction, Discipline, Handle, Kind, Knob, Label, Qdisc, Setting, Shape};
 use crate::policy::{DEFAULT_PRIO, Scheduler, UNLIMITED_RATE};
 use crate::units;
 
@@ -42,7 +42,7 @@ pub fn rates(shape: &Shape) -> (u64, Option<u64>) {
 }
 
 pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option<SectionDraft> {
-    let (root, qdisc) = (place.root, scheduler(place.root));
+    let (root, qdisc) = (&*place.root, scheduler(&place.root));
     let labels = live.labels.iter().filter(|tree| tree.device == place.device && tree.handle == qdisc.handle);
     let device = live.state.devices.get(place.device);
     let mut reader = ClassReader {
@@ -57,6 +57,8 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
     qdisc.classes.iter().for_each(|(minor, class)| reader.children.entry(class.parent).or_default().push(*minor));
 
     let mut section = SectionDraft { is_ours: place.is_ours, ..SectionDraft::plain(place.direction, 0) };
+    let is_cake_mq = root.discipline.name() == CAKE_MQ;
+    section.queues = place.queues.map(|count| count.to_string()).or(is_cake_mq.then(|| "auto".into()));
     match root.discipline.kind {
         kind if !is_shaper(place) && Kind::LEAVES.contains(&kind) => {
             section.scheduler = Scheduler::None;

@@ -128,6 +128,7 @@ fn section(section: &SectionDraft) -> String {
     pairs.extend(section.mirror.map(|_| ("mirror", "true".into())));
     pairs.extend(section.wash.then(|| ("wash", "true".into())));
     pairs.extend(section.via.as_ref().map(|via| ("via", scalar(via))));
+    pairs.extend(section.queues.clone().map(|queues| ("queues", queues)));
     if section.mirror.is_none() && section.scheduler != Scheduler::Htb {
         pairs.push(("scheduler", section.scheduler.name().into()));
     }

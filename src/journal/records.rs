@@ -110,14 +110,17 @@ pub struct Saving {
 /// The counters that only grow.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
+    /// Of the class that has counted them.
+    #[serde(skip)]
+    pub minor: u16,
     pub bytes: u64,
     pub packets: u64,
     pub drops: u64,
     pub ecn_marks: u64,
 }
 
-/// By device, and by the minor of an inner class or of the link.
-pub type Tallies = BTreeMap<String, BTreeMap<u16, Tally>>;
+/// By device; and by the minor of an inner class or of the link, or by a leaf's name.
+pub type Tallies = BTreeMap<String, BTreeMap<String, Tally>>;
 
 impl Tally {
     pub fn plus(self, other: Self) -> Self {
@@ -130,6 +133,7 @@ impl Tally {
 
     fn combined(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
         Self {
+            minor: 0,
             bytes: combine(self.bytes, other.bytes),
             packets: combine(self.packets, other.packets),
             drops: combine(self.drops, other.drops),

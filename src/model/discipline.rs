@@ -8,6 +8,10 @@ use super::params::{self, Param, Role};
 use super::{Knob, atm_cells};
 use crate::units;
 
+/// cake on every transmit queue, with one set of parameters and one rate.
+pub const CAKE_MQ: &str = "cake_mq";
+const MQ: &str = "mq";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -78,7 +82,7 @@ pub struct Discipline {
     pub kind: Kind,
     /// One for each of the kind's parameters, in their order.
     values: Vec<u64>,
-    /// The name and dumped options of a kind that qosctl does not model.
+    /// The name and dumped options of a kind that qosctl does not model, or the name of cake_mq.
     other: Option<Box<(String, Vec<u8>)>>,
 }
 
@@ -89,6 +93,28 @@ impl Discipline {
 
     pub fn other(name: &str, options: &[u8]) -> Self {
         Self { other: Some(Box::new((name.into(), options.into()))), ..Self::new(Kind::Other) }
+    }
+
+    /// With every default.
+    pub fn named(name: &str) -> Self {
+        match Kind::named(name) {
+            _ if name == CAKE_MQ => Self::new(Kind::Cake).on_every_queue(),
+            Kind::Other => Self::other(name, &[]),
+            kind => Self::new(kind),
+        }
+    }
+
+    /// Of cake.
+    pub fn on_every_queue(self) -> Self {
+        Self { other: Some(Box::new((CAKE_MQ.into(), Vec::new()))), ..self }
+    }
+
+    pub fn mq() -> Self {
+        Self::named(MQ)
+    }
+
+    pub fn is_mq(&self) -> bool {
+        self.name() == MQ
     }
 
     pub fn name(&self) -> &str {
@@ -173,7 +199,7 @@ impl Discipline {
     /// These unmodelled kinds accept their own dump as their options, and lose nothing by it.
     pub fn is_restorable(&self) -> bool {
         self.kind != Kind::Other
-            || ["mq", "prio", "multiq", "netem", "noqueue", "pfifo_head_drop", "sfb", "hhf"].contains(&self.name())
+            || [MQ, "prio", "multiq", "netem", "noqueue", "pfifo_head_drop", "sfb", "hhf"].contains(&self.name())
     }
 }
 
@@ -199,11 +225,11 @@ impl From<Discipline> for Stored {
 
 impl From<Stored> for Discipline {
     fn from(stored: Stored) -> Self {
-        match Kind::named(&stored.kind) {
-            Kind::Other => Self::other(&stored.kind, &stored.options),
-            kind => {
+        match Self::named(&stored.kind) {
+            Self { kind: Kind::Other, .. } => Self::other(&stored.kind, &stored.options),
+            plain => {
                 let known = stored.params.iter().filter_map(|(name, value)| Some((name.parse().ok()?, *value)));
-                known.fold(Self::new(kind), |discipline, (knob, value)| discipline.with(knob, value))
+                known.fold(plain, |discipline, (knob, value)| discipline.with(knob, value))
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Table};
+use super::{Kind, Steerer, Table};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Features {
@@ -32,6 +32,13 @@ pub struct Features {
     /// The kernel's side of nftables, which needs no program.
     #[serde(default)]
     pub nf_tables: bool,
+    #[serde(default)]
+    pub cake_mq: bool,
+    #[serde(default)]
+    pub steerer: Option<Steerer>,
+    /// The devices that a policy has `queues` on.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub transmitters: BTreeMap<String, Transmitter>,
     /// The kernel keeps some times in whole jiffies.
     pub jiffy_nanos: u64,
 }
@@ -45,6 +52,13 @@ impl Features {
             Table::Nft | Table::Bridge => self.nft,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transmitter {
+    /// The transmit queues in use.
+    pub queues: u32,
+    pub has_xps: bool,
 }
 
 /// The tc action that copies a connection's mark to a packet at ingress.
@@ -75,6 +89,9 @@ impl Default for Features {
             ipset: true,
             nft: true,
             nf_tables: true,
+            cake_mq: true,
+            steerer: Some(Steerer::Skbedit),
+            transmitters: BTreeMap::new(),
             jiffy_nanos: 4_000_000,
         }
     }

@@ -54,6 +54,15 @@ impl FilterSlot {
     pub const fn at(prio: u16) -> Self {
         Self { class: 0, chain: 0, prio }
     }
+
+    /// Of a clsact.
+    pub const fn at_egress(prio: u16) -> Self {
+        Self { class: Handle::EGRESS_FILTERS.minor, chain: 0, prio }
+    }
+
+    pub fn is_at_egress(self) -> bool {
+        self == Self::at_egress(self.prio)
+    }
 }
 
 // JSON's keys are strings.
@@ -112,10 +121,25 @@ pub enum Classifier {
         code: Vec<Instruction>,
         verdict: Verdict,
     },
+    /// Sends a packet to the transmit queue whose shaper its priority names, or else to the first.
+    Steering {
+        queues: u8,
+        by: Steerer,
+    },
     /// A kind, or a use of one, that qosctl does not model.
     Opaque {
         kind: String,
     },
+}
+
+/// What chooses a packet's transmit queue.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Steerer {
+    /// The basic classifier, with an entry for each queue. From Linux 5.19 its choice is final.
+    Skbedit,
+    /// A program, whose choice XPS would overrule.
+    Ebpf,
 }
 
 /// The operation, how far to jump if its test holds and if not, and the operand.
@@ -203,6 +227,10 @@ pub enum Action {
     },
     /// Clears the packet's priority.
     Untag,
+    /// Chooses the transmit queue, and goes on to the next filter.
+    Queue {
+        number: u16,
+    },
     /// `None` once the device has been deleted.
     Redirect {
         device: Option<String>,
@@ -221,7 +249,7 @@ impl Action {
         match self {
             Self::Ctinfo { .. } => "ctinfo",
             Self::Connmark => "connmark",
-            Self::SetMark { .. } | Self::Tag { .. } | Self::Untag => "skbedit",
+            Self::SetMark { .. } | Self::Tag { .. } | Self::Untag | Self::Queue { .. } => "skbedit",
             Self::Redirect { .. } => "mirred",
             Self::Police { .. } => "police",
             Self::Opaque { kind } => kind,
@@ -235,8 +263,8 @@ impl Classifier {
             Self::Fw { .. } => "fw",
             Self::U32 { .. } => "u32",
             Self::Flow { .. } => "flow",
-            Self::Tagged { .. } => "basic",
-            Self::Program { .. } => "bpf",
+            Self::Tagged { .. } | Self::Steering { by: Steerer::Skbedit, .. } => "basic",
+            Self::Program { .. } | Self::Steering { by: Steerer::Ebpf, .. } => "bpf",
             Self::Opaque { kind } => kind,
         }
     }
@@ -265,7 +293,7 @@ impl Filter {
             Classifier::Fw { entries, .. } => entries.values().collect(),
             Classifier::U32 { nodes } => nodes.iter().map(|node| &node.verdict).collect(),
             Classifier::Tagged { verdict, .. } | Classifier::Program { verdict, .. } => vec![verdict],
-            Classifier::Flow { .. } | Classifier::Opaque { .. } => Vec::new(),
+            Classifier::Flow { .. } | Classifier::Steering { .. } | Classifier::Opaque { .. } => Vec::new(),
         }
     }
 

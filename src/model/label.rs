@@ -30,8 +30,11 @@ pub struct Tree {
     pub direction: Direction,
     /// The interface itself, an ifb, or a downlink's `via`.
     pub device: String,
-    /// The qdisc that holds the classes.
+    /// The qdisc that holds the classes; under `queues`, those of the first.
     pub handle: u16,
+    /// The number of HTBs under an mq; zero where there is no mq.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub queues: u8,
     /// Bit/s, as the policy gives it; zero with no shaper.
     pub rate: u64,
     /// With it, every rate here is that of the moment.
@@ -61,6 +64,9 @@ pub struct Label {
     pub parent: Option<String>,
     /// Zero for the one class of a scheduler that has none in the kernel.
     pub minor: u16,
+    /// The transmit queue that holds it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub queue: u8,
     pub mark: Option<u32>,
     pub leaf: bool,
     pub separate: bool,
@@ -78,6 +84,10 @@ pub struct Label {
     pub tin: Option<Tin>,
     /// Each `match` entry in one canonical spelling.
     pub matches: Vec<String>,
+}
+
+fn is_zero(number: &u8) -> bool {
+    *number == 0
 }
 
 /// Of cake's `diffserv4`, numbered as a packet's priority or mark chooses them.
@@ -122,16 +132,26 @@ impl Tree {
     }
 
     pub fn classid(&self, label: &Label) -> Handle {
-        Handle { major: self.handle, minor: label.tin.map_or(label.minor, |tin| tin as u16) }
+        Handle::new(names::queue_handle(self.handle, label.queue), label.tin.map_or(label.minor, |tin| tin as u16))
+    }
+
+    /// Whether a qdisc with this handle holds some of the classes.
+    pub fn is_scheduler(&self, handle: u16) -> bool {
+        handle == self.handle || handle > names::QUEUE_HANDLES
     }
 
     pub fn root<'a>(&self, state: &'a State) -> Option<&'a Qdisc> {
         state.devices.get(&self.device)?.root.as_ref()
     }
 
-    /// The qdisc that holds the classes: the root, or its child where the root only shapes.
-    pub fn scheduler<'a>(&self, state: &'a State) -> Option<&'a Qdisc> {
-        let root = self.root(state)?;
-        std::iter::once(root).chain(root.children.values()).find(|qdisc| qdisc.handle == self.handle)
+    /// The qdisc that holds a transmit queue's classes: the root, or its child where the root has none.
+    pub fn scheduler<'a>(&self, queue: u8, state: &'a State) -> Option<&'a Qdisc> {
+        let (root, handle) = (self.root(state)?, names::queue_handle(self.handle, queue));
+        [Some(root), root.children.get(&(u16::from(queue) + 1))].into_iter().flatten().find(|own| own.handle == handle)
+    }
+
+    /// One for each transmit queue that has a shaper.
+    pub fn schedulers<'a>(&self, state: &'a State) -> impl Iterator<Item = &'a Qdisc> {
+        (0..self.queues.max(1)).filter_map(|queue| self.scheduler(queue, state))
     }
 }

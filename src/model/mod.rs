@@ -23,10 +23,11 @@ use serde::{Deserialize, Serialize};
 
 pub use adapt::Adapt;
 pub use directory::{Block, Directory, Lookup};
-pub use discipline::{Discipline, Kind};
-pub use features::{Features, LinkFacts, MarkRestore};
+pub use discipline::{CAKE_MQ, Discipline, Kind};
+pub use features::{Features, LinkFacts, MarkRestore, Transmitter};
 pub use filter::{
-    Action, Classifier, FLOW_KEYS, Filter, FilterSlot, FlowMapping, Instruction, U32Key, U32Node, Verdict, flow_keys,
+    Action, Classifier, FLOW_KEYS, Filter, FilterSlot, FlowMapping, Instruction, Steerer, U32Key, U32Node, Verdict,
+    flow_keys,
 };
 pub use knob::Knob;
 pub use label::{Direction, Label, Tin, Tree};
@@ -69,14 +70,29 @@ pub struct Ifb {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ingress {
     pub clsact: bool,
-    /// qosctl's filters.
+    /// qosctl's filters, on either side of a clsact.
     pub filters: BTreeMap<FilterSlot, Filter>,
     /// Other software's filters: read, never written.
     #[serde(skip)]
     pub foreign: BTreeMap<FilterSlot, Filter>,
-    /// Other software has filters on a clsact's other side.
+    /// The priority of other software's first filter on a clsact's other side.
     #[serde(skip)]
-    pub filters_egress: bool,
+    pub foreign_egress: Option<u16>,
+}
+
+impl Ingress {
+    pub fn is_shared(&self) -> bool {
+        self.foreign_egress.is_some() || !self.foreign.is_empty()
+    }
+
+    /// Those of qosctl's filters that arriving packets meet.
+    pub fn arriving(&self) -> impl Iterator<Item = (&FilterSlot, &Filter)> {
+        self.filters.iter().filter(|(slot, _)| !slot.is_at_egress())
+    }
+
+    pub fn steers(&self) -> bool {
+        self.filters.keys().any(|slot| slot.is_at_egress())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

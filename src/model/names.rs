@@ -1,6 +1,6 @@
 //! The names and numbers by which qosctl knows its own objects, even with no records.
 
-use super::Direction;
+use super::{Direction, FilterSlot};
 
 /// The class that stands for the whole link.
 pub const LINK_MINOR: u16 = 1;
@@ -27,6 +27,17 @@ pub const DETOUR_PRIO: u16 = 0xffe1;
 /// also tells whether qosctl made the ingress qdisc or found it there.
 pub const REDIRECT_PRIO_OWN_SLOT: u16 = 0xffe2;
 pub const REDIRECT_PRIO_SHARED_SLOT: u16 = 0xffe3;
+/// On a clsact's other side, ahead of the priorities that tc chooses.
+pub const STEERING_OWN_SLOT: FilterSlot = FilterSlot::at_egress(0x7e00);
+/// Each filter's place where qosctl made the ingress qdisc, and where it found it.
+pub const TELLING_SLOTS: [(FilterSlot, FilterSlot); 2] = [
+    (FilterSlot::at(REDIRECT_PRIO_OWN_SLOT), FilterSlot::at(REDIRECT_PRIO_SHARED_SLOT)),
+    (STEERING_OWN_SLOT, FilterSlot::at_egress(0x7e01)),
+];
+
+/// With its number added, the handle of each transmit queue's shaper but the first.
+pub const QUEUE_HANDLES: u16 = 0xff00;
+pub const MOST_QUEUES: u8 = 255;
 
 pub const CHAIN_PREFIX: &str = "QOSCTL-";
 pub const DOWNLINK_IFB_PREFIX: &str = "qos-";
@@ -47,6 +58,8 @@ pub enum Slot {
     UnderTbf = 8,
     /// An HTB on the LAN's interface, which lets other traffic pass.
     Via = 9,
+    /// An mq, with an HTB for each transmit queue.
+    Queues = 0xa,
     Spare = 0xf,
 }
 
@@ -66,6 +79,11 @@ pub fn mix(bits: u64) -> u64 {
 /// Depends on the device's name, so that a renamed device can be told from its successor.
 pub fn handle(device: &str, slot: Slot) -> u16 {
     0xf000 + (hash(device) % 0xf0) as u16 * 16 + slot as u16
+}
+
+/// Of the shaper in a transmit queue, where the first queue's is `first`.
+pub fn queue_handle(first: u16, queue: u8) -> u16 {
+    if queue == 0 { first } else { QUEUE_HANDLES + u16::from(queue) }
 }
 
 pub fn is_handle_of(device: &str, candidate: u16) -> bool {

@@ -1,5 +1,6 @@
 //! Qdiscs and their classes.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -89,6 +90,17 @@ impl Qdisc {
             next += 1;
         }
         found
+    }
+
+    /// An mq's shapers as one, since only the class for the link has the same minor in several.
+    pub fn with_queues_joined(&self) -> Cow<'_, Self> {
+        let mut shapers = self.children.values().filter(|_| self.discipline.is_mq()).cloned();
+        let Some(mut joined) = shapers.next() else { return Cow::Borrowed(self) };
+        for shaper in shapers {
+            joined.classes.extend(shaper.classes);
+            joined.children.extend(shaper.children);
+        }
+        Cow::Owned(joined)
     }
 
     /// The minors of the classes that have children.

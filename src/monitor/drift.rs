@@ -130,7 +130,7 @@ fn compare(
 fn is_of_classifier(step: &Step) -> bool {
     match step {
         Step::Tc { change: Tc::PutFilter { parent, .. } | Tc::DeleteFilter { parent, .. }, .. } => {
-            *parent != Handle::INGRESS_FILTERS
+            parent.major != Handle::INGRESS.major
         }
         step => step.table().is_some(),
     }

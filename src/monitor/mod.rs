@@ -2,6 +2,7 @@
 //! nothing.
 
 mod drift;
+mod focus;
 mod reconnect;
 mod sets;
 pub mod top;
@@ -12,9 +13,10 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 pub use drift::{Drift, drift};
+pub use focus::Focus;
 pub use reconnect::{advice, reconnects};
 pub use sets::{SetSize, SetSizes, set_sizes};
-pub use usage::{Usage, tallies};
+pub use usage::{Usage, is_full, tallies};
 
 use crate::error::Result;
 use crate::journal::{Deployment, Journal, Tally};
@@ -23,6 +25,7 @@ use crate::netlink::Queues;
 use crate::system::System;
 
 /// One direction of one interface, at one moment.
+#[derive(Clone)]
 pub struct Reading {
     pub tree: Tree,
     /// Otherwise the tree was read from the kernel, and its classes go by their ids.
@@ -31,14 +34,19 @@ pub struct Reading {
     pub link: Option<Usage>,
     /// One for each of the tree's classes; `None` where the kernel lacks it.
     pub classes: Vec<Option<Usage>>,
+    /// Some of the tree's classes are left out.
+    pub is_partial: bool,
+    pub missing_classes: usize,
+    /// For each transmit queue that has a shaper, what passes its class for the link.
+    pub bits_per_second_by_queue: BTreeMap<u8, u64>,
     /// Packets that went past every class, and so past the shaper.
     pub unshaped_packets: u64,
     /// Packets that the classifier gave no class, not even the default; `None` where that is not counted.
     pub unclassified_packets: Option<u64>,
     /// Those, and under `via` all that are no downloads.
     passing_packets: u64,
-    /// By minor: what the leaves that are gone had counted.
-    inherited: BTreeMap<u16, Tally>,
+    /// What the leaves that are gone had counted.
+    inherited: BTreeMap<String, Tally>,
     taken: Instant,
 }
 
@@ -70,12 +78,16 @@ pub fn read(deployments: &[Deployment], journal: &Journal, only: Option<&str>) -
             Some(queues) => (system.class_counters(&tree.device)?, queues),
             None => (Default::default(), Queues::default()),
         };
+        let classes = usage::of_classes(tree, &classes, &queues);
         let mut reading = Reading {
             tree: tree.clone(),
             is_recorded,
             link: None,
-            classes: usage::of_classes(tree, &classes, &queues),
-            unshaped_packets: if tree.via().is_some() { 0 } else { queues.direct_packets },
+            is_partial: false,
+            missing_classes: classes.iter().filter(|usage| usage.is_none()).count(),
+            bits_per_second_by_queue: BTreeMap::new(),
+            classes,
+            unshaped_packets: queues.stray_packets + if tree.via().is_some() { 0 } else { queues.direct_packets },
             passing_packets: queues.direct_packets,
             unclassified_packets: match is_recorded && tree.counts_unclassified && queues.root != 0 {
                 true => system.unclassified_packets(&tree.device, tree.handle)?,
@@ -141,7 +153,9 @@ impl Reading {
         }
     }
 
-    pub fn missing_classes(&self) -> usize {
-        self.classes.iter().filter(|usage| usage.is_none()).count()
+    /// Whether the link limits the classes that are shown; `None` until there are rates.
+    pub fn is_link_full(&self) -> Option<bool> {
+        let queues = self.tree.classes.iter().filter_map(|label| self.bits_per_second_by_queue.get(&label.queue));
+        usage::is_full(queues.max().or(self.bits_per_second_by_queue.values().max()).copied(), self.tree.rate)
     }
 }

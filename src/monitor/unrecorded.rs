@@ -29,7 +29,8 @@ pub fn trees(system: &mut System, queues: &HashMap<u32, Queues>, recorded: &[&Tr
 
 fn tree(name: &str, state: &State) -> Option<Tree> {
     let device = state.devices.get(name)?;
-    let root = device.root.as_ref()?;
+    let top = device.root.as_ref()?;
+    let root = &*top.with_queues_joined();
     let feeders = state.devices.iter().filter(|(_, other)| other.redirects().any(|target| target == name));
     let feeders: Vec<&str> = feeders.map(|(name, _)| name.as_str()).collect();
     let is_downlink = root.handle == names::handle(name, Slot::Via)
@@ -40,7 +41,10 @@ fn tree(name: &str, state: &State) -> Option<Tree> {
         Some(link) => rates(&link.shape, 0).0,
         None => 8 * root.discipline.get(Knob::Rate).max(root.discipline.get(Knob::Bandwidth)),
     };
+    let shapers = Vec::from_iter(top.children.values().filter(|_| top.discipline.is_mq()));
+    let queue_of = |minor| shapers.iter().position(|shaper| shaper.classes.contains_key(&minor)).unwrap_or(0) as u8;
     Some(Tree {
+        queues: shapers.len() as u8,
         adapt: None,
         counts_unclassified: false,
         sets: Vec::new(),
@@ -52,7 +56,7 @@ fn tree(name: &str, state: &State) -> Option<Tree> {
         device: name.into(),
         handle: scheduler.handle,
         rate,
-        classes: labels(scheduler, rate),
+        classes: labels(scheduler, rate, queue_of),
     })
 }
 
@@ -68,8 +72,8 @@ fn rates(shape: &Shape, link: u64) -> (u64, u64) {
     }
 }
 
-fn labels(scheduler: &Qdisc, link_rate: u64) -> Vec<Label> {
-    let id = |minor| Handle::new(scheduler.handle, minor).to_string();
+fn labels(scheduler: &Qdisc, link_rate: u64, queue_of: impl Fn(u16) -> u8) -> Vec<Label> {
+    let id = |minor| Handle::new(names::queue_handle(scheduler.handle, queue_of(minor)), minor).to_string();
     let whole = Label {
         tin: None,
         asked: None,
@@ -77,6 +81,7 @@ fn labels(scheduler: &Qdisc, link_rate: u64) -> Vec<Label> {
         name: id(0),
         parent: None,
         minor: 0,
+        queue: 0,
         mark: None,
         leaf: true,
         separate: false,
@@ -97,6 +102,7 @@ fn labels(scheduler: &Qdisc, link_rate: u64) -> Vec<Label> {
             name: id(minor),
             parent: (class.parent > LINK_MINOR).then(|| id(class.parent)),
             minor,
+            queue: queue_of(minor),
             leaf: !inner.contains(&minor),
             separate: class.parent == 0 && inner.contains(&LINK_MINOR),
             default: minor == DEFAULT_MINOR,

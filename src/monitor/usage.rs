@@ -25,6 +25,16 @@ fn sum(a: Option<u64>, b: Option<u64>) -> Option<u64> {
     a.into_iter().chain(b).reduce(u64::saturating_add)
 }
 
+/// Whether the rate is within 5% of the ceiling, if both are known.
+pub fn is_full(bits_per_second: Option<u64>, ceil: u64) -> Option<bool> {
+    bits_per_second.filter(|_| ceil > 0).map(|now| now >= ceil / 100 * 95)
+}
+
+/// In `Tallies`, where no minor looks like it.
+pub fn key_of_leaf(label: &Label) -> String {
+    format!("leaf {}", label.name)
+}
+
 impl Usage {
     fn plus(self, other: Self) -> Self {
         let (a, b) = (self.counters, other.counters);
@@ -42,8 +52,8 @@ impl Usage {
         }
     }
 
-    fn inheriting(self, tally: Option<&Tally>) -> Self {
-        let Some(&Tally { bytes, packets, drops, ecn_marks }) = tally else { return self };
+    pub(super) fn inheriting(self, tally: Option<&Tally>) -> Self {
+        let Some(&Tally { bytes, packets, drops, ecn_marks, .. }) = tally else { return self };
         let ecn_marks = Some(ecn_marks).filter(|marks| *marks > 0);
         self.plus(Self {
             counters: Counters { bytes, packets, drops, ecn_marks, ..Counters::default() },
@@ -69,20 +79,25 @@ fn sums(tree: &Tree, classes: &[Option<Usage>]) -> BTreeMap<u16, Usage> {
     sums
 }
 
-/// Those sums for the engine, which goes on without what cannot be read.
+/// Those sums and the leaves for the engine, which goes on without what cannot be read.
 pub fn tallies(trees: &[&Tree]) -> Tallies {
     let Ok(mut system) = System::open() else { return Tallies::new() };
     let queues = system.queue_counters().unwrap_or_default();
     let mut of_tree = |tree: &Tree| {
         let queues = queues.get(&system.link(&tree.device).ok()?.index)?;
-        let sums = sums(tree, &of_classes(tree, &system.class_counters(&tree.device).ok()?, queues));
-        let tally = |Counters { bytes, packets, drops, ecn_marks, .. }| Tally {
+        let classes = of_classes(tree, &system.class_counters(&tree.device).ok()?, queues);
+        let tally = |minor, Counters { bytes, packets, drops, ecn_marks, .. }| Tally {
+            minor,
             bytes,
             packets,
             drops,
             ecn_marks: ecn_marks.unwrap_or(0),
         };
-        Some(sums.into_iter().map(|(minor, usage)| (minor, tally(usage.counters))).collect())
+        let parents =
+            sums(tree, &classes).into_iter().map(|(minor, sum)| (minor.to_string(), tally(minor, sum.counters)));
+        let leaves = tree.classes.iter().zip(&classes).filter(|(label, _)| label.leaf && !label.is_classless());
+        let leaves = leaves.filter_map(|(label, own)| Some((key_of_leaf(label), tally(label.minor, (*own)?.counters))));
+        Some(parents.chain(leaves).collect())
     };
     trees.iter().map(|tree| (tree.device.clone(), of_tree(tree).unwrap_or_default())).collect()
 }
@@ -123,6 +138,15 @@ impl Reading {
             usage.bits_per_second = (sent * 8_000_000 / micros).try_into().ok();
         }
         self.derive();
+        let is_under_link = |label: &Label| label.parent.is_none() && !label.separate;
+        for (label, usage) in self.tree.classes.iter().zip(&self.classes).filter(|(label, _)| is_under_link(label)) {
+            let rate = usage.and_then(|usage| usage.bits_per_second).unwrap_or(0);
+            *self.bits_per_second_by_queue.entry(label.queue).or_default() += rate;
+        }
+        if self.tree.queues == 0 {
+            // Classes may share a tin, which counts once.
+            self.bits_per_second_by_queue.extend(self.link.and_then(|link| Some((0, link.bits_per_second?))));
+        }
     }
 
     /// Works out the leaves' delays, and the figures of the inner classes and the link.
@@ -133,7 +157,7 @@ impl Reading {
             usage.delay = (drain > 0).then(|| units::time_to_send(usage.counters.backlog_bytes, drain));
         }
         let sums = sums(&self.tree, &self.classes);
-        let total = |minor| Some(sums.get(&minor)?.inheriting(self.inherited.get(&minor)));
+        let total = |minor: u16| Some(sums.get(&minor)?.inheriting(self.inherited.get(&minor.to_string())));
         for (label, usage) in self.tree.classes.iter().zip(&mut self.classes).filter(|(label, _)| !label.leaf) {
             let Some((usage, total)) = usage.as_mut().zip(total(label.minor)) else { continue };
             // HTB's inner classes also remember children that were removed by hand; HFSC's count nothing.

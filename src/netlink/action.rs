@@ -20,6 +20,7 @@ const TCA_CTINFO_PARMS_CPMARK_MASK: u16 = 7;
 pub const TCA_CONNMARK_PARMS: u16 = 1;
 pub const TCA_SKBEDIT_PARMS: u16 = 2;
 const TCA_SKBEDIT_PRIORITY: u16 = 3;
+const TCA_SKBEDIT_QUEUE_MAPPING: u16 = 4;
 const TCA_SKBEDIT_MARK: u16 = 5;
 const TCA_SKBEDIT_MASK: u16 = 8;
 pub const TCA_MIRRED_PARMS: u16 = 2;
@@ -59,6 +60,9 @@ fn encode_options(action: &Action, links: &[Link]) -> Result<Bytes, Failure> {
             .attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_UNSPEC).0)
             .attr_u32(TCA_SKBEDIT_PRIORITY, (*priority).into()),
         Action::Untag => options.attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_PIPE).0).attr_u32(TCA_SKBEDIT_PRIORITY, 0),
+        Action::Queue { number } => options
+            .attr(TCA_SKBEDIT_PARMS, &general(TC_ACT_UNSPEC).0)
+            .attr(TCA_SKBEDIT_QUEUE_MAPPING, &number.to_ne_bytes()),
         Action::Redirect { device } => {
             let target = links.iter().find(|link| Some(&link.name) == device.as_ref());
             let target = target
@@ -90,6 +94,9 @@ pub fn decode(list: View, links: &[Link]) -> Vec<Action> {
                 match (number(TCA_SKBEDIT_PRIORITY), options.at(TCA_SKBEDIT_PARMS).u32(CONTROL)) {
                     (Some(0), TC_ACT_PIPE) => Action::Untag,
                     (Some(priority), TC_ACT_UNSPEC) => Action::Tag { priority: priority.into() },
+                    (None, TC_ACT_UNSPEC) if options.get(TCA_SKBEDIT_QUEUE_MAPPING).is_some() => {
+                        Action::Queue { number: options.at(TCA_SKBEDIT_QUEUE_MAPPING).u16(0) }
+                    }
                     _ => Action::Opaque { kind },
                 }
             }
@@ -127,7 +134,9 @@ fn flaw(dumped: View, action: &Action, links: &[Link]) -> Option<&'static str> {
     let (parameters, reports): (_, &[u16]) = match action {
         Action::Ctinfo { .. } => (TCA_CTINFO_ACT, &[1, 2, 8, 9, 10]),
         Action::Connmark => (TCA_CONNMARK_PARMS, &[2, 3]),
-        Action::SetMark { .. } | Action::Tag { .. } | Action::Untag => (TCA_SKBEDIT_PARMS, &[1, 6]),
+        Action::SetMark { .. } | Action::Tag { .. } | Action::Untag | Action::Queue { .. } => {
+            (TCA_SKBEDIT_PARMS, &[1, 6])
+        }
         Action::Redirect { .. } => (TCA_MIRRED_PARMS, &[1, 3]),
         Action::Police { .. } | Action::Opaque { .. } => return Some(""),
     };

@@ -276,7 +276,7 @@ fn so_are_damaged_members_of_sets() {
         [listing(8, Bytes::default().attr(3, &[8])), listing(3, Bytes::default().attr(3, &[0, 0, 0, 1]))]
     }
     assert_eq!(members::decode_ipset(View(&both()[0])), [(0x0a00_0000, 0x0aff_ffff)]);
-    assert_eq!(members::decode_bounds(View(&both()[1])), [(0x0a00_0000, false)]);
+    assert_eq!(members::decode_bounds(View(&both()[1])), [(0x0a00_0000, false, 0)]);
     assert_ends_for_each_seed(SEEDS, |rng| {
         for mut message in both() {
             damage(&mut message, rng);

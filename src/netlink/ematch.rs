@@ -1,7 +1,6 @@
-//! The one extended match that qosctl uses: `meta(priority eq N)`.
+//! The one extended match that qosctl uses: `meta(priority shift S eq N)`.
 
 use super::attributes::{Bytes, View};
-use crate::model::Handle;
 
 const TCA_EMATCH_TREE_HDR: u16 = 1;
 const TCA_EMATCH_TREE_LIST: u16 = 2;
@@ -22,25 +21,25 @@ fn match_header() -> Bytes {
     halves(&[0, TCF_EM_META, 0, 0])
 }
 
-/// With no shift, and equality as the operator.
-fn operands() -> Bytes {
-    halves(&[META_PRIORITY, 0, META_CONSTANT, 0])
+/// With equality as the operator.
+fn operands(shift: u8) -> Bytes {
+    halves(&[META_PRIORITY]).raw(&[shift, 0]).raw(&halves(&[META_CONSTANT, 0]).0)
 }
 
-pub fn priority_is(priority: Handle) -> Bytes {
-    let only = match_header().attr(TCA_EM_META_HDR, &operands().0).attr_u32(TCA_EM_META_RVALUE, priority.into());
+pub fn priority_is(value: u32, shift: u8) -> Bytes {
+    let only = match_header().attr(TCA_EM_META_HDR, &operands(shift).0).attr_u32(TCA_EM_META_RVALUE, value);
     Bytes::default()
         .attr(TCA_EMATCH_TREE_HDR, &halves(&[1, 0]).0)
         .nest(TCA_EMATCH_TREE_LIST, Bytes::default().attr(1, &only.0))
 }
 
 /// `None` for any other tree of matches.
-pub fn tested_priority(tree: View) -> Option<Handle> {
+pub fn tested_priority(tree: View, shift: u8) -> Option<u32> {
     let only = tree.at(TCA_EMATCH_TREE_LIST).at(1);
     let attributes = only.skip(MATCH_HEADER);
     let is_ours = tree.at(TCA_EMATCH_TREE_HDR).u16(0) == 1
         && only.0.starts_with(&match_header().0)
-        && attributes.at(TCA_EM_META_HDR).0 == operands().0
+        && attributes.at(TCA_EM_META_HDR).0 == operands(shift).0
         && attributes.others(&[TCA_EM_META_HDR, TCA_EM_META_RVALUE]).is_empty();
-    is_ours.then(|| attributes.at(TCA_EM_META_RVALUE).u32(0).into())
+    is_ours.then(|| attributes.at(TCA_EM_META_RVALUE).u32(0))
 }

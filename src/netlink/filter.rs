@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::attributes::{Bytes, View};
 use super::dump::Record;
 use super::socket::Failure;
-use super::{Link, action, ematch};
-use crate::model::{Classifier, FlowMapping, Handle, Instruction, U32Key, U32Node, Verdict, names};
+use super::{Link, action, ematch, steering};
+use crate::model::{Action, Classifier, FlowMapping, Handle, Instruction, Steerer, U32Key, U32Node, Verdict, names};
 use crate::plan::FilterEntry;
 
 /// The same number in fw and u32.
@@ -52,7 +52,13 @@ const TCA_BPF_ACT: u16 = 1;
 const TCA_BPF_POLICE: u16 = 2;
 const TCA_BPF_OPS_LEN: u16 = 4;
 const TCA_BPF_OPS: u16 = 5;
+pub const TCA_BPF_FD: u16 = 6;
+const TCA_BPF_NAME: u16 = 7;
+const TCA_BPF_FLAGS: u16 = 8;
 const TCA_BPF_FLAGS_GEN: u16 = 9;
+const TCA_BPF_FLAG_ACT_DIRECT: u32 = 1;
+/// The shift that leaves a priority's major number.
+const MAJOR: u8 = 16;
 const PROGRAM_HANDLE: u32 = 1;
 
 /// What this file accounts for in a dump. Any other attribute keeps a foreign filter from coming back.
@@ -98,8 +104,19 @@ pub fn encode(entry: &FilterEntry, links: &[Link]) -> Result<(&'static str, u32,
             };
             ("u32", node.handle, node.mark.into_iter().fold(options, with_mark))
         }
-        FilterEntry::Tagged { priority, verdict } => {
-            ("basic", 0, with_verdict(verdict, TCA_BASIC_ACT)?.nest(TCA_BASIC_EMATCHES, ematch::priority_is(*priority)))
+        FilterEntry::Tagged { priority, verdict } => (
+            "basic",
+            0,
+            with_verdict(verdict, TCA_BASIC_ACT)?.nest(TCA_BASIC_EMATCHES, ematch::priority_is((*priority).into(), 0)),
+        ),
+        FilterEntry::ToQueue(queue) => {
+            let options = with_verdict(&to_queue(*queue), TCA_BASIC_ACT)?;
+            let with_test = |options: Bytes, major| options.nest(TCA_BASIC_EMATCHES, ematch::priority_is(major, MAJOR));
+            ("basic", 0, major_for(*queue).into_iter().fold(options, with_test))
+        }
+        FilterEntry::ToQueues(queues) => {
+            let options = Bytes::default().attr_text(TCA_BPF_NAME, &steering::name(*queues));
+            ("bpf", PROGRAM_HANDLE, options.attr_u32(TCA_BPF_FLAGS, TCA_BPF_FLAG_ACT_DIRECT))
         }
         FilterEntry::Program { code, verdict } => {
             let with = |bytes: Bytes, &Instruction(operation, yes, no, operand)| {
@@ -166,12 +183,41 @@ pub fn decode(kind: &str, major: u16, entries: &[Record], links: &[Link]) -> Cla
             }
         }
         ("flow", [entry]) => decode_flow(major, entry),
-        ("basic", [entry]) => match ematch::tested_priority(entry.options().at(TCA_BASIC_EMATCHES)) {
-            Some(priority) => Classifier::Tagged { priority, verdict: verdict(entry, TCA_BASIC_ACT, TCA_BASIC_POLICE) },
-            None => Classifier::Opaque { kind: kind.into() },
-        },
+        ("basic", [entry]) => {
+            match ematch::tested_priority(entry.options().at(TCA_BASIC_EMATCHES), 0).map(Handle::from) {
+                Some(priority) => {
+                    Classifier::Tagged { priority, verdict: verdict(entry, TCA_BASIC_ACT, TCA_BASIC_POLICE) }
+                }
+                None => Classifier::Opaque { kind: kind.into() },
+            }
+        }
         _ => Classifier::Opaque { kind: kind.into() },
     }
+}
+
+/// The entries at a priority of ours on a clsact's other side.
+pub fn decode_steering(kind: &str, entries: &[Record]) -> Option<Classifier> {
+    let is_for = |(entry, queue): (&Record, u8)| {
+        let test = entry.options().get(TCA_BASIC_EMATCHES).filter(|tree| tree.at(1).u16(0) > 0);
+        action::decode(entry.options().at(TCA_BASIC_ACT), &[]) == to_queue(queue).actions
+            && test.map(|tree| ematch::tested_priority(tree, MAJOR)) == major_for(queue).map(Some)
+    };
+    let (queues, by) = match (kind, entries) {
+        ("bpf", [entry]) => (steering::queues_of(&entry.options().at(TCA_BPF_NAME).text())?, Steerer::Ebpf),
+        ("basic", _) if entries.iter().zip(0..=u8::MAX).all(is_for) => {
+            (entries.len().try_into().ok()?, Steerer::Skbedit)
+        }
+        _ => return None,
+    };
+    Some(Classifier::Steering { queues, by })
+}
+
+fn to_queue(queue: u8) -> Verdict {
+    Verdict { class: None, actions: vec![Action::Queue { number: queue.into() }] }
+}
+
+fn major_for(queue: u8) -> Option<u32> {
+    (queue > 0).then(|| names::queue_handle(0, queue).into())
 }
 
 fn is_plain_program(entry: &Record) -> bool {

@@ -28,6 +28,8 @@ pub struct Link {
     pub up: bool,
     pub facts: LinkFacts,
     pub txqueuelen: u32,
+    /// The driver may use fewer.
+    pub transmit_queues: u32,
     pub address: Vec<u8>,
     /// The index of the device in this namespace that a VLAN or the like sends through.
     pub parent: Option<u32>,
@@ -72,6 +74,7 @@ pub(super) fn decode(message: View) -> Option<Link> {
             ..LinkFacts::default()
         },
         txqueuelen: at(libc::IFLA_TXQLEN).u32(0),
+        transmit_queues: at(libc::IFLA_NUM_TX_QUEUES).u32(0),
         address: at(libc::IFLA_ADDRESS).0.into(),
     })
 }
@@ -111,8 +114,11 @@ impl Socket {
     }
 
     /// A device that carries nothing. A veth is first choice, since its offloads can be switched.
-    pub fn add_stand_in(&mut self, name: &str, peer: &str, mtu: u32) -> Result<(), Failure> {
-        let mut add = |link: LinkMessage| self.request(libc::RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &emitted(&link));
+    pub fn add_stand_in(&mut self, name: &str, peer: &str, mtu: u32, queues: u32) -> Result<(), Failure> {
+        let mut add = |mut link: LinkMessage| {
+            link.attributes.push(LinkAttribute::NumTxQueues(queues));
+            self.request(libc::RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &emitted(&link))
+        };
         add(LinkVeth::new(name, peer).mtu(mtu).up().build())
             .or_else(|_| add(LinkDummy::new(name).mtu(mtu).up().build()))
             .or_else(|_| add(LinkIfb::new(name).mtu(mtu).up().build()))

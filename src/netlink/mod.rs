@@ -22,6 +22,7 @@ mod routing;
 mod socket;
 mod stab;
 mod stats;
+mod steering;
 mod tree;
 mod unkept;
 

@@ -6,12 +6,12 @@ use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
 use super::action::TCA_ACT_KIND;
 use super::attributes::{Bytes, View};
-use super::filter;
 use super::members::NFGENMSG;
 use super::options::TCA_OPTIONS;
 use super::request::{filter_message, qdisc_message};
 use super::socket::{Failure, Socket};
 use super::stab::TCA_STAB;
+use super::{filter, steering};
 use crate::model::{Action, Discipline, FilterSlot, Handle, IngressChain, Kind, U32Node, Verdict};
 use crate::plan::{FilterEntry, Tc};
 
@@ -45,8 +45,8 @@ fn is_known(reply: Result<(), Failure>) -> bool {
 
 impl Socket {
     /// The empty size table fails the request before the qdisc is attached.
-    pub fn has_qdisc(&mut self, kind: Kind) -> bool {
-        let doomed = qdisc_message(LOOPBACK, Handle::ROOT, 0xfffd, kind.name()).nest(TCA_STAB, Bytes::default());
+    pub fn has_qdisc(&mut self, kind: &str) -> bool {
+        let doomed = qdisc_message(LOOPBACK, Handle::ROOT, 0xfffd, kind).nest(TCA_STAB, Bytes::default());
         is_known(self.request(libc::RTM_NEWQDISC, NLM_F_CREATE | NLM_F_REPLACE, &doomed.0))
     }
 
@@ -57,6 +57,10 @@ impl Socket {
             self.request(libc::RTM_NEWACTION, NLM_F_CREATE, &Bytes::default().words(&[0]).nest(TCA_ACT_TAB, list).0);
         let is_forbidden = reply.as_ref().is_err_and(|failure| failure.errno == libc::EPERM);
         (!is_forbidden).then(|| is_known(reply))
+    }
+
+    pub fn can_load_ebpf() -> bool {
+        steering::load(1).is_ok()
     }
 
     /// Classifiers, and skbedit, by trying them on a qdisc. `None` where no scratch namespace can be made.

@@ -8,7 +8,7 @@ use super::dump::Record;
 use super::filter::TCA_U32_ACT;
 use super::options::TCA_HTB_INIT;
 use super::socket::{Failure, Socket};
-use crate::model::names::CATCH_ALL_PRIO;
+use crate::model::names::{CATCH_ALL_PRIO, QUEUE_HANDLES};
 use crate::model::{Handle, Kind};
 
 pub const TCA_STATS2: u16 = 7;
@@ -42,8 +42,10 @@ pub struct Counters {
 pub struct Queues {
     /// The root's handle.
     pub root: u16,
-    /// What an HTB root has sent past all its classes.
+    /// What an HTB root, or the first transmit queue's, has sent past all its classes.
     pub direct_packets: u64,
+    /// The same in the other transmit queues, where only a class's packets are sent.
+    pub stray_packets: u64,
     /// By the class that each hangs from, or `Handle::ROOT`.
     pub by_parent: HashMap<Handle, Counters>,
     /// Of a cake root, from the lowest.
@@ -110,9 +112,11 @@ pub(super) fn queues(qdiscs: &[Record]) -> Queues {
             if qdisc.kind == "cake" {
                 queues.tins = tins(qdisc);
             }
-            if qdisc.kind == "htb" {
-                queues.direct_packets = qdisc.options().at(TCA_HTB_INIT).u32(HTB_DIRECT_PACKETS).into();
-            }
+        }
+        if qdisc.kind == "htb" {
+            let is_first = qdisc.handle.major < QUEUE_HANDLES;
+            let count = if is_first { &mut queues.direct_packets } else { &mut queues.stray_packets };
+            *count += u64::from(qdisc.options().at(TCA_HTB_INIT).u32(HTB_DIRECT_PACKETS));
         }
         queues.by_parent.insert(qdisc.parent, Counters { ecn_marks: ecn_marks(qdisc), ..decode(qdisc) });
     }

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::dump::{Listings, Record};
 use super::socket::{Failure, Socket};
 use super::{Link, class, filter, options, stab, unkept};
-use crate::model::names::{self, DECRYPTED_PRIO, ENCRYPTED_PRIO, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT};
+use crate::model::names::{
+    self, DECRYPTED_PRIO, ENCRYPTED_PRIO, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT, TELLING_SLOTS,
+};
 use crate::model::{Class, Classifier, Device, Filter, FilterSlot, Handle, Ifb, Ingress, Kind, Qdisc, U32Node};
 
 type FiltersBySlot = BTreeMap<FilterSlot, Filter>;
@@ -154,11 +156,26 @@ impl TreeReader<'_> {
             [DECRYPTED_PRIO, ENCRYPTED_PRIO, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT].map(FilterSlot::at);
         let all = self.filters(Handle::INGRESS_FILTERS, 0, &mut U32Tables::default())?;
         let (filters, foreign) = all.into_iter().partition(|(slot, _)| ours.contains(slot));
-        let (clsact, mut egress) = (slot.kind == "clsact", Vec::new());
-        let filters_egress = clsact
-            && (self.kernel.filters(self.link.index, Handle::EGRESS_FILTERS, &mut egress).is_err()
-                || !egress.is_empty());
-        Ok(Ingress { clsact, filters, foreign, filters_egress })
+        let mut ingress = Ingress { clsact: slot.kind == "clsact", filters, foreign, foreign_egress: None };
+        if ingress.clsact {
+            self.egress(&mut ingress);
+        }
+        Ok(ingress)
+    }
+
+    fn egress(&mut self, clsact: &mut Ingress) {
+        let mut records = Vec::new();
+        let is_whole = self.kernel.filters(self.link.index, Handle::EGRESS_FILTERS, &mut records).is_ok();
+        let slot_of = |record: &Record| record.slot(Handle::EGRESS_FILTERS.minor);
+        for slot in TELLING_SLOTS.into_iter().flat_map(|(own, shared)| [own, shared]).filter(|slot| slot.is_at_egress())
+        {
+            let own = Vec::from_iter(records.extract_if(.., |record| slot_of(record) == slot));
+            let Some((Record { kind, .. }, entries)) = own.split_first() else { continue };
+            let classifier =
+                filter::decode_steering(kind, entries).unwrap_or(Classifier::Opaque { kind: kind.clone() });
+            clsact.filters.insert(slot, Filter { protocol: own[0].protocol(), ..Filter::new(classifier) });
+        }
+        clsact.foreign_egress = records.iter().map(|record| slot_of(record).prio).chain((!is_whole).then_some(0)).min();
     }
 
     fn filters(&mut self, parent: Handle, class: u16, tables: &mut U32Tables) -> Result<FiltersBySlot, Failure> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{FilterEntry, Phase, Steps, Tc};
-use crate::model::{Classifier, Filter, FilterSlot, Handle, U32Node, Verdict};
+use crate::model::{Classifier, Filter, FilterSlot, Handle, Steerer, U32Node, Verdict};
 
 type Filters = BTreeMap<FilterSlot, Filter>;
 
@@ -77,6 +77,9 @@ pub fn add(qdisc: Handle, slot: FilterSlot, filter: &Filter, phase: Phase, steps
         &Classifier::Flow { keys, divisor, perturb, mapping } if !filter.is_opaque() => {
             vec![FilterEntry::Flow { keys, divisor, perturb, mapping }]
         }
+        // The basic classifier tries its newest entry first.
+        &Classifier::Steering { queues, by: Steerer::Skbedit } => (0..queues).rev().map(FilterEntry::ToQueue).collect(),
+        &Classifier::Steering { queues, by: Steerer::Ebpf } => vec![FilterEntry::ToQueues(queues)],
         _ => {
             steps.lost.insert(format!("{} on {}", filter.describe(qdisc.major, slot), steps.device));
             Vec::new()

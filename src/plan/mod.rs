@@ -107,22 +107,19 @@ pub fn tree_steps(current: &Qdisc, wanted: &Qdisc) -> Vec<Step> {
 }
 
 fn ingress(current: Option<&Ingress>, wanted: Option<&Ingress>, steps: &mut Steps) {
-    let none = Ingress::default();
-    let phases = filters::Phases { put: Phase::Redirect, remove: Phase::Unredirect };
     if let (None, Some(wanted)) = (current, wanted.filter(|wanted| !wanted.filters.is_empty())) {
         steps.at(Phase::Prepare, Tc::AddIngress { clsact: wanted.clsact });
     }
-    filters::diff(
-        Handle::INGRESS_FILTERS,
-        &current.unwrap_or(&none).filters,
-        &wanted.unwrap_or(&none).filters,
-        phases,
-        steps,
-    );
+    let sides = [(false, Phase::Redirect, Phase::Unredirect), (true, Phase::Prepare, Phase::Prune)];
+    for (is_egress, put, remove) in sides {
+        let [current, wanted] = [current, wanted].map(|slot| {
+            let filters = slot.into_iter().flat_map(|slot| slot.filters.clone());
+            filters.filter(|(slot, _)| slot.is_at_egress() == is_egress).collect()
+        });
+        filters::diff(Handle::INGRESS_FILTERS, &current, &wanted, filters::Phases { put, remove }, steps);
+    }
     // Deleting the qdisc would take other software's filters with it.
-    if let (Some(current), None) =
-        (current.filter(|current| !current.filters_egress && current.foreign.is_empty()), wanted)
-    {
+    if let (Some(current), None) = (current.filter(|current| !current.is_shared()), wanted) {
         steps.at(Phase::Prune, Tc::DeleteIngress { clsact: current.clsact });
     }
 }

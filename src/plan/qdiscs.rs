@@ -34,7 +34,27 @@ pub fn root(current: Option<&Qdisc>, wanted: Option<&Qdisc>, steps: &mut Steps) 
             })
             .collect(),
     };
+    if let Some((current, _)) = current.zip(wanted).filter(|(current, wanted)| can_become(current, wanted)) {
+        evict_misplaced(current, &handles, steps);
+    }
     diff(Handle::ROOT, current, wanted, &handles, steps);
+}
+
+impl Handles {
+    fn is_wanted_elsewhere(&self, qdisc: &Qdisc, parent: Handle) -> bool {
+        self.wanted_at.get(&qdisc.handle).is_some_and(|wanted_at| *wanted_at != parent)
+    }
+}
+
+/// A handle names one qdisc on the whole device.
+fn evict_misplaced(qdisc: &Qdisc, handles: &Handles, steps: &mut Steps) {
+    for (minor, child) in &qdisc.children {
+        let parent = Handle::new(qdisc.handle, *minor);
+        match handles.is_wanted_elsewhere(child, parent) {
+            true => steps.now(Tc::DeleteQdisc { parent, handle: child.handle }),
+            false => evict_misplaced(child, handles, steps),
+        }
+    }
 }
 
 pub fn diff(parent: Handle, current: Option<&Qdisc>, wanted: Option<&Qdisc>, handles: &Handles, steps: &mut Steps) {
@@ -53,10 +73,10 @@ pub fn diff(parent: Handle, current: Option<&Qdisc>, wanted: Option<&Qdisc>, han
 }
 
 fn can_become(current: &Qdisc, wanted: &Qdisc) -> bool {
-    // A tbf whose child is deleted drops everything.
-    let orphans_tbf =
-        current.discipline.kind == Kind::Tbf && !current.children.is_empty() && wanted.children.is_empty();
-    current.handle == wanted.handle && current.discipline.can_become(&wanted.discipline) && !orphans_tbf
+    // These drop whatever comes for a child that was deleted.
+    let leaves_hole = (current.discipline.kind == Kind::Tbf || current.discipline.is_mq())
+        && current.children.keys().any(|minor| !wanted.children.contains_key(minor));
+    current.handle == wanted.handle && current.discipline.can_become(&wanted.discipline) && !leaves_hole
 }
 
 /// The kernel takes a request with the handle in use as a change, so the way there is by a spare.
@@ -100,17 +120,10 @@ fn change(parent: Handle, current: &Qdisc, wanted: &Qdisc, handles: &Handles, st
 
 fn contents(current: &Qdisc, wanted: &Qdisc, handles: &Handles, steps: &mut Steps) {
     steps.lost.extend(wanted.unkept.difference(&current.unkept).map(|part| format!("{part} on {}", steps.device)));
-    let mut evicted = BTreeSet::new();
-    for (minor, child) in &current.children {
-        let parent = Handle::new(current.handle, *minor);
-        if handles.wanted_at.get(&child.handle).is_some_and(|wanted_at| *wanted_at != parent) {
-            steps.now(Tc::DeleteQdisc { parent, handle: child.handle });
-            evicted.insert(*minor);
-        }
-    }
     let child = |minor: u16, survives: bool, steps: &mut Steps| {
-        let old = current.children.get(&minor).filter(|_| survives && !evicted.contains(&minor));
-        diff(Handle::new(wanted.handle, minor), old, wanted.children.get(&minor), handles, steps);
+        let parent = Handle::new(wanted.handle, minor);
+        let old = current.children.get(&minor).filter(|old| survives && !handles.is_wanted_elsewhere(old, parent));
+        diff(parent, old, wanted.children.get(&minor), handles, steps);
     };
     if Kind::CLASSFUL.contains(&wanted.discipline.kind) {
         return classes::diff(current, wanted, child, steps);

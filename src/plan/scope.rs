@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::matching::{Field, SetId, interfaces, sets};
-use crate::model::names::{self, DOWNLINK_IFB_PREFIX, REDIRECT_PRIO_OWN_SLOT, REDIRECT_PRIO_SHARED_SLOT};
-use crate::model::{Device, FilterSlot, Ingress, Inlet, Rule, Ruleset, State, Table};
+use crate::model::names::{self, DOWNLINK_IFB_PREFIX, Slot, TELLING_SLOTS};
+use crate::model::{Device, Ingress, Inlet, Rule, Ruleset, State, Table};
 
 /// Some interfaces, their chains and sets, and every ifb of ours that no other interface uses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,8 +96,10 @@ impl Scope {
             }
             if let Some(slot) = device.ingress.as_ref().filter(|slot| !made_slot(name, slot, observed)) {
                 let mut filters = wanted.ingress.take().map(|ingress| ingress.filters).unwrap_or_default();
-                let redirect = filters.remove(&FilterSlot::at(REDIRECT_PRIO_OWN_SLOT));
-                filters.extend(redirect.map(|filter| (FilterSlot::at(REDIRECT_PRIO_SHARED_SLOT), filter)));
+                for (own, shared) in TELLING_SLOTS {
+                    let filter = filters.remove(&own);
+                    filters.extend(filter.map(|filter| (shared, filter)));
+                }
                 wanted.ingress = Some(Ingress { clsact: slot.clsact, filters, ..Ingress::default() });
             }
             // A slot that exists stays of the kind that it is.
@@ -193,14 +195,15 @@ fn is_for_named(rule: &Rule) -> bool {
     tag.as_deref() == rule.leads_to().and_then(names::chain_tag)
 }
 
-/// The redirect's priority tells; if that was deleted by hand, the ifb that it fed is the witness.
+/// Our filters' priorities tell; if those were deleted by hand, the ifb or the mq that they fed is the witness.
 fn made_slot(interface: &str, slot: &Ingress, observed: &State) -> bool {
     let has_ifb = observed.devices.contains_key(&format!("{DOWNLINK_IFB_PREFIX}{}", names::tag(interface)));
-    slot.filters.contains_key(&FilterSlot::at(REDIRECT_PRIO_OWN_SLOT))
-        || (has_ifb
-            && !slot.filters_egress
-            && !slot.filters.contains_key(&FilterSlot::at(REDIRECT_PRIO_SHARED_SLOT))
-            && slot.foreign.is_empty())
+    let root = observed.devices.get(interface).and_then(|device| device.root.as_ref());
+    let has_witness = has_ifb || root.is_some_and(|root| root.handle == names::handle(interface, Slot::Queues));
+    TELLING_SLOTS.iter().any(|(own, _)| slot.filters.contains_key(own))
+        || (has_witness
+            && !slot.is_shared()
+            && TELLING_SLOTS.iter().all(|(_, shared)| !slot.filters.contains_key(shared)))
 }
 
 fn copy_if<T: Clone>(map: &BTreeMap<String, T>, keep: impl Fn(&str) -> bool) -> BTreeMap<String, T> {

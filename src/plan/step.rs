@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::{DirectoryChange, RulesetChange};
+use crate::model::names::{self, Slot};
 use crate::model::{
     Class, Discipline, FilterSlot, FlowMapping, Handle, Instruction, Kind, Setting, Stab, Table, U32Node, Verdict,
-    names,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,11 +73,30 @@ pub enum Tc {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum FilterEntry {
-    Program { code: Vec<Instruction>, verdict: Verdict },
-    Fw { mask: u32, mark: u32, verdict: Verdict },
+    Program {
+        code: Vec<Instruction>,
+        verdict: Verdict,
+    },
+    Fw {
+        mask: u32,
+        mark: u32,
+        verdict: Verdict,
+    },
     U32(U32Node),
-    Tagged { priority: Handle, verdict: Verdict },
-    Flow { keys: u32, divisor: u32, perturb: u32, mapping: FlowMapping },
+    Tagged {
+        priority: Handle,
+        verdict: Verdict,
+    },
+    Flow {
+        keys: u32,
+        divisor: u32,
+        perturb: u32,
+        mapping: FlowMapping,
+    },
+    /// Steers to one queue by skbedit. The first queue's entry takes every packet, and the others overrule it.
+    ToQueue(u8),
+    /// Steers to that many queues by eBPF.
+    ToQueues(u8),
 }
 
 /// What a step does to packets that are queued.
@@ -120,6 +139,7 @@ impl Step {
                 Tc::PutQdisc { parent: Handle::ROOT, .. } | Tc::DeleteQdisc { parent: Handle::ROOT, .. } => {
                     Cost::Rebuild
                 }
+                Tc::PutQdisc { parent, .. } if parent.major == names::handle(device, Slot::Queues) => Cost::Flush,
                 Tc::AddIngress { .. } | Tc::DeleteIngress { .. } => Cost::Flush,
                 Tc::PutQdisc { replaces: true, .. } | Tc::DeleteQdisc { .. } | Tc::DeleteClass { .. } => Cost::Queue,
                 Tc::ChangeQdisc { discipline, with_options: true, .. } if discipline.kind == Kind::Red => Cost::Queue,

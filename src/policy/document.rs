@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::reader::{Fields, Reader};
 use super::yaml::Node;
-use super::{At, Policy, Section, adapt, expect, link, marks, section, sets};
+use super::{At, Policy, Section, adapt, expect, link, marks, queues, section, sets};
 use crate::diagnostic::Code;
 use crate::matching::{Cgroup, Field, interfaces};
 use crate::model::{Direction, FirewallKind, Setting, names};
@@ -67,6 +67,7 @@ pub fn read(root: &Node, reader: &mut Reader) -> Option<Policy> {
 
     let (interfaces, shared) = (interfaces(fields, reader), reader.switch(fields, "shared"));
     sections.iter().flat_map(|section| &section.via).for_each(|via| check_via(via, &interfaces, shared, reader));
+    sections.iter().for_each(|section| queues::check(section, shared, reader.problems));
     adapt::read_probes(fields, &mut sections, shared, reader);
     let interfaces = with_patterns_filled(interfaces, reader);
     let firewall = reader.optional(fields, "firewall", |text| word(text, "firewall", BACKENDS));

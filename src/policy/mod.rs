@@ -16,6 +16,7 @@ mod mirror;
 mod outline;
 mod per_host;
 mod queue;
+mod queues;
 mod rates;
 mod reader;
 mod retune;
@@ -135,6 +136,8 @@ pub struct Section {
     pub wash: bool,
     /// The LAN interface that queues a downlink, in place of an ifb.
     pub via: Option<At<String>>,
+    /// How many transmit queues get a shaper of their own; `None` inside is `auto`.
+    pub queues: Option<At<Option<u8>>>,
 }
 
 impl Section {

@@ -107,6 +107,7 @@ fn section_key(key: &str) -> Described {
         "cake" => ("The parameters of `scheduler: cake`.", parameters(Kind::Cake)),
         "oversubscribe" => ("Cut guarantees and ceilings that exceed their parent's.", defined("switch")),
         "subscribers" => ("Classes from LibreQoS's files.", object(subscribers::KEYS, &["file"], subscribers_key)),
+        "queues" => ("`auto` or a number: one shaper for each transmit queue.", defined("scalar")),
         "wash" => ("Clear the DSCP of packets whose class has no `set_dscp`.", defined("switch")),
         "via" => ("Queue downloads as they leave by this LAN interface, with no ifb.", defined("scalar")),
         "mirror" => ("Give the downlink the uplink's classes, scaled to its rate.", defined("switch")),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::class::{self, UnratedClass};
 use super::reader::{Fields, Reader};
 use super::yaml::{Node, Pair, Value};
-use super::{At, ClassSpec, DEFAULT_PRIO, Scheduler, Section, adapt, grammar, hidden, mirror, queue, rates};
+use super::{At, ClassSpec, DEFAULT_PRIO, Scheduler, Section, adapt, grammar, hidden, mirror, queue, queues, rates};
 use crate::diagnostic::{Code, suggest};
 use crate::matching::interfaces;
 use crate::model::{Direction, names};
@@ -28,6 +28,7 @@ pub const KEYS: &[&str] = &[
     "adapt",
     "oversubscribe",
     "subscribers",
+    "queues",
 ];
 /// The name of the one class of a section that lists none.
 pub const ONLY_CLASS: &str = "default";
@@ -73,6 +74,7 @@ pub fn read(entry: &Pair, direction: Direction, uplink: Option<&Section>, reader
         },
         wash: reader.switch(fields, "wash"),
         via: fields.get("via").filter(|_| direction == Direction::Downlink).and_then(|node| read_via(node, reader)),
+        queues: reader.optional(fields, "queues", queues::parse),
     };
     section.adapt = adapt::read(&section, fields, reader);
 

@@ -88,8 +88,17 @@ pub fn summary(trees: &[Tree]) -> String {
     trees.iter().map(one).collect::<Vec<_>>().join(", ")
 }
 
+/// What the tree does that its policy's numbers do not show, a line for each.
+pub fn remarks(tree: &Tree) -> impl Iterator<Item = String> {
+    let queues = (tree.queues > 0).then(|| {
+        let (interface, rate) = (&tree.interface, units::rate(tree.rate));
+        format!("{interface} {} has {} queues, which share no limit: each may send {rate}", tree.direction, tree.queues)
+    });
+    cuts(tree).into_iter().chain(queues)
+}
+
 /// How far `oversubscribe` has cut the tree's classes, if at all.
-pub fn cuts(tree: &Tree) -> Option<String> {
+fn cuts(tree: &Tree) -> Option<String> {
     let asking = || tree.classes.iter().filter_map(|label| Some((label, label.asked?)));
     let cut = || asking().filter(|(label, [rate, _])| label.rate < *rate);
     let ratio = |(label, [rate, _]): &(&Label, [u64; 2])| *rate as f64 / label.rate.max(1) as f64;
@@ -133,6 +142,7 @@ fn class(tree: &Tree, label: &Label, compiled: &Compiled) -> Value {
         "default": label.default,
         "device": tree.device,
         "classid": tree.classid(label).to_string(),
+        "queue": (tree.queues > 0).then_some(label.queue),
         "mark": label.mark,
         "rate_bits_per_second": label.rate,
         "ceil_bits_per_second": label.ceil,

@@ -3,7 +3,7 @@
 use crate::firewall;
 use crate::model::{
     Action, Curve, Discipline, FilterSlot, FlowMapping, Handle, Instruction, Kind, Knob, Role, Setting, Shape, Stab,
-    Unit, Verdict, flow_keys,
+    Unit, Verdict, flow_keys, names,
 };
 use crate::plan::{FilterEntry, Step, Tc};
 use crate::units;
@@ -139,8 +139,12 @@ fn shape(shape: &Shape) -> String {
                 units::bytes_in_ticks(class.burst_ticks, class.rate),
                 units::bytes_in_ticks(class.cburst_ticks, class.ceil),
             );
+            let counted =
+                [("overhead", class.overhead), ("mpu", class.mpu)].into_iter().filter(|(_, bytes)| *bytes > 0);
+            let link = String::from_iter(counted.map(|(name, bytes)| format!(" {name} {bytes}")))
+                + if class.atm { " linklayer atm" } else { "" };
             format!(
-                "htb rate {} ceil {} burst {burst} cburst {cburst} prio {} quantum {}",
+                "htb rate {} ceil {} burst {burst} cburst {cburst} prio {} quantum {}{link}",
                 rate(class.rate),
                 rate(class.ceil),
                 class.prio,
@@ -167,7 +171,11 @@ fn shape(shape: &Shape) -> String {
 }
 
 fn filter_place(parent: Handle, slot: FilterSlot, protocol: u16) -> String {
-    let parent = if parent == Handle::INGRESS_FILTERS { "ingress".into() } else { format!("parent {parent}") };
+    let parent = match parent {
+        Handle::INGRESS_FILTERS => "ingress".into(),
+        Handle::EGRESS_FILTERS => "egress".into(),
+        _ => format!("parent {parent}"),
+    };
     let protocol = if i32::from(protocol) == libc::ETH_P_ALL { "all".into() } else { format!("{protocol:#06x}") };
     format!("{parent} protocol {protocol} prio {}", slot.prio)
 }
@@ -186,6 +194,12 @@ fn filter(entry: &FilterEntry) -> String {
         FilterEntry::Tagged { priority, verdict: result } => {
             format!("basic match 'meta(priority eq {:#x})'{}", u32::from(*priority), verdict(result))
         }
+        FilterEntry::ToQueue(queue) => {
+            let test = format!(" match 'meta(priority shift 16 eq {:#x})'", names::queue_handle(0, *queue));
+            let result = Verdict { class: None, actions: vec![Action::Queue { number: (*queue).into() }] };
+            format!("basic{}{}", if *queue == 0 { "" } else { &test }, verdict(&result))
+        }
+        FilterEntry::ToQueues(queues) => format!("handle 1 bpf direct-action # qosctl's program for {queues} queues"),
         FilterEntry::Program { code, verdict: result } => {
             let words = code
                 .iter()
@@ -213,6 +227,7 @@ fn verdict(verdict: &Verdict) -> String {
         Action::Ctinfo { mask, zone } => format!(" action ctinfo cpmark {mask:#x} zone {zone}"),
         Action::Tag { priority } => format!(" action skbedit priority {priority} continue"),
         Action::Untag => " action skbedit priority none".into(),
+        Action::Queue { number } => format!(" action skbedit queue_mapping {number} continue"),
         Action::Connmark => " action connmark".into(),
         Action::SetMark { mask, value } => format!(" action skbedit mark {value}/{mask:#x}"),
         Action::Redirect { device } => {

@@ -1,4 +1,4 @@
-//! The ethtool ioctl, for offloads and ring sizes.
+//! The ethtool ioctl, for offloads, queues and ring sizes.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -11,6 +11,7 @@ const GET_STRINGS: u32 = 0x1b;
 const GET_STRING_SET_SIZE: u32 = 0x37;
 const GET_FEATURES: u32 = 0x3a;
 const SET_FEATURES: u32 = 0x3b;
+const GET_CHANNELS: u32 = 0x3c;
 const FEATURE_NAMES: u32 = 4;
 const NAME_WORDS: usize = 8;
 /// Places in `struct ethtool_ringparam`.
@@ -77,6 +78,13 @@ pub(super) fn set_tx_ring(device: &str, size: u32) -> io::Result<()> {
     let mut rings = call(device, &[GET_RINGS], 8)?;
     (rings[0], rings[TX_PENDING]) = (SET_RINGS, size);
     call(device, &rings, 0).map(drop)
+}
+
+/// The transmit queues in use, if the driver tells.
+pub fn transmit_channels(device: &str) -> Option<u32> {
+    // `struct ethtool_channels` ends with the counts: receiving, transmitting, other, and both ways.
+    let [.., transmitting, _, combined] = call(device, &[GET_CHANNELS], 8).ok()?[..] else { return None };
+    Some(transmitting + combined).filter(|count| *count > 0)
 }
 
 /// Bit/s, if the driver knows it.

@@ -5,10 +5,12 @@ use std::path::Path;
 
 use nix::time::{ClockId, clock_getres};
 
-use super::System;
+use super::{System, settings};
 use crate::compile::{AUTO_KINDS, Needs};
 use crate::firewall;
-use crate::model::{Action, Effect, Features, Filter, Kind, MarkRestore, Qdisc, State, Table};
+use crate::model::{
+    Action, CAKE_MQ, Classifier, Effect, Features, Filter, Kind, MarkRestore, Qdisc, State, Steerer, Table,
+};
 use crate::netlink::Socket;
 
 impl System {
@@ -22,7 +24,7 @@ impl System {
         let filters: Vec<&Filter> = qdiscs.iter().flat_map(|qdisc| qdisc.filters.values()).chain(ingress).collect();
         let kinds_in_use: BTreeSet<Kind> = qdiscs.iter().map(|qdisc| qdisc.discipline.kind).collect();
 
-        let mut lacks = |kind: &Kind| !kinds_in_use.contains(kind) && !self.socket.has_qdisc(*kind);
+        let mut lacks = |kind: &Kind| !kinds_in_use.contains(kind) && !self.socket.has_qdisc(kind.name());
         let mut missing_qdiscs: BTreeSet<Kind> = needs.kinds.iter().copied().filter(&mut lacks).collect();
         missing_qdiscs.extend(AUTO_KINDS.into_iter().filter(|_| needs.auto).take_while(lacks));
 
@@ -31,7 +33,7 @@ impl System {
             false => Some(MarkRestore::Ctinfo),
             true => self.mark_restore(),
         };
-        let skbedit = !(needs.classifies || needs.mark_restore || needs.basic)
+        let skbedit = !(needs.classifies || needs.mark_restore || needs.basic || needs.steerer)
             || uses(|action| matches!(action, Action::SetMark { .. } | Action::Untag))
             || (self.socket.has_action("skbedit"))
                 .or_else(|| Socket::have_classifiers(&["skbedit"])?.pop())
@@ -81,6 +83,11 @@ impl System {
             ipset: firewall::is_installed(Table::Ipset) && self.can_read(Table::Ipset),
             nft: firewall::is_installed(Table::Nft),
             nf_tables: !needs.directory || self.directories().and_then(|kernel| kernel.read(|_| false)).is_ok(),
+            cake_mq: !needs.cake_mq || self.socket.has_qdisc(CAKE_MQ),
+            steerer: if needs.steerer { steerer(&filters, skbedit) } else { Features::default().steerer },
+            transmitters: (self.links.iter().filter(|link| needs.transmitters.contains(&link.name)))
+                .map(|link| (link.name.clone(), settings::transmitter(link)))
+                .collect(),
             jiffy_nanos: clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)
                 .map_or(Features::default().jiffy_nanos, |jiffy| jiffy.tv_nsec().max(1) as u64),
         }
@@ -105,6 +112,22 @@ impl System {
     fn mark_restore(&mut self) -> Option<MarkRestore> {
         let actions = [("ctinfo", MarkRestore::Ctinfo), ("connmark", MarkRestore::Connmark)];
         actions.into_iter().find(|(name, _)| self.socket.has_action(name) != Some(false)).map(|(_, restore)| restore)
+    }
+}
+
+fn steerer(in_use: &[&Filter], has_skbedit: bool) -> Option<Steerer> {
+    if let Some(Classifier::Steering { by, .. }) =
+        in_use.iter().map(|filter| &filter.classifier).find(|own| matches!(own, Classifier::Steering { .. }))
+    {
+        return Some(*by);
+    }
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let is_final = release.split('.').map(|number| number.parse().unwrap_or(0)).ge([5, 19]);
+    // With no way to ask, the kernel's answer to the request will tell.
+    match Socket::have_classifiers(&["basic", "bpf"]).as_deref().unwrap_or(&[true; 2]) {
+        [true, _] if has_skbedit && is_final => Some(Steerer::Skbedit),
+        [_, true] if Socket::can_load_ebpf() => Some(Steerer::Ebpf),
+        _ => None,
     }
 }
 

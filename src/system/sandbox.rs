@@ -7,7 +7,9 @@ use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{getegid, geteuid};
 
 use super::System;
+use crate::compile::Needs;
 use crate::error::{During, Error, ErrorKind, Result};
+use crate::model::State;
 use crate::netlink::Link;
 
 /// Holds the lock, the journal and iptables' own lock.
@@ -35,19 +37,23 @@ impl Sandbox {
         Ok(Self { state_dir: PathBuf::from(SCRATCH).join("qosctl-state"), system: System::open()? })
     }
 
-    pub fn stand_in(&mut self, name: &str, mtu: u32) -> Result<Link> {
+    pub fn stand_in(&mut self, name: &str, mtu: u32, queues: u32) -> Result<Link> {
         if self.system.link(name).is_err() {
             // No policy can name an interface so, and no ifb of ours has a second hyphen.
             let peer = format!("qos-peer-{}", self.system.links.len());
             let made = self
                 .system
                 .socket
-                .add_stand_in(name, &peer, mtu)
+                .add_stand_in(name, &peer, mtu, queues)
                 .during(ErrorKind::Kernel, || format!("make a stand-in `{name}`"));
             made.map_err(|error| error.fix("load the `veth`, `dummy` or `ifb` module"))?;
             self.system.list_links()?;
         }
         self.system.link(name).cloned()
+    }
+
+    pub fn can_steer(&mut self) -> bool {
+        self.system.probe(&Needs { steerer: true, ..Needs::default() }, &State::default()).steerer.is_some()
     }
 }
 

@@ -1,11 +1,12 @@
 //! A device's offloads and driver queues.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::ethtool;
 use crate::error::{During, Error, ErrorKind, Result};
-use crate::model::Setting;
+use crate::model::{Setting, Transmitter};
 use crate::netlink::{Link, Socket};
 
 /// The kernel turns TSO's other variants off and on with these.
@@ -40,6 +41,21 @@ fn bql_files(link: &Link) -> Vec<PathBuf> {
         .map(|queue| queue.path().join("byte_queue_limits/limit_max"))
         .filter(|file| file.exists())
         .collect()
+}
+
+pub fn transmitter(link: &Link) -> Transmitter {
+    let listed = sysfs(link).and_then(|directory| fs::read_dir(directory.join("queues")).ok());
+    let queues =
+        listed.into_iter().flatten().flatten().filter(|queue| queue.file_name().as_bytes().starts_with(b"tx-"));
+    let queues = Vec::from_iter(queues.map(|queue| queue.path()));
+    let mut masks = queues.iter().flat_map(|queue| ["xps_cpus", "xps_rxqs"].map(|file| fs::read(queue.join(file))));
+    Transmitter {
+        queues: match queues.len() {
+            0 => ethtool::transmit_channels(&link.name).unwrap_or(link.transmit_queues),
+            count => count as u32,
+        },
+        has_xps: masks.any(|mask| mask.is_ok_and(|mask| mask.iter().any(|digit| !b"0,\n".contains(digit)))),
+    }
 }
 
 /// `None` where the device has no such setting.

@@ -91,6 +91,11 @@ fn a_then_b_is_b_alone_and_rolls_back_to_a_for_more_seeds() {
 }
 
 #[test]
+fn a_then_b_is_b_alone_and_rolls_back_to_a_under_queues() {
+    for_pairs(80..96, Generator::successor_with_queues, converges_and_rolls_back);
+}
+
+#[test]
 fn a_failure_or_a_crash_at_any_step_ends_in_a() {
     for_pairs(100..112, Generator::successor, |mut pair| {
         let with_a = pair.gateway.model.snapshot();
@@ -184,7 +189,9 @@ fn assert_spares_bystanders(gateway: &Gateway, planned: &Planned, old: &Tree, ne
         assert_eq!(new.classid(now), id.1, "the id of {name}");
         assert!(!gateway.model.deleted.contains(&id), "{name} lost its counters");
 
-        let queue = |tree: &Tree, state| Some(tree.scheduler(state)?.children.get(&label.minor)?.discipline.clone());
+        let queue = |tree: &Tree, state| {
+            Some(tree.scheduler(label.queue, state)?.children.get(&label.minor)?.discipline.clone())
+        };
         if let (Some(was), Some(is)) = (queue(old, &planned.change.before), queue(new, &planned.change.wanted)) {
             let is_live = !matches!(was.kind, Kind::Sfq | Kind::Red) && was.get(Knob::Flows) == is.get(Knob::Flows);
             let must_last = was.kind == is.kind && (is_live || was.same_as(&is));

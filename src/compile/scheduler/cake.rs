@@ -1,7 +1,7 @@
 //! cake: shaper and queue in one.
 
 use super::{Design, Sharing};
-use crate::compile::{Context, queue, report_missing, steering};
+use crate::compile::{Context, queue, queues, report_missing, steering};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::model::names::Slot;
 use crate::model::{Direction, Discipline, Kind, Knob, Qdisc};
@@ -9,7 +9,7 @@ use crate::policy::Grammar;
 
 pub static DESIGN: Design = Design {
     grammar: Grammar {
-        section_keys: &["cake", "classes", "default"],
+        section_keys: &["cake", "classes", "default", "queues"],
         class_keys: &["tin"],
         shaper: Some(Kind::Cake),
         ..Grammar::PLAIN
@@ -44,7 +44,17 @@ fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
         filters = steering::class_filters(context, problems);
     }
     let discipline = queue::complete(base, &section.shaper.clone().unwrap_or_default(), context, problems);
+    let discipline = if takes_every_queue(context, problems) { discipline.on_every_queue() } else { discipline };
     Qdisc { filters, ..Qdisc::new(context.handle(), discipline) }
+}
+
+fn takes_every_queue(context: &Context, problems: &mut Diagnostics) -> bool {
+    let has_several = queues::count(context.section, &context.device, context.features, problems) > 1;
+    if let Some(queues) = context.section.queues.filter(|_| has_several && !context.features.cake_mq) {
+        let message = "this kernel has no cake_mq, so one cake serves all transmit queues";
+        problems.warn(Code::Fallback, queues.span, message, "use Linux 7.0 or later, or remove `queues`");
+    }
+    has_several && context.features.cake_mq
 }
 
 fn check_tins(context: &Context, problems: &mut Diagnostics) {

@@ -34,7 +34,7 @@ fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
         let sum = promised.entry(class.parent).or_default();
         *sum = sum.saturating_add(context.byte_rate(class.rate));
     }
-    let root = classful(Kind::Hfsc, context, problems, |class, problems| shape(class, &promised, context, problems));
+    let root = classful(Kind::Hfsc, 0, context, problems, |class, problems| shape(class, &promised, context, problems));
     Qdisc { stab: context.wire.stab(), ..root }
 }
 

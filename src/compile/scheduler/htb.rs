@@ -12,7 +12,7 @@ use crate::units;
 
 pub static DESIGN: Design = Design {
     grammar: Grammar {
-        section_keys: &["r2q", "burst", "qdisc", "classes", "default", "via", "oversubscribe", "subscribers"],
+        section_keys: &["r2q", "burst", "qdisc", "classes", "default", "via", "oversubscribe", "subscribers", "queues"],
         class_keys: &[
             "rate", "qdisc", "mark", "ceil", "prio", "classes", "per_host", "separate", "unshaped", "burst", "cburst",
             "quantum",
@@ -39,12 +39,27 @@ pub fn has_no_guarantee(class: &HtbClass) -> bool {
 
 fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
     let shapes = Shapes::new(context, problems);
-    let root = classful(Kind::Htb, context, problems, |class, problems| shapes.of(class, problems));
-    Qdisc { stab: context.wire.stab(), ..root }
+    let root = context.over_queues(|queue| {
+        classful(Kind::Htb, queue, context, problems, |class, problems| shapes.of(class, problems))
+    });
+    Qdisc { stab: context.wire.stab().filter(|_| context.shapers == 1), ..root }
+}
+
+/// What every class starts from. Only a root can have a size table, so under an mq each class counts the link layer.
+fn plain_class(context: &Context, problems: &mut Diagnostics) -> HtbClass {
+    let Some((stab, queues)) = context.wire.stab().zip(context.section.queues).filter(|_| context.shapers > 1) else {
+        return HtbClass::default();
+    };
+    if stab.overhead < 0 {
+        let message = "under `queues`, a packet cannot count for less than its frame, and `link` says that it does";
+        problems.error(Code::NoEffect, queues.span, message, "remove `link` or `queues`");
+    }
+    HtbClass { overhead: stab.overhead as u16, mpu: stab.mpu as u16, atm: stab.atm, ..HtbClass::default() }
 }
 
 struct Shapes<'a> {
     context: &'a Context<'a>,
+    plain: HtbClass,
     /// The slowest and the fastest plan, in bytes a second, among the leaves of a prio, and among
     /// those of a prio and a parent.
     spreads: HashMap<(u8, Option<Option<usize>>), [u64; 2]>,
@@ -65,7 +80,7 @@ impl<'a> Shapes<'a> {
                 (*slowest, *fastest) = (rate.min(*slowest), rate.max(*fastest));
             }
         }
-        Self { context, spreads }
+        Self { context, plain: plain_class(context, problems), spreads }
     }
 
     /// Where the plans differ by more than quanta can, at least siblings stay in proportion.
@@ -111,7 +126,7 @@ impl<'a> Shapes<'a> {
             ),
             quantum: class.quantum.map_or(proportional.clamp(frame, LARGEST_QUANTUM), |quantum| quantum.value) as u32,
             prio: class.borrowing_prio().into(),
-            ..HtbClass::default()
+            ..self.plain
         })
     }
 }

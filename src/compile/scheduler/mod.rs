@@ -81,18 +81,20 @@ impl Context<'_> {
     }
 }
 
-/// The section's classes with their queues and filters. Where they nest, a class for the link is on top.
+/// The classes of one transmit queue, with their leaves and filters. Where they nest, a class for the link is on top.
 fn classful(
     kind: Kind,
+    queue: u8,
     context: &Context,
     problems: &mut Diagnostics,
     shape: impl Fn(&ClassSpec, &mut Diagnostics) -> Shape,
 ) -> Qdisc {
     let section = context.section;
-    // With no default, HTB lets what is no download pass.
-    let default = if section.via.is_some() { 0 } else { DEFAULT_MINOR };
-    let mut qdisc = Qdisc::new(context.handle(), Discipline::new(kind).with(Knob::Default, default.into()));
-    for (class, ids) in section.classes.iter().zip(&context.ids) {
+    // With no default, HTB lets what is no download pass, and counts what strays into another queue.
+    let default = if section.via.is_some() || queue > 0 { 0 } else { DEFAULT_MINOR };
+    let handle = names::queue_handle(context.handle(), queue);
+    let mut qdisc = Qdisc::new(handle, Discipline::new(kind).with(Knob::Default, default.into()));
+    for (class, ids) in section.classes.iter().zip(&context.ids).filter(|(_, ids)| ids.queue == queue) {
         let parent = if section.grammar.nests() { parent_minor(class, &context.ids) } else { 0 };
         qdisc.classes.insert(ids.minor, Class { parent, shape: shape(class, problems) });
         if class.leaf {
@@ -103,6 +105,8 @@ fn classful(
         let link = ClassSpec { span: section.span, rate: section.rate, ceil: section.rate, ..ClassSpec::default() };
         qdisc.classes.insert(LINK_MINOR, Class { parent: 0, shape: shape(&link, problems) });
     }
-    qdisc.filters = steering::class_filters(context, problems);
+    if queue == 0 {
+        qdisc.filters = steering::class_filters(context, problems);
+    }
     qdisc
 }

@@ -27,7 +27,7 @@ const LARGEST_PACKET: u64 = 1 << 16;
 pub const LINK_WEIGHT: u64 = 1000;
 
 fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
-    let qfq = classful(Kind::Qfq, context, problems, |class, _| shape(class, context));
+    let qfq = classful(Kind::Qfq, 0, context, problems, |class, _| shape(class, context));
     let burst = burst(tbf::given_burst(context, problems), context, problems);
     tbf::shaper(burst, Some(qfq), context, problems)
 }

@@ -41,7 +41,7 @@ pub fn encode_change(discipline: &Discipline) -> Bytes {
 }
 
 pub fn decode(name: &str, options: View) -> Discipline {
-    let discipline = Discipline::new(Kind::named(name));
+    let discipline = Discipline::named(name);
     match discipline.kind {
         Kind::Pfifo | Kind::Bfifo => discipline.with(Knob::Limit, options.u32(0).into()),
         Kind::Sfq => sfq::decode(options),

@@ -4,7 +4,7 @@ use super::adapt::AdaptJson;
 use super::{Status, seconds};
 use crate::engine::Forecast;
 use crate::model::{Direction, Tin};
-use crate::monitor::SetSize;
+use crate::monitor::{SetSize, is_full};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -40,7 +40,9 @@ struct LinkJson<'a> {
     device: &'a str,
     recorded: bool,
     rate_bits_per_second: u64,
+    queues: u8,
     bits_per_second: Option<u64>,
+    full: Option<bool>,
     unshaped_packets: u64,
     unclassified_packets: Option<u64>,
     mostly_unclassified: bool,
@@ -58,11 +60,13 @@ struct ClassJson<'a> {
     default: bool,
     device: &'a str,
     classid: String,
+    queue: Option<u8>,
     mark: Option<u32>,
     tin: Option<Tin>,
     rate_bits_per_second: u64,
     ceil_bits_per_second: u64,
     bits_per_second: Option<u64>,
+    full: Option<bool>,
     bytes: u64,
     packets: u64,
     drops: u64,
@@ -87,10 +91,12 @@ pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
         recorded: reading.is_recorded,
         rate_bits_per_second: reading.tree.rate,
         bits_per_second: reading.link.and_then(|usage| usage.bits_per_second),
+        queues: reading.tree.queues.max(1),
+        full: reading.is_link_full(),
         unshaped_packets: reading.unshaped_packets,
         unclassified_packets: reading.unclassified_packets,
         mostly_unclassified: reading.blindness().is_some(),
-        missing_classes: reading.missing_classes(),
+        missing_classes: reading.missing_classes,
         adapt: status.adapt(&reading.tree),
     });
     let classes = status.classes().map(|(tree, label, usage)| ClassJson {
@@ -102,11 +108,13 @@ pub fn json<'a>(status: &'a Status) -> impl Serialize + 'a {
         default: label.default,
         device: &tree.device,
         classid: tree.classid(label).to_string(),
+        queue: (tree.queues > 0).then_some(label.queue),
         mark: label.mark,
         tin: label.tin,
         rate_bits_per_second: label.rate,
         ceil_bits_per_second: label.ceil,
         bits_per_second: usage.bits_per_second,
+        full: is_full(usage.bits_per_second, label.ceil),
         bytes: usage.counters.bytes,
         packets: usage.counters.packets,
         drops: usage.counters.drops,

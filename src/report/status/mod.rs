@@ -18,6 +18,8 @@ use crate::monitor::{Drift, Reading, SetSizes, Usage};
 
 pub struct Status<'a> {
     pub readings: &'a [Reading],
+    /// The readings hold one class with its ancestors, or a few.
+    pub is_of_class: bool,
     /// Empty where it was not looked for.
     pub drift: &'a [Drift],
     /// The same.

@@ -33,9 +33,7 @@ const LINK_METRICS: [Metric<OfLink>; 6] = [
     ("mostly_unclassified", "1 if the classifier has missed most packets.", |reading| {
         Some(flag(reading.blindness().is_some()))
     }),
-    ("missing_classes", "Classes of the policy that the kernel lacks.", |reading| {
-        Some(reading.missing_classes() as f64)
-    }),
+    ("missing_classes", "Classes of the policy that the kernel lacks.", |reading| Some(reading.missing_classes as f64)),
     ("recorded", "1 if the state directory has the link's policy.", |reading| Some(flag(reading.is_recorded))),
 ];
 

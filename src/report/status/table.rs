@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::cells::{self, compact};
 use crate::model::{Label, Tin};
-use crate::monitor::{Reading, Usage};
+use crate::monitor::{Reading, Usage, is_full};
 use crate::report::{DIM, GREEN, RED, YELLOW, branches};
 
 /// Names are cut down to this before any column but `sent` is given up.
@@ -75,7 +75,7 @@ pub struct Row {
 impl Row {
     fn bar(&self, usage: Usage) -> String {
         let Some(now) = usage.bits_per_second.filter(|_| self.ceil > 0) else { return " ".repeat(Bar.width()) };
-        let colour = if now >= self.ceil / 100 * 95 { YELLOW } else { GREEN };
+        let colour = if is_full(Some(now), self.ceil) == Some(true) { YELLOW } else { GREEN };
         let (filled, rest) = cells::bar(now, self.ceil, Bar.width());
         format!("{colour}{filled}{colour:#}{DIM}{rest}{DIM:#}")
     }
@@ -91,13 +91,16 @@ pub fn rows(reading: &Reading, most: usize) -> (Vec<Row>, usize) {
     let tree = &reading.tree;
     let row =
         |label: &Label, branch, usage| Row { branch, name: title(label), rate: label.rate, ceil: label.ceil, usage };
-    if let ([only], [usage]) = (&tree.classes[..], &reading.classes[..]) {
+    if let ([only], [usage], false) = (&tree.classes[..], &reading.classes[..], reading.is_partial) {
         return (vec![row(only, String::new(), *usage)], 0);
     }
     let shown = busiest(reading, most);
     let labels: Vec<Label> = shown.iter().map(|index| tree.classes[*index].clone()).collect();
-    let link =
-        Row { branch: String::new(), name: "link".into(), rate: tree.rate, ceil: tree.rate, usage: reading.link };
+    let (name, ceil) = match tree.queues {
+        0 => ("link".into(), tree.rate),
+        queues => (format!("{queues} queues"), tree.rate * u64::from(queues)),
+    };
+    let link = Row { branch: String::new(), name, rate: tree.rate, ceil, usage: reading.link };
     let classes = shown.iter().zip(branches(&labels));
     let classes = classes.map(|(index, (branch, _))| row(&tree.classes[*index], branch, reading.classes[*index]));
     ([link].into_iter().chain(classes).collect(), tree.classes.len() - shown.len())
@@ -138,6 +141,7 @@ impl Layout {
         let mut longest = "class".len();
         for reading in readings {
             let classes = &reading.tree.classes;
+            longest = longest.max(if reading.tree.queues > 0 { "255 queues".len() } else { 0 });
             let widths = classes.iter().zip(branches(classes));
             let widths = widths.map(|(label, (branch, _))| cells::width(&branch) + cells::width(&title(label)));
             longest = widths.fold(longest, usize::max);

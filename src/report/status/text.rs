@@ -41,6 +41,7 @@ pub fn text(status: &Status, room: Room) -> Vec<String> {
         lines.extend([String::new(), format!("{BOLD}{}{BOLD:#}", cells::clip(&heading(reading), room.columns))]);
         lines.push(layout.titles());
         lines.extend(rows.iter().map(|row| layout.line(row)));
+        lines.extend(bottleneck(reading).filter(|_| status.is_of_class).into_iter().flat_map(paragraph));
         if hidden > 0 && share > 0 {
             let note = format!("and {hidden} more, no busier; `qosctl status --all` lists them");
             lines.push(format!("{DIM}{}{DIM:#}", cells::clip(&note, room.columns)));
@@ -56,7 +57,9 @@ pub fn text(status: &Status, room: Room) -> Vec<String> {
 /// Shares `lines` out evenly, and what a small tree leaves goes to the larger ones.
 fn shares(readings: &[Reading], mut lines: usize) -> Vec<usize> {
     // A lone class stands in the link's row.
-    let needs = |index: &usize| Some(readings[*index].classes.len()).filter(|classes| *classes > 1).unwrap_or(0);
+    let needs = |index: &usize| {
+        Some(readings[*index].classes.len()).filter(|classes| *classes > 1 || readings[*index].is_partial).unwrap_or(0)
+    };
     let mut smallest_first: Vec<usize> = (0..readings.len()).collect();
     smallest_first.sort_by_key(needs);
     let mut shares = vec![0; readings.len()];
@@ -75,6 +78,19 @@ fn heading(reading: &Reading) -> String {
         packets => format!(", {} sent unshaped", count(packets as usize, "packet")),
     };
     format!("{} {}{device}{unshaped}", tree.interface, tree.direction)
+}
+
+/// Names those of the classes that send all they may.
+fn bottleneck(reading: &Reading) -> Option<(Style, String)> {
+    let classes = reading.tree.classes.iter().zip(&reading.classes).rev();
+    let full = classes.filter(|(label, usage)| {
+        usage.is_some_and(|usage| monitor::is_full(usage.bits_per_second, label.ceil) == Some(true))
+    });
+    let link = reading.is_link_full()?.then(|| "the link".into());
+    Some(match &Vec::from_iter(full.map(|(label, _)| format!("`{}`", label.name)).chain(link))[..] {
+        [] => (Style::new(), "None of these is full.".into()),
+        names => (YELLOW, format!("Full: {}.", names.join(", "))),
+    })
 }
 
 fn set_sizes(SetSizes { interfaces, sets }: &SetSizes) -> String {

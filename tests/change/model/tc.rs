@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use qosctl::model::{
     Action, Class, Classifier, Discipline, Filter, FilterSlot, Handle, HtbClass, Ingress, Kind, Knob, Qdisc, Shape,
-    Stab, U32Node,
+    Stab, Steerer, U32Node,
 };
 use qosctl::plan::{FilterEntry, Tc};
 
@@ -63,7 +63,7 @@ impl Model {
     }
 
     fn filters(&mut self, device: &str, parent: Handle) -> Found<'_, Filters> {
-        if parent == Handle::INGRESS_FILTERS {
+        if parent.major == Handle::INGRESS.major {
             return Ok(&mut self.device(device)?.ingress.as_mut().ok_or("no ingress qdisc")?.filters);
         }
         let qdisc = self.qdisc(device, parent.major)?;
@@ -79,7 +79,10 @@ impl Model {
         }
         let above = self.qdisc(device, parent.major)?;
         let is_leaf = above.classes.contains_key(&parent.minor) && !above.inner_classes().contains(&parent.minor);
-        refuse_if(!is_leaf && (above.discipline.kind, parent.minor) != (Kind::Tbf, 1), "no such leaf class")?;
+        refuse_if(
+            !is_leaf && !above.discipline.is_mq() && (above.discipline.kind, parent.minor) != (Kind::Tbf, 1),
+            "no such leaf class",
+        )?;
         Ok(above.children.get(&parent.minor).map(|child| child.handle))
     }
 
@@ -105,9 +108,12 @@ impl Model {
             let above = self.qdisc(device, parent.major)?;
             let (old, is_black_hole) = match new {
                 Some(new) => (above.children.insert(parent.minor, new), false),
-                None => (above.children.remove(&parent.minor), above.discipline.kind == Kind::Tbf),
+                None => (
+                    above.children.remove(&parent.minor),
+                    above.discipline.kind == Kind::Tbf || above.discipline.is_mq(),
+                ),
             };
-            self.lapses.extend(is_black_hole.then(|| format!("the tbf on {device} lost its queue")));
+            self.lapses.extend(is_black_hole.then(|| format!("the root of {device} lost a child")));
             old
         };
         old.iter().for_each(|old| self.note_destroyed(device, old));
@@ -199,6 +205,8 @@ fn put_filter(filters: &mut Filters, slot: FilterSlot, protocol: u16, entry: &Fi
             FilterEntry::Flow { keys, divisor, perturb, mapping } => {
                 Classifier::Flow { keys, divisor, perturb, mapping }
             }
+            FilterEntry::ToQueue(_) => Classifier::Steering { queues: 1, by: Steerer::Skbedit },
+            FilterEntry::ToQueues(queues) => Classifier::Steering { queues, by: Steerer::Ebpf },
         };
         filters.insert(slot, Filter { protocol, ..Filter::new(classifier) });
         return Ok(());
@@ -220,6 +228,7 @@ fn put_filter(filters: &mut Filters, slot: FilterSlot, protocol: u16, entry: &Fi
         (old @ Classifier::Program { .. }, FilterEntry::Program { code, verdict }) if replaces => {
             *old = Classifier::Program { code, verdict };
         }
+        (Classifier::Steering { queues, by: Steerer::Skbedit }, FilterEntry::ToQueue(_)) => *queues += 1,
         _ => return Err("the priority is taken"),
     }
     Ok(())

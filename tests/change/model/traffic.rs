@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use qosctl::model::names::DEFAULT_MINOR;
+use qosctl::model::names::{DEFAULT_MINOR, QUEUE_HANDLES};
 use qosctl::model::{Classifier, Device, Filter, Handle, Kind, Qdisc};
 use qosctl::plan::{Step, Tc};
 
@@ -47,7 +47,9 @@ fn is_leaf(qdisc: &Qdisc, minor: u16) -> bool {
 /// Otherwise HTB sends them unshaped, and HFSC and QFQ drop them.
 fn takes_unmatched(qdisc: &Qdisc) -> bool {
     let catch_all = qdisc.filters.values().find(|filter| matches!(filter.classifier, Classifier::U32 { .. }));
-    !Kind::CLASSFUL.contains(&qdisc.discipline.kind)
+    // They are all steered to the first transmit queue.
+    qdisc.handle > QUEUE_HANDLES
+        || !Kind::CLASSFUL.contains(&qdisc.discipline.kind)
         || qdisc.default_minor().is_some_and(|minor| is_leaf(qdisc, minor))
         || catch_all.is_some_and(|filter| {
             filter.redirects().next().is_some()

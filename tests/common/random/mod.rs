@@ -110,6 +110,17 @@ impl Generator {
         (0..edits).fold(before.clone(), |sketch, _| self.edit(&sketch))
     }
 
+    /// A `successor` whose uplink mostly has `queues`, and seldom another number of them.
+    pub fn successor_with_queues(&mut self, before: &Sketch) -> Sketch {
+        self.valid(|generator| {
+            let mut after = generator.successor(before);
+            if after.uplink.queues.is_none() || generator.one_in(5) {
+                after.uplink.queues = Some(generator.rng.u8(1..=4));
+            }
+            Some(after)
+        })
+    }
+
     fn valid(&mut self, mut draw: impl FnMut(&mut Self) -> Option<Sketch>) -> Sketch {
         (0..MOST_TRIES).find_map(|_| draw(self).filter(compiles)).expect("this variety allows no such policy or edit")
     }

@@ -35,6 +35,7 @@ pub struct SectionSketch {
     pub rate: u64,
     pub scheduler: &'static str,
     pub r2q: Option<u32>,
+    pub queues: Option<u8>,
     pub burst: Option<String>,
     pub queue: Option<String>,
     pub tbf: Option<String>,
@@ -126,6 +127,7 @@ impl SectionSketch {
         lines.key(true, "rate", Some(format!("{}bit", self.rate)));
         lines.key(!under(&["htb"]), "scheduler", Some(self.scheduler));
         lines.key(under(&["htb"]), "r2q", self.r2q);
+        lines.key(under(&["htb", "cake"]), "queues", self.queues);
         lines.key(under(&["htb", "qfq"]), "burst", self.burst.as_ref());
         lines.key(under(&["tbf"]), "tbf", self.tbf.as_ref());
         lines.key(under(&["cake"]), "cake", self.cake.as_ref());

@@ -3,6 +3,7 @@
 // A toolbox: each part is there for whichever test needs it.
 #![allow(dead_code, unused_imports)]
 
+mod bridge;
 mod bundle;
 mod capture;
 mod conversation;
@@ -18,6 +19,7 @@ mod socket;
 mod tools;
 mod traffic;
 
+pub use bridge::Bridge;
 pub use bundle::{Bundle, Load, assert_all_within, packet_rates};
 pub use capture::{Frame, Recording};
 pub use conversation::{BothWays, Conversation, FIREWALLS};
