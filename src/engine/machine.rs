@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::compile::Needs;
 use crate::diagnostic::suggest;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Concerns, Features, LinkFacts, Setting, State, Surroundings, Table, names};
+use crate::model::{Concerns, Features, LinkFacts, Setting, State, Surroundings, Table, Transmitter, names};
 use crate::plan::{Scope, Step};
 
 /// Only the engine can make one, so nothing else can run a step.
@@ -57,6 +57,7 @@ pub trait Machine: Kernel {
     /// Only the trees of those devices, among the links that `begin` found.
     fn observe_roots(&mut self, names: &BTreeSet<String>) -> Result<State>;
     fn features(&mut self, needs: &Needs, observed: &State) -> Features;
+    fn transmitter(&self, device: &str) -> Option<Transmitter>;
     fn surroundings(&mut self, concerns: Concerns) -> Result<Surroundings>;
     /// Why the interface cannot take that value, if that can be known beforehand.
     fn obstacle(&self, interface: &str, setting: Setting, value: u64) -> Option<Error>;

@@ -188,8 +188,8 @@ pub fn via<'a>(interface: &str, state: &'a State) -> Option<&'a String> {
         rules.filter(|rule| rule.leads_to() == Some(&own)).filter_map(|rule| rule.case.required(Field::To)),
     );
     let holds_tree = |(name, device): &(&String, &Device)| {
-        let mut tops = device.root.iter().flat_map(|root| [Some(root), root.children.get(&1)]).flatten();
-        tops.any(|qdisc| qdisc.handle == names::handle(name, Slot::Via))
+        let handles = [Slot::Via, Slot::Queues].map(|slot| names::handle(name, slot));
+        device.root.as_ref().is_some_and(|root| handles.contains(&root.handle))
             && exits.iter().any(|exit| exit.contains(interfaces::number(name)))
     };
     state.devices.iter().find(holds_tree).map(|(name, _)| name)

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
@@ -11,7 +12,9 @@ use super::{Live, Notes, Place, hosts, order};
 use crate::firewall;
 use crate::matching::{Case, Field, Item, Reach, SetId, Syntax, Values};
 use crate::model::names::{self, DEFAULT_MINOR, EACH_PACKET_PRIO, UNSEEN_PRIO};
-use crate::model::{Classifier, Direction, Effect, Element, FilterSlot, Guard, Mark, Masked, Probe, Rule, Table};
+use crate::model::{
+    Block, Classifier, Direction, Effect, Element, FilterSlot, Guard, Mark, Masked, Probe, Rule, Table,
+};
 use crate::policy::Reason;
 
 /// With no records, more cases than this are not compared in pairs to put their classes in order.
@@ -62,11 +65,25 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
         };
         list.extend(own.into_iter().map(widened));
     }
+    list.extend(subscribers(place.direction, live, notes));
     if let Some(recorded) = reader.beyond_rules(place, notes) {
         list = recorded;
     }
     reader.fill(section, list);
     reader.mask
+}
+
+fn subscribers(direction: Direction, live: &Live, notes: &mut Notes) -> List {
+    let Some(directory) = live.state.directories.get(&names::directory(live.interface, direction, false)) else {
+        return List::new();
+    };
+    notes.add("the subscribers are written out as classes, with their guarantees as scaled, and would take rules");
+    let field = if direction == Direction::Uplink { Field::Src } else { Field::Dst };
+    let case = |&Block(first, last, class)| {
+        let [first, last] = [first, last].map(|address: IpAddr| Item::network(address.into()));
+        Some((Case::of_family(first.family?).and(field, Values::from((first.low, last.low)))?, class.minor))
+    };
+    directory.blocks.iter().filter_map(case).collect()
 }
 
 /// Only the record tells which class a DSCP is for, and which domains a set is.

@@ -8,7 +8,7 @@ use crate::diff::{Diff, Difference, Object, Side};
 use crate::engine::{Machine, Transition};
 use crate::error::Result;
 use crate::journal::{Deployment, Journal, Tuning};
-use crate::model::{Handle, State, Table, names};
+use crate::model::{Handle, State, Steerer, Table, names};
 use crate::plan::{Scope, Step, Tc};
 
 const SECOND_LOOKS: usize = 10;
@@ -78,6 +78,15 @@ fn compare(
         return drift;
     }
 
+    // Shapers stay in place on queues that no packet can reach any more.
+    for tree in deployment.trees.iter().filter(|tree| tree.queues > 0) {
+        let Some(now) = machine.transmitter(&tree.device) else { continue };
+        let is_overruled = now.has_xps && deployment.features.steerer == Some(Steerer::Ebpf);
+        drift
+            .differences
+            .extend((now.queues < tree.queues.into()).then(|| format!("{}'s transmit queues", tree.device)));
+        drift.differences.extend(is_overruled.then(|| format!("XPS on {}", tree.device)));
+    }
     let changes = tunings.iter().find(|tuning| tuning.is_for(deployment)).map_or(&[][..], |tuning| &tuning.changes);
     let (compiled, problems) = deployment.compile(changes, &links);
     if problems.errors() > 0 {

@@ -9,7 +9,7 @@ use super::{System, settings, signals, tables, watchers};
 use crate::compile::Needs;
 use crate::engine::{BlindSpot, Kernel, Machine, Permit, Watcher};
 use crate::error::{During, Error, ErrorKind, Result};
-use crate::model::{Concerns, Directory, Features, LinkFacts, Setting, State, Surroundings, Table};
+use crate::model::{Concerns, Directory, Features, LinkFacts, Setting, State, Surroundings, Table, Transmitter};
 use crate::netlink::{Directories, Failure};
 use crate::plan::{Scope, Step};
 use crate::{firewall, netlink};
@@ -102,6 +102,10 @@ impl Machine for System {
 
     fn features(&mut self, needs: &Needs, observed: &State) -> Features {
         self.probe(needs, observed)
+    }
+
+    fn transmitter(&self, device: &str) -> Option<Transmitter> {
+        self.link(device).ok().map(settings::transmitter)
     }
 
     fn surroundings(&mut self, concerns: Concerns) -> Result<Surroundings> {

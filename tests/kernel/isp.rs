@@ -101,6 +101,7 @@ mod host {
 
         let (from, packet, _) = super::path(&bridge, "downlink", 4, Family::V6);
         let _flood = Flood::start(from, &packet, 15.0 * MBIT);
+        sleep(0.5);
         let status = host.qosctl("status --address 2001:db8:0:4ab::7").success();
         assert!(status.contains("None of these is full.") && status.contains("Full: `c4`, `north`."), "{status}");
         assert!(!status.contains("c3") && !status.contains("south"), "{status}");
@@ -138,7 +139,8 @@ mod host {
             host.qosctl("rollback").success();
             host.snapshot().assert_same(&first);
             assert_eq!(classes(), ["c1", "c2", "unknown"]);
-            host.qosctl_with("diff", &host.qosctl("import wan0").success()).expect_code(1);
+            host.apply(&host.qosctl("import wan0").success());
+            assert_eq!(classes(), ["c1", "c2", "unknown"]);
         }
     }
 

@@ -117,7 +117,9 @@ mod host {
         let (host, policy) = (&bridge.shaper, policy("auto", &[5, 6, 7, 8]));
         let bare = host.snapshot();
         host.apply(&policy);
-        for (damage, word) in [("tc filter del dev wan0 egress", "steering"), ("ethtool -L wan0 tx 2", "shaper")] {
+        for (damage, word) in
+            [("tc filter del dev wan0 egress", "steering"), ("ethtool -L wan0 tx 2", "transmit queues")]
+        {
             host.run(damage);
             let status = host.qosctl("status").success();
             assert!(status.contains("has drifted") && status.contains(word), "{status}");
@@ -161,4 +163,29 @@ fn cake_does_without_cake_mq() {
     let said = bridge.shaper.apply("{interface: wan0, uplink: {rate: 5mbit, scheduler: cake, queues: auto}}").stderr;
     assert!(said.contains("no cake_mq"), "{said}");
     assert!(bridge.shaper.tc("qdisc show dev wan0").starts_with("qdisc cake "));
+}
+
+mod newest {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn cake_mq_holds_all_queues_to_one_rate() {
+        let bridge = Bridge::new(2);
+        let (host, bare) = (&bridge.shaper, bridge.shaper.snapshot());
+        let policy =
+            |rate: u32| format!("{{interface: wan0, uplink: {{rate: {rate}mbit, scheduler: cake, queues: auto}}}}");
+        host.apply(&policy(9).replace(", queues: auto", ""));
+        host.apply(&policy(9));
+        assert!(host.apply(&policy(4)).stdout.contains("9 Mbit → 4 Mbit"));
+        assert!(host.tc("qdisc show dev wan0").starts_with("qdisc cake_mq "));
+        host.qosctl_with("diff", &host.qosctl("import wan0").success()).expect_code(0);
+        let (own, server) = (Bridge::subscriber(1, Family::V4), Bridge::server(Family::V4));
+        let _flows = [(); 8].map(|()| TcpFlow::upload(&bridge.lan, own, &bridge.far, (server, 0)));
+        sleep(1.0);
+        assert_within("bit/s", bridge.far.record("host0", || sleep(3.0)).rate(|_| true), 4.0 * MBIT, 10.0);
+        assert!(host.classes("uplink")["default"].counters.bytes > 1_000_000);
+        host.qosctl("clear").success();
+        host.snapshot().assert_same(&bare);
+    }
 }

@@ -84,6 +84,10 @@ impl Machine for Model {
         Features::default()
     }
 
+    fn transmitter(&self, _: &str) -> Option<qosctl::model::Transmitter> {
+        None
+    }
+
     fn surroundings(&mut self, _: Concerns) -> Result<Surroundings> {
         Ok(Surroundings::default())
     }
