@@ -9,7 +9,7 @@ use crate::{Goal, medians, row, subscribers};
 const SCRIPT: &str = "`tc -batch` and both `iptables-restore`";
 
 /// The milliseconds that command lines take, one after another.
-fn time(host: &Namespace, lines: &[String]) -> f64 {
+pub fn time(host: &Namespace, lines: &[String]) -> f64 {
     let state = host.path("state");
     host.enter(|| {
         let started = Instant::now();
@@ -34,7 +34,7 @@ fn on_bare_host<T>(work: impl FnOnce(&Namespace) -> T) -> T {
     result
 }
 
-fn apply(host: &Namespace, policy: &str) -> f64 {
+pub fn apply(host: &Namespace, policy: &str) -> f64 {
     time(host, &[format!("{QOSCTL} apply {}", host.write("policy.yaml", policy))])
 }
 
@@ -127,8 +127,11 @@ pub fn check() {
     let [set_time, large_time] = medians(11, || paths.map(|path| time(&host, &[format!("{QOSCTL} check {path}")])));
     row("`check`, a set of 100,000 prefixes", set_time, "10000 classes", large_time, "ms", Goal::AtMost(1.25));
 
+    row("`check`, 10000 classes, peak memory", peak_megabytes(&large), "the limit", 100.0, "MB", Goal::AtMost(1.0));
+}
+
+pub fn peak_megabytes(policy: &str) -> f64 {
     let peak =
-        Command::new("time").args(["--format", "%M", QOSCTL, "check", &large]).stdout(Stdio::null()).output().unwrap();
-    let kibibytes: f64 = String::from_utf8_lossy(&peak.stderr).trim().parse().unwrap();
-    row("`check`, 10000 classes, peak memory", kibibytes * 1024.0 / 1e6, "the limit", 100.0, "MB", Goal::AtMost(1.0));
+        Command::new("time").args(["--format", "%M", QOSCTL, "check", policy]).stdout(Stdio::null()).output().unwrap();
+    String::from_utf8_lossy(&peak.stderr).trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }

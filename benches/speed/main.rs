@@ -4,6 +4,7 @@
 
 mod applying;
 mod connections;
+mod isp;
 mod keeping;
 mod packets;
 #[path = "../../tests/kernel/support/mod.rs"]
@@ -11,12 +12,15 @@ mod support;
 
 use std::fmt::Write;
 
-const SECTIONS: [(&str, fn()); 7] = [
+const SECTIONS: [(&str, fn()); 10] = [
     ("small", applying::small),
     ("large", applying::large),
     ("check", applying::check),
     ("classify", packets::classify),
     ("tcp", packets::tcp),
+    ("isp-packets", isp::forwarding),
+    ("isp-changes", isp::changes),
+    ("isp-check", isp::check),
     ("run", keeping::run),
     ("top", connections::top),
 ];

@@ -30,7 +30,7 @@ const EXIT: u8 = 0x95;
 
 /// `struct bpf_insn`.
 #[repr(C)]
-struct Operation(u8, u8, i16, i32);
+struct Opcode(u8, u8, i16, i32);
 
 /// The start of `union bpf_attr`.
 #[repr(C)]
@@ -50,9 +50,9 @@ pub fn queues_of(name: &str) -> Option<u8> {
     name.strip_prefix("qosctl-queues-")?.parse().ok()
 }
 
-fn program(queues: u8) -> Vec<Operation> {
+fn program(queues: u8) -> Vec<Opcode> {
     let op = |code, to: u8, from: u8, offset, operand| {
-        Operation(code, if cfg!(target_endian = "little") { from << 4 | to } else { to << 4 | from }, offset, operand)
+        Opcode(code, if cfg!(target_endian = "little") { from << 4 | to } else { to << 4 | from }, offset, operand)
     };
     let (result, packet, value, flags) = (0, 1, 2, 3);
     vec![

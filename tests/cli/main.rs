@@ -16,6 +16,7 @@ mod oversubscribe;
 mod second_day;
 mod sets;
 mod spelling;
+mod subscribers;
 mod varying;
 
 use std::io::Write;

@@ -52,7 +52,7 @@ fn guarantees_shrink_in_proportion_and_ceilings_to_the_parents() {
 #[test]
 fn a_class_with_no_rate_still_gets_a_share() {
     let policy = policy("30mbit").replace("rate: 30mbit\n      ceil: 30mbit", "rate: 300mbit");
-    assert_eq!(["sector", "rest"].map(|name| megabits(&policy, "uplink", name)[0]), [50.0, 50.0]);
+    assert_eq!(["sector", "rest"].map(|name| megabits(&policy, "uplink", name)[0]), [75.0, 25.0]);
 }
 
 #[test]

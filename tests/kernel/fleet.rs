@@ -32,8 +32,10 @@ mod host {
                 );
                 fs::set_permissions(&python, Permissions::from_mode(0o755)).unwrap();
                 inventory += &format!(
-                    "gw{index} ansible_connection=local ansible_python_interpreter={python} qosctl_destination={}\n",
-                    file.display()
+                    "gw{index} ansible_connection=local ansible_python_interpreter={python} qosctl_destination={} \
+                     up={}mbit\n",
+                    file.display(),
+                    index + 7
                 );
             }
             controller.write("inventory.ini", &inventory);
@@ -91,6 +93,26 @@ mod host {
         fleet.gateways[1].tc("qdisc del dev wan0 root");
         assert_eq!(changed(&fleet.roll_out(&policy("10mbit"), "").success()), ["0", "2"]);
         assert!(fleet.classes()[1].contains("rate 10Mbit"));
+    }
+
+    #[test]
+    #[ignore]
+    fn each_site_gets_its_own_rendering_and_the_files_beside_it() {
+        let fleet = Fleet::new();
+        let site = "interface: wan0\nuplink: {rate: {{ up }}, qdisc: pfifo, subscribers: {file: table.csv}}\n";
+        let table =
+            "Circuit ID,IPv4,IPv6,Download Min,Upload Min,Download Max,Upload Max\n{{ up }},10.0.0.1,,1,1,3,3\n";
+        let files =
+            [("site.yaml.j2", site), ("peer.yaml", &policy("5mbit").replace("wan0", "peer0")), ("table.csv", table)];
+        let [site, peer, path] = files.map(|(name, text)| fleet.controller.write(name, text));
+        let variables = format!(r#"-e {{"qosctl_policy":["{site}","{peer}"],"qosctl_files":["{path}"]}}"#);
+        fleet.roll_out("", &variables).success();
+        for (gateway, rate) in fleet.gateways.iter().zip([7, 8]) {
+            assert!(gateway.tc("class show dev wan0").contains(&format!("rate {rate}Mbit")));
+            assert!(gateway.tc("class show dev peer0").contains("rate 5Mbit"));
+            assert!(gateway.classes("uplink").contains_key("{{ up }}"));
+            gateway.qosctl(&format!("diff {}", gateway.path("site.yaml").display())).expect_code(0);
+        }
     }
 
     #[test]

@@ -178,7 +178,7 @@ mod host {
     }
 }
 
-mod everywhere {
+mod host_and_lab {
     use super::*;
 
     #[test]
@@ -212,5 +212,35 @@ fn tagged_frames_find_their_subscriber() {
     for direction in ["uplink", "downlink"] {
         let sent = bridge.shaper.meter(direction).packets_during(|| drop(bridge.lan.run("ping -qc3 -i.01 10.7.0.2")));
         assert_eq!(sent.get("c1"), Some(&3), "{direction}");
+    }
+}
+
+mod long {
+    use super::*;
+
+    /// What no process and no cache of files accounts for.
+    fn kernel_megabytes() -> f64 {
+        std::fs::write("/proc/sys/vm/drop_caches", "3").unwrap();
+        let report = std::fs::read_to_string("/proc/meminfo").unwrap();
+        let kibibytes = |name: &str| {
+            let line = report.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
+            line.trim_end_matches("kB").trim().parse::<f64>().unwrap()
+        };
+        let accounted: f64 = ["MemFree", "Cached", "Buffers", "AnonPages"].map(kibibytes).iter().sum();
+        (kibibytes("MemTotal") - accounted) * 1024.0 / 1e6
+    }
+
+    #[test]
+    #[ignore]
+    fn three_thousand_subscribers_fit_in_a_hundred_megabytes() {
+        let bridge = Bridge::new(1);
+        bridge.shaper.make_subscribers(3000);
+        let before = kernel_megabytes();
+        bridge.shaper.apply(&example("isp/isp"));
+        sleep(5.0);
+        let taken = kernel_megabytes() - before;
+        println!("Kernel memory, 3000 subscribers both ways on a bridge: {taken:.1} MB");
+        assert_eq!(bridge.shaper.tc("qdisc show").matches("qdisc fq_codel").count(), 6002);
+        assert!(taken < 100.0);
     }
 }

@@ -38,7 +38,7 @@ fn assert_each_in_its_class(bridge: &Bridge, hosts: &[u8]) {
     }
 }
 
-mod everywhere {
+mod host_and_lab {
     use super::*;
 
     #[test]

@@ -25,6 +25,12 @@ impl Namespace {
         self.qosctl(&format!("{arguments} {path}"))
     }
 
+    /// Writes the two files that examples/isp/isp.yaml names.
+    pub fn make_subscribers(&self, count: usize) {
+        let mut script = self.command(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/make-subscribers"));
+        Outcome::of(script.arg(count.to_string()).current_dir(self.path("")), "").success();
+    }
+
     /// Applies a policy, which must succeed.
     #[track_caller]
     pub fn apply(&self, policy: &str) -> Outcome {
