@@ -161,7 +161,7 @@ fn so_is_every_ruleset_that_the_compiler_makes() {
     let mut rules = 0;
     for (table, ruleset, listing) in listings(0..150) {
         assert_eq!(listing.parse(table), ruleset);
-        rules += ruleset.chains.values().flatten().count();
+        rules += ruleset.rules().count();
     }
     assert!(rules > 5000, "{rules}");
 }
@@ -175,7 +175,8 @@ fn a_damaged_rule_never_crashes_the_parser_and_is_stored_as_it_was_read() {
             let _witness = Witness(damaged.clone());
             let rule = backend.parse_rule(table, &damaged);
             misread += usize::from(!rule.is_understood());
-            let ruleset = qosctl::model::Ruleset { chains: [("c".into(), vec![rule])].into(), ..Default::default() };
+            let ruleset =
+                qosctl::model::Ruleset { chains: [("c".into(), vec![rule].into())].into(), ..Default::default() };
             assert_eq!(Listing::of(table, &ruleset).chains["c"], [damaged.as_str()]);
             backend.parse_element(&damaged);
         }

@@ -1,11 +1,14 @@
 use std::path::PathBuf;
 
-use super::change::Call;
+use super::change::{self, Call};
 use super::diff::Presentation;
 use super::{Exit, Globals, load, sandbox};
 use crate::engine::Intent;
 use crate::error::Result;
 use crate::units;
+
+/// Reading so much takes about as long as listing its rules, so the two are done at once.
+const LARGE_POLICY_BYTES: u64 = 64 << 10;
 
 /// Make the smallest change that installs policies, or none at all
 ///
@@ -47,7 +50,7 @@ pub fn parse_deadline(text: &str) -> std::result::Result<u64, String> {
 }
 
 pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
-    let inputs = args.policies.iter().map(|path| load::input(path, globals)).collect::<Result<_>>()?;
+    let inputs = || args.policies.iter().map(|path| load::input(path, globals)).collect::<Result<_>>();
     let call = Call {
         force: args.force,
         dry_run: args.dry_run,
@@ -55,8 +58,12 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         patience: None,
         presentation: args.presentation,
     };
-    match args.sandbox {
-        true => sandbox::run(inputs, &call, globals),
-        false => call.make(Intent::Apply { inputs, confirm: args.confirm }, globals),
+    if args.sandbox {
+        return sandbox::run(inputs()?, &call, globals);
     }
+    let mut engine = change::engine(globals)?;
+    if args.policies.iter().any(|path| path.metadata().is_ok_and(|file| file.len() > LARGE_POLICY_BYTES)) {
+        engine.machine.read_ahead();
+    }
+    call.make_with(engine, Intent::Apply { inputs: inputs()?, confirm: args.confirm }, globals)
 }

@@ -67,7 +67,11 @@ pub struct Call {
 
 impl Call {
     pub fn make(&self, intent: Intent, globals: &Globals) -> Result<Exit> {
-        let (mut engine, again) = (engine(globals)?, self.force.then(|| intent.clone()));
+        self.make_with(engine(globals)?, intent, globals)
+    }
+
+    pub fn make_with(&self, mut engine: Engine<System>, intent: Intent, globals: &Globals) -> Result<Exit> {
+        let again = self.force.then(|| intent.clone());
         let mut call = |intent, replace| {
             output::with_progress(|progress| {
                 let (dry_run, patience, progress) = (self.dry_run, self.patience, Some(progress));

@@ -87,8 +87,7 @@ fn tell(prepared: &Prepared, untried: &BTreeSet<String>, presentation: &Presenta
     }
     let roots = prepared.transition.wanted.devices.values().flat_map(|device| &device.root);
     let qdiscs: Vec<&Qdisc> = roots.flat_map(Qdisc::descendants).collect();
-    let rules =
-        prepared.transition.wanted.firewall.values().flat_map(|ruleset| ruleset.chains.values()).map(Vec::len).sum();
+    let rules = prepared.transition.wanted.firewall.values().flat_map(|ruleset| ruleset.rules()).count();
     let untried: String = untried.iter().map(|part| format!("Not tried: {part}.\n")).collect();
     output::print(&format!(
         "{}Linux {kernel} took {}, {} and {} on a stand-in for {}, and all read back as compiled.\n\

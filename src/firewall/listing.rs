@@ -54,7 +54,7 @@ impl Listing {
 
     pub fn parse(&self, table: Table) -> Ruleset {
         let backend = backend(table.kind());
-        let chain = |texts: &[String]| texts.iter().map(|text| backend.parse_rule(table, text)).collect();
+        let chain = |texts: &[String]| Vec::from_iter(texts.iter().map(|text| backend.parse_rule(table, text)));
         let element = |(key, value): (&String, &String)| Some((parse_network(key).ok()?, backend.parse_element(value)));
         let set = |name: &str, ListedSet { declaration, elements }: &ListedSet| AddressSet {
             is_open: name.starts_with(sets::PREFIX),
@@ -66,7 +66,7 @@ impl Listing {
             elements: elements.iter().filter_map(element).collect(),
         };
         Ruleset {
-            chains: self.chains.iter().map(|(name, texts)| (name.clone(), chain(texts))).collect(),
+            chains: self.chains.iter().map(|(name, texts)| (name.clone(), chain(texts).into())).collect(),
             inlets: self.inlets.iter().map(|inlet| backend.parse_inlet(table, inlet)).collect(),
             sets: self.sets.iter().map(|(name, own)| (name.clone(), set(name, own))).collect(),
         }

@@ -52,6 +52,8 @@ pub trait Backend: Sync {
     /// The names of qosctl's chains or sets there, without the usual program's help; `None` if
     /// there is no telling.
     fn traces(&self, table: Table) -> Option<BTreeSet<String>>;
+    /// A number that moves with every change to what `list` shows, where the kernel has one.
+    fn revision(&self, table: Table) -> Option<u32>;
     fn survey(&self, survey: &mut Survey);
 }
 

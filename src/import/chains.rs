@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::matching::Case;
 use crate::model::names::{self, LIST_ROLE, TREE_ROLE};
-use crate::model::{Effect, Rule};
+use crate::model::{Chain, Effect, Rule};
 
 /// Beyond the most that the compiler nests, so that a loop made by hand ends.
 const DEEPEST: usize = 16;
 
-pub struct OwnChains<'a>(pub &'a BTreeMap<String, Vec<Rule>>);
+pub struct OwnChains<'a>(pub &'a BTreeMap<String, Chain>);
 
 impl<'a> OwnChains<'a> {
     /// The chain's rules in the order that they run, with those of each chain that `is_part` of it
     /// in place of the rule that leads there.
     pub fn flattened(&self, chain: &'a str, is_part: &dyn Fn(&Rule, &str) -> bool) -> Vec<&'a Rule> {
-        let own = |chain: &str| self.0.get(chain).into_iter().flatten().rev();
+        let own = |chain: &str| self.0.get(chain).map_or(&[][..], |rules| rules).iter().rev();
         let (mut waiting, mut seen, mut rules) = (Vec::from_iter(own(chain)), HashSet::from([chain]), Vec::new());
         while let Some(rule) = waiting.pop() {
             match rule.leads_to().filter(|next| is_part(rule, next)) {

@@ -183,7 +183,7 @@ fn downlink<'a>(live: &Live<'a>, device: &'a Device) -> Option<Place<'a>> {
 /// The device whose classes the interface's rules for downloads name, if that is no ifb.
 pub fn via<'a>(interface: &str, state: &'a State) -> Option<&'a String> {
     let own = names::chain(interface, "VIA");
-    let rules = state.firewall.values().flat_map(|ruleset| ruleset.chains.values()).flatten();
+    let rules = state.firewall.values().flat_map(|ruleset| ruleset.rules());
     let exits = Vec::from_iter(
         rules.filter(|rule| rule.leads_to() == Some(&own)).filter_map(|rule| rule.case.required(Field::To)),
     );

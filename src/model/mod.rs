@@ -18,6 +18,7 @@ mod ruleset;
 mod surroundings;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +36,8 @@ pub use params::{Param, Role, Unit};
 pub use qdisc::{Class, Curve, Handle, HtbClass, Qdisc, Shape, Stab, atm_cells};
 pub use rule::{Effect, Guard, Mark, Masked, Probe, Rule};
 pub use ruleset::{
-    AddressSet, Base, Element, FirewallKind, Flavour, Inlet, Ruleset, Survey, SurveyedChain, SurveyedTable, Table,
+    AddressSet, Base, Chain, Element, FirewallKind, Flavour, Inlet, Ruleset, Survey, SurveyedChain, SurveyedTable,
+    Table,
 };
 pub use surroundings::{Concerns, IngressChain, MarkRule, Surroundings};
 
@@ -130,7 +132,10 @@ impl State {
         for (table, other) in other.firewall {
             let ruleset = self.firewall.entry(table).or_default();
             for (name, rules) in other.chains {
-                ruleset.chains.entry(name).or_default().extend(rules);
+                match ruleset.chains.get_mut(&name) {
+                    Some(shared) => Arc::make_mut(shared).extend_from_slice(&rules),
+                    None => drop(ruleset.chains.insert(name, rules)),
+                }
             }
             ruleset.sets.extend(other.sets);
             for inlet in other.inlets {

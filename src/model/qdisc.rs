@@ -105,7 +105,10 @@ impl Qdisc {
 
     /// The minors of the classes that have children.
     pub fn inner_classes(&self) -> BTreeSet<u16> {
-        self.classes.values().map(|class| class.parent).collect()
+        // Collecting would sort every class's entry, and most are alike.
+        let mut parents = BTreeSet::new();
+        parents.extend(self.classes.values().map(|class| class.parent));
+        parents
     }
 
     /// The class `minor` and its ancestors, from it upwards.

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Handle, Masked, Rule};
@@ -51,16 +53,23 @@ impl Table {
 
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Ruleset {
-    pub chains: BTreeMap<String, Vec<Rule>>,
+    pub chains: BTreeMap<String, Chain>,
     pub inlets: Vec<Inlet>,
     pub sets: BTreeMap<String, AddressSet>,
 }
 
 impl Ruleset {
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.chains.values().flat_map(|rules| rules.iter())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.chains.is_empty() && self.inlets.is_empty() && self.sets.is_empty()
     }
 }
+
+/// Shared, since a change copies its states several times, and leaves most chains as they are.
+pub type Chain = Arc<Vec<Rule>>;
 
 /// What brings packets from a netfilter hook to one of our chains.
 #[derive(Clone, Debug, PartialEq, Hash)]

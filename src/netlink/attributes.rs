@@ -1,6 +1,6 @@
 //! Netlink attributes and C structs, for the kinds that netlink-packet-route does not type.
 
-use rtnetlink::packet_core::{DefaultNla, Emitable, NLA_F_NESTED, NlasIterator};
+use rtnetlink::packet_core::{DefaultNla, Emitable, NLA_F_NESTED};
 
 /// Attributes, or the fields of a struct, on their way to the kernel.
 #[derive(Default)]
@@ -67,9 +67,12 @@ pub struct View<'a>(pub &'a [u8]);
 
 impl<'a> View<'a> {
     pub fn attributes(self) -> impl Iterator<Item = (u16, View<'a>)> {
-        NlasIterator::new(self.0).map_while(Result::ok).map(|attribute| {
-            let (kind, length) = (attribute.kind(), usize::from(attribute.length()));
-            (kind, View(&attribute.into_inner()[4..length]))
+        let mut rest = self;
+        std::iter::from_fn(move || {
+            let (length, kind) = (usize::from(rest.u16(0)), rest.u16(2) & libc::NLA_TYPE_MASK as u16);
+            let value = View(rest.0.get(4..length)?);
+            rest = rest.skip(length.next_multiple_of(4));
+            Some((kind, value))
         })
     }
 

@@ -34,7 +34,7 @@ pub use members::{ipset_members, nft_members};
 pub use notices::{Notice, Notices};
 pub use paths::{Sender, Way, route_edges};
 pub use probe::{
-    has_nft_table, in_scratch_namespace, ipset_names, is_privileged, lacks_nftables, nft_chain_names,
+    has_nft_table, in_scratch_namespace, ipset_names, is_privileged, lacks_nftables, nft_chain_names, nft_generation,
     nft_ingress_chains,
 };
 pub use routing::ipsec_mark_rules;

@@ -19,6 +19,8 @@ const LOOPBACK: u32 = 1;
 const TCA_ACT_TAB: u16 = 1;
 pub(super) const NFT_GET_TABLE: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETTABLE) as u16;
 const NFTA_TABLE_NAME: u16 = 1;
+const NFT_GET_GENERATION: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETGEN) as u16;
+const NFTA_GEN_ID: u16 = 1;
 const NFT_GET_CHAIN: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETCHAIN) as u16;
 const NFTA_CHAIN_TABLE: u16 = 1;
 pub(super) const NFTA_CHAIN_NAME: u16 = 3;
@@ -106,6 +108,14 @@ pub fn has_nft_table(family: libc::c_int, name: &str) -> Option<bool> {
     let request = Bytes::default().raw(&[family as u8, 0, 0, 0]).attr_text(NFTA_TABLE_NAME, name);
     let reply = Socket::with_protocol(NETLINK_NETFILTER).ok()?.request(NFT_GET_TABLE, 0, &request.0);
     reply.map_or_else(|failure| (failure.errno == libc::ENOENT).then_some(false), |()| Some(true))
+}
+
+/// It grows with each change to any nftables table in this namespace.
+pub fn nft_generation() -> Option<u32> {
+    let mut generation = None;
+    let read = |reply: View| generation = reply.skip(NFGENMSG).get(NFTA_GEN_ID).map(|id| u32::from_be(id.u32(0)));
+    Socket::with_protocol(NETLINK_NETFILTER).ok()?.exchange(NFT_GET_GENERATION, 0, &[0; 4], read).ok()?;
+    generation
 }
 
 pub fn lacks_nftables(failure: &Failure) -> bool {

@@ -41,7 +41,12 @@ pub fn diff(current: &Qdisc, wanted: &Qdisc, leaf: impl Fn(u16, bool, &mut Steps
 
     // The default class and its ancestors come first: until it exists, nothing shapes its traffic.
     let urgent: BTreeSet<u16> = wanted.default_minor().into_iter().flat_map(|minor| wanted.lineage(minor)).collect();
-    let mut order: Vec<(&u16, &Class)> = wanted.classes.iter().collect();
+    let is_settled = |minor: &u16, class: &Class| {
+        (current.classes.get(minor), current.children.get(minor)) == (Some(class), wanted.children.get(minor))
+            && was_inner.contains(minor) == is_inner.contains(minor)
+            && !in_the_way.contains(minor)
+    };
+    let mut order = Vec::from_iter(wanted.classes.iter().filter(|(minor, class)| !is_settled(minor, class)));
     order.sort_by_cached_key(|(minor, _)| (!urgent.contains(minor), wanted.lineage(**minor).count()));
     for (&minor, &class) in order {
         let old = current.classes.get(&minor).filter(|_| !in_the_way.contains(&minor));
@@ -71,7 +76,9 @@ fn in_the_way(current: &Qdisc, wanted: &Qdisc, is_inner: &BTreeSet<u16>) -> BTre
             cannot_change || (wanted.classes.contains_key(&old.parent) && !is_inner.contains(&old.parent))
         })
     };
-    current.classes.keys().copied().filter(|minor| current.lineage(*minor).any(blocks)).collect()
+    let blocking = BTreeSet::from_iter(current.classes.keys().copied().filter(|minor| blocks(*minor)));
+    let is_below = |minor: &u16| !blocking.is_empty() && current.lineage(*minor).any(|own| blocking.contains(&own));
+    current.classes.keys().copied().filter(is_below).collect()
 }
 
 fn delete(current: &Qdisc, mut minors: Vec<u16>, phase: Phase, steps: &mut Steps) {

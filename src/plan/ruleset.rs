@@ -77,10 +77,10 @@ impl RulesetChange {
             let is_rehooked = |inlet: &Inlet| matches!(inlet, Inlet::Base { chain, .. } if chain == name);
             // nftables changes a base chain's hook only by making the chain anew.
             if old != Some(rules) || change.inlets.iter().chain(&change.removed_inlets).any(is_rehooked) {
-                let old = old.map_or(&[][..], Vec::as_slice);
+                let old = old.map_or(&[][..], |old| old);
                 change.added += missing_from(old, rules);
                 change.removed += missing_from(rules, old);
-                change.chains.insert(name.clone(), rules.clone());
+                change.chains.insert(name.clone(), rules.to_vec());
             }
         }
         for (name, rules) in current.chains.iter().filter(|(name, _)| !wanted.chains.contains_key(*name)) {

@@ -155,8 +155,7 @@ impl Scope {
         let shared: BTreeSet<&String> =
             observed.chains.keys().chain(part.chains.keys()).filter(|name| names::chain_tag(name).is_none()).collect();
         for name in shared {
-            let (old, new) =
-                (observed.chains.get(name).into_iter().flatten(), part.chains.get(name).into_iter().flatten());
+            let [old, new] = [observed, part].map(|side| side.chains.get(name).map_or(&[][..], |rules| rules).iter());
             let mut rules: Vec<Rule> =
                 old.filter(jumps_to_theirs).chain(new.filter(|rule| !jumps_to_theirs(rule))).cloned().collect();
             rules.sort_by_cached_key(|rule| (is_for_named(rule), rule.case.clone(), rule.leads_to().map(String::from)));
@@ -167,7 +166,7 @@ impl Scope {
             if rules.is_empty() && !(self.keeps_jumps && has_jump) {
                 merged.chains.remove(name);
             } else {
-                merged.chains.insert(name.clone(), rules);
+                merged.chains.insert(name.clone(), rules.into());
             }
         }
 
@@ -182,7 +181,7 @@ impl Scope {
 /// Whether a rule tests that set of the table's.
 fn is_named(set: &str, table: Table, firewall: &BTreeMap<Table, Ruleset>) -> bool {
     let users = firewall.iter().filter(|(own, _)| **own == table || (table == Table::Ipset && own.family().is_some()));
-    let mut tests = users.flat_map(|(_, ruleset)| ruleset.chains.values()).flatten().flat_map(|rule| rule.case.tests());
+    let mut tests = users.flat_map(|(_, ruleset)| ruleset.rules()).flat_map(|rule| rule.case.tests());
     let id = SetId::from_kernel(set).map(|(id, _)| id);
     tests.any(|(field, _)| matches!(field, Field::In(_, own) if Some(own) == id))
 }

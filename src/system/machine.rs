@@ -21,21 +21,26 @@ pub fn now() -> u64 {
 
 impl Kernel for System {
     fn observe(&mut self, scope: &Scope) -> Result<State> {
-        // Most of the time goes to waiting for programs, so they run side by side.
+        // Most of the time goes to waiting for programs and the kernel, so they work side by side.
+        let mut directories = self.directories.take();
         let state = std::thread::scope(|threads| {
-            let readers = Vec::from_iter(
-                self.tables.stale().into_iter().map(|table| (table, threads.spawn(move || tables::list(table)))),
-            );
+            let start = |table| {
+                let early = self.early.remove(&table);
+                (table, threads.spawn(move || tables::read(table, early)))
+            };
+            let readers = Vec::from_iter(self.tables.stale().into_iter().map(start));
+            let addresses = threads.spawn(|| read_directories(&mut directories, scope));
             let state = self.observe_devices(scope);
-            let state = state.and_then(|state| Ok(State { directories: self.read_directories(scope)?, ..state }));
             for (table, reader) in readers {
                 let error = Error::new(ErrorKind::Program, format!("cannot read {}", table.name()));
                 let listed = reader.join().unwrap_or(Err(BlindSpot { table, error, traces: None }));
                 self.tables.insert(table, listed, self.journal.as_ref());
             }
-            state
-        })?;
-        Ok(State { firewall: self.tables.rulesets(), ..state })
+            let directories = addresses.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            Ok(State { directories, firewall: self.tables.rulesets(), ..state? })
+        });
+        self.directories = directories;
+        state
     }
 
     fn blind_spots(&self) -> Vec<BlindSpot> {
@@ -117,17 +122,21 @@ impl Machine for System {
     }
 }
 
+fn opened(socket: &mut Option<Directories>) -> std::result::Result<&mut Directories, Failure> {
+    let opened = socket.take().map_or_else(Directories::open, Ok)?;
+    Ok(socket.insert(opened))
+}
+
+fn read_directories(socket: &mut Option<Directories>, scope: &Scope) -> Result<BTreeMap<String, Directory>> {
+    match opened(socket).and_then(|kernel| kernel.read(scope.holds_name())) {
+        Err(failure) if netlink::lacks_nftables(&failure) => Ok(BTreeMap::new()),
+        read => read.during(ErrorKind::Kernel, || "read the subscribers' addresses".into()),
+    }
+}
+
 impl System {
     pub(super) fn directories(&mut self) -> std::result::Result<&mut Directories, Failure> {
-        let opened = self.directories.take().map_or_else(Directories::open, Ok)?;
-        Ok(self.directories.insert(opened))
-    }
-
-    fn read_directories(&mut self, scope: &Scope) -> Result<BTreeMap<String, Directory>> {
-        match self.directories().and_then(|kernel| kernel.read(scope.holds_name())) {
-            Err(failure) if netlink::lacks_nftables(&failure) => Ok(BTreeMap::new()),
-            read => read.during(ErrorKind::Kernel, || "read the subscribers' addresses".into()),
-        }
+        opened(&mut self.directories)
     }
 
     fn perform(&mut self, step: &Step) -> Result<()> {

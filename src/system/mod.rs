@@ -18,7 +18,7 @@ pub mod syslog;
 mod tables;
 mod watchers;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 pub use machine::now;
@@ -26,7 +26,7 @@ pub use machine::now;
 use crate::engine::no_such_interface;
 use crate::error::{During, ErrorKind, Result};
 use crate::journal::Journal;
-use crate::model::{Handle, Survey};
+use crate::model::{Handle, Survey, Table};
 use crate::netlink::{Counters, Directories, IngressFilter, Link, Queues, Socket};
 
 pub struct System {
@@ -34,6 +34,7 @@ pub struct System {
     /// As of the last observation or change.
     pub links: Vec<Link>,
     tables: tables::Tables,
+    early: BTreeMap<Table, tables::Early>,
     directories: Option<Directories>,
     survey: Option<Rc<Survey>>,
     /// Where a trial's watcher will look, and unknown spellings are remembered.
@@ -68,6 +69,7 @@ impl System {
             socket,
             links: Vec::new(),
             tables: Default::default(),
+            early: BTreeMap::new(),
             directories: None,
             survey: None,
             journal: None,
@@ -85,6 +87,11 @@ impl System {
         self.links = self.socket.links().during(ErrorKind::Kernel, || "list the interfaces".into())?;
         stacks::relate(&mut self.links);
         Ok(())
+    }
+
+    /// Lists the firewall in the background, for the next observation to use if it is unchanged by then.
+    pub fn read_ahead(&mut self) {
+        self.early.extend(Table::ALL.into_iter().filter_map(|table| Some((table, tables::Early::start(table)?))));
     }
 
     /// The next observation reads the firewall again.

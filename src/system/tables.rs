@@ -4,6 +4,8 @@
 //! know is learnt from the listing that follows its loading, and remembered for this boot.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use crate::engine::BlindSpot;
 use crate::error::{Error, ErrorKind, Result};
@@ -12,17 +14,34 @@ use crate::journal::Journal;
 use crate::model::{Rule, Ruleset, Table};
 use crate::plan::RulesetChange;
 
-pub type Listed = std::result::Result<Listing, BlindSpot>;
+pub type Listed = std::result::Result<Ruleset, BlindSpot>;
+
+/// A listing that was begun before the lock was taken, and the table's revision at that time.
+pub struct Early(JoinHandle<Listed>, u32);
+
+impl Early {
+    /// `None` where nothing would tell whether the table has changed since.
+    pub fn start(table: Table) -> Option<Self> {
+        let revision = firewall::backend(table.kind()).revision(table)?;
+        Some(Self(std::thread::Builder::new().spawn(move || read(table, None)).ok()?, revision))
+    }
+}
+
+pub fn read(table: Table, early: Option<Early>) -> Listed {
+    let is_current = |revision| firewall::backend(table.kind()).revision(table) == Some(revision);
+    let early = early.and_then(|Early(reader, revision)| reader.join().ok().filter(|_| is_current(revision)));
+    early.unwrap_or_else(|| list(table).map(|listing| listing.parse(table)))
+}
 
 #[derive(Default)]
 pub struct Tables {
-    read: BTreeMap<Table, std::result::Result<Ruleset, BlindSpot>>,
+    read: BTreeMap<Table, Listed>,
     /// For each table that has been changed, the chains that were loaded since it was read.
     loaded: BTreeMap<Table, BTreeMap<String, Vec<Rule>>>,
 }
 
 /// An empty listing is believed only if the kernel has no trace of qosctl's rules either.
-pub fn list(table: Table) -> Listed {
+fn list(table: Table) -> std::result::Result<Listing, BlindSpot> {
     let (backend, is_installed) = (firewall::backend(table.kind()), firewall::is_installed(table));
     let listed = if is_installed { backend.list(table) } else { Ok(Listing::default()) };
     if listed.as_ref().is_ok_and(|listing| *listing != Listing::default()) {
@@ -68,12 +87,9 @@ impl Tables {
         Ok(())
     }
 
-    pub fn insert(&mut self, table: Table, listed: Listed, journal: Option<&Journal>) {
-        let (mut read, loaded) =
-            (listed.map(|listing| listing.parse(table)), self.loaded.get_mut(&table).map(std::mem::take));
-        if let Some(ruleset) =
-            read.as_mut().ok().filter(|ruleset| !ruleset.chains.values().flatten().all(Rule::is_understood))
-        {
+    pub fn insert(&mut self, table: Table, mut read: Listed, journal: Option<&Journal>) {
+        let loaded = self.loaded.get_mut(&table).map(std::mem::take);
+        if let Some(ruleset) = read.as_mut().ok().filter(|ruleset| !ruleset.rules().all(Rule::is_understood)) {
             respell(table, ruleset, &loaded.unwrap_or_default(), journal);
         }
         self.read.insert(table, read);
@@ -87,7 +103,7 @@ fn respell(table: Table, ruleset: &mut Ruleset, loaded: &BTreeMap<String, Vec<Ru
     in_use.retain(|listed, _| listed.split(' ').next() != Some(table.name()));
     for (name, rules) in &mut ruleset.chains {
         let loaded = loaded.get(name).filter(|loaded| loaded.len() == rules.len());
-        for (place, rule) in rules.iter_mut().enumerate().filter(|(_, rule)| !rule.is_understood()) {
+        for (place, rule) in Arc::make_mut(rules).iter_mut().enumerate().filter(|(_, rule)| !rule.is_understood()) {
             let just_loaded =
                 loaded.map(|loaded| &loaded[place]).filter(|ours| ours.is_understood() && rule.case.covers(&ours.case));
             let text = known.get(&key(rule)).cloned().or_else(|| just_loaded.map(|ours| backend.spell_rule(ours)));

@@ -135,7 +135,7 @@ fn damaged_files_get_an_answer() {
         assert!(trees.len() == 2 || input.problems.errors() > 0, "seed {seed}");
         let found = std::mem::take(&mut input.problems).into_sorted();
         let annotations = qosctl::report::annotations::Annotation::all(&input.source, &found);
-        assert_eq!(annotations.into_iter().count(), found.len(), "seed {seed}");
+        assert_eq!(annotations.len(), found.len(), "seed {seed}");
     }
 }
 

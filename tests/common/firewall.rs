@@ -24,7 +24,7 @@ impl Walk {
     /// The packet is its connection's first.
     pub fn through(&mut self, ruleset: &Ruleset, chain: &str, packet: &Packet, level: usize) {
         assert!(level <= MOST_LEVELS);
-        for rule in &ruleset.chains[chain] {
+        for rule in ruleset.chains[chain].iter() {
             self.rules += 1;
             let dscp = self.dscp;
             let holds = |guard: &Guard| match guard {

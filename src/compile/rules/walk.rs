@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::matching::Case;
-use crate::model::{Effect, Rule, Ruleset, Table};
+use crate::model::{Chain, Effect, Ruleset, Table};
 
 /// Beyond this many, branches are taken to overlap.
 const MOST_COMPARED: usize = 64;
@@ -17,14 +17,14 @@ pub fn most_rules(firewall: &BTreeMap<Table, Ruleset>) -> usize {
     firewall.values().filter_map(in_table).max().unwrap_or(0)
 }
 
-fn through<'a>(chain: &'a str, chains: &'a BTreeMap<String, Vec<Rule>>, known: &mut HashMap<&'a str, usize>) -> usize {
+fn through<'a>(chain: &'a str, chains: &'a BTreeMap<String, Chain>, known: &mut HashMap<&'a str, usize>) -> usize {
     if let Some(most) = known.get(chain) {
         return *most;
     }
     // Of jumps that exclude each other, a packet takes one.
     let (mut rivals, mut longest_rival): (Vec<&Case>, usize) = Default::default();
     let (mut so_far, mut most) = (0, 0);
-    for rule in chains.get(chain).into_iter().flatten() {
+    for rule in chains.get(chain).map_or(&[][..], |rules| rules) {
         so_far += 1;
         let Some(below) = rule.leads_to().map(|next| through(next, chains, known)) else { continue };
         if matches!(rule.effect(), Some(Effect::Goto(_))) {

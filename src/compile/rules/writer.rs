@@ -1,6 +1,7 @@
 //! Collects rules for each table of one back end.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::lists::{self, Stages};
 use super::tree::Arranger;
@@ -130,7 +131,7 @@ impl Writer {
     }
 
     fn chain(&mut self, table: Table, name: &str) -> &mut Vec<Rule> {
-        self.rulesets.entry(table).or_default().chains.entry(name.into()).or_default()
+        Arc::make_mut(self.rulesets.entry(table).or_default().chains.entry(name.into()).or_default())
     }
 
     pub fn has_rules(&self) -> bool {

@@ -127,6 +127,13 @@ impl Backend for Iptables {
         table.family().map_or_else(|| Some(ipset::names().unwrap_or_default()), tables::traces)
     }
 
+    fn revision(&self, table: Table) -> Option<u32> {
+        table
+            .family()
+            .filter(|family| tables::is_all_in_nftables(*family))
+            .and_then(|_| crate::netlink::nft_generation())
+    }
+
     fn survey(&self, survey: &mut Survey) {
         tables::survey(survey);
     }

@@ -21,15 +21,16 @@ fn protocol(family: Family) -> libc::c_int {
     family.pick(libc::NFPROTO_IPV4, libc::NFPROTO_IPV6)
 }
 
+pub fn is_all_in_nftables(family: Family) -> bool {
+    let file = program::find(&format!("{}-save", tool(family))).and_then(|path| path.canonicalize().ok());
+    file.is_some_and(|file| file.ends_with("xtables-nft-multi")) && !has_legacy_mangle(family)
+}
+
 pub fn list(family: Family) -> Result<Listing> {
-    let save = format!("{}-save", tool(family));
-    let file = program::find(&save).and_then(|path| path.canonicalize().ok());
-    let reads_nftables = file.is_some_and(|file| file.ends_with("xtables-nft-multi"));
-    if reads_nftables && !has_legacy_mangle(family) && netlink::has_nft_table(protocol(family), "mangle") == Some(false)
-    {
+    if is_all_in_nftables(family) && netlink::has_nft_table(protocol(family), "mangle") == Some(false) {
         return Ok(Listing::default());
     }
-    list_with(&save)
+    list_with(&format!("{}-save", tool(family)))
 }
 
 fn list_with(save: &str) -> Result<Listing> {

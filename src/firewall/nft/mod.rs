@@ -176,6 +176,10 @@ impl Backend for Nftables {
         netlink::nft_chain_names(family(table).1, TABLE).map(BTreeSet::from_iter)
     }
 
+    fn revision(&self, _: Table) -> Option<u32> {
+        crate::netlink::nft_generation()
+    }
+
     fn survey(&self, survey: &mut Survey) {
         tables::survey(survey);
     }

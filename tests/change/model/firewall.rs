@@ -23,7 +23,7 @@ fn edit(ruleset: &mut Ruleset, change: &RulesetChange) -> Reply {
         ruleset.inlets.remove(ruleset.inlets.iter().position(|old| old.same_as(inlet)).ok_or("no such rule")?);
     }
     ruleset.inlets.extend(change.inlets.iter().cloned().map(Inlet::unplaced));
-    ruleset.chains.extend(change.chains.clone());
+    ruleset.chains.extend(change.chains.iter().map(|(name, rules)| (name.clone(), rules.clone().into())));
     for (name, keys) in &change.removed_elements {
         let set = ruleset.sets.get_mut(name).ok_or("no such set")?;
         keys.iter().try_for_each(|key| set.elements.remove(key).map(drop).ok_or("no such element"))?;
@@ -40,7 +40,7 @@ fn edit(ruleset: &mut Ruleset, change: &RulesetChange) -> Reply {
 fn has_dangling_name(tables: &Tables) -> bool {
     tables.iter().any(|(table, ruleset)| {
         let sets = if *table == Table::Nft { Some(ruleset) } else { tables.get(&Table::Ipset) };
-        let rules = || ruleset.chains.values().flatten();
+        let rules = || ruleset.rules();
         let elements = ruleset.sets.values().flat_map(|set| set.elements.values());
         let mut chains = (rules().filter_map(Rule::leads_to).chain(ruleset.inlets.iter().map(Inlet::chain))).chain(
             elements.filter_map(|element| if let Element::Goto(chain) = element { Some(&**chain) } else { None }),
