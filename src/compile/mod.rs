@@ -65,8 +65,7 @@ impl Compiled {
     /// The same for two texts that install the same, within one release.
     pub fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (serde_json::to_vec(&self.state.devices).unwrap_or_default(), &self.state.firewall).hash(&mut hasher);
-        self.state.directories.iter().for_each(|directory| directory.hash(&mut hasher));
+        self.state.hash(&mut hasher);
         hasher.finish()
     }
 }

@@ -41,7 +41,7 @@ pub fn flow_keys(keys: u32) -> String {
 const EVERY_PROTOCOL: u16 = 3;
 
 /// Where a filter sits in its qdisc.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct FilterSlot {
     /// The minor of the class that holds it; zero for the qdisc itself.
@@ -83,7 +83,7 @@ impl TryFrom<String> for FilterSlot {
 }
 
 /// All entries at one priority, which share a protocol and a classifier.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Filter {
     /// An EtherType.
     pub protocol: u16,
@@ -93,7 +93,7 @@ pub struct Filter {
     pub unkept: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Classifier {
     Fw {
@@ -133,7 +133,7 @@ pub enum Classifier {
 }
 
 /// What chooses a packet's transmit queue.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Steerer {
     /// The basic classifier, with an entry for each queue. From Linux 5.19 its choice is final.
@@ -143,11 +143,11 @@ pub enum Steerer {
 }
 
 /// The operation, how far to jump if its test holds and if not, and the operand.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Instruction(pub u16, pub u8, pub u8, pub u32);
 
 /// How a flow filter turns its keys into a class. qosctl's own have the default.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct FlowMapping {
     pub handle: u32,
     /// The first of the classes that it chooses from; `None` is the qdisc's minor 1.
@@ -170,7 +170,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct U32Node {
     /// Its table above its place in that table; zero leaves both to the kernel.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -190,21 +190,21 @@ impl U32Node {
 }
 
 /// Four bytes at `offset` from the network header, read big-endian.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct U32Key {
     pub value: u32,
     pub mask: u32,
     pub offset: i32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Verdict {
     pub class: Option<Handle>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<Action>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     /// Copies the masked bits of the connection's mark to the packet.

@@ -41,7 +41,7 @@ pub use ruleset::{
 };
 pub use surroundings::{Concerns, IngressChain, MarkRule, Surroundings};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct State {
     pub devices: BTreeMap<String, Device>,
     pub firewall: BTreeMap<Table, Ruleset>,
@@ -49,7 +49,7 @@ pub struct State {
     pub directories: BTreeMap<String, Directory>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Device {
     /// The kernel's, which a rename keeps; zero where it is not known.
     #[serde(default)]
@@ -63,13 +63,13 @@ pub struct Device {
     pub settings: BTreeMap<Setting, u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Ifb {
     pub up: bool,
 }
 
 /// The ingress slot, which qosctl shares with other software.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Ingress {
     pub clsact: bool,
     /// qosctl's filters, on either side of a clsact.
@@ -97,7 +97,7 @@ impl Ingress {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Setting {
     Tso,

@@ -49,7 +49,7 @@ impl std::fmt::Display for Handle {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Qdisc {
     pub handle: u16,
     pub discipline: Discipline,
@@ -138,14 +138,14 @@ impl Qdisc {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Class {
     /// Zero at the top level.
     pub parent: u16,
     pub shape: Shape,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shape {
     Htb(HtbClass),
@@ -154,7 +154,7 @@ pub enum Shape {
 }
 
 /// Rates are bytes/s; bursts are ticks, which unlike bytes read back exactly.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct HtbClass {
     pub rate: u64,
     pub ceil: u64,
@@ -168,7 +168,7 @@ pub struct HtbClass {
 }
 
 /// `m1` bytes/s for `d` microseconds, then `m2`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Curve {
     pub m1: u32,
     pub d: u32,
@@ -205,7 +205,7 @@ impl Shape {
 }
 
 /// A size table: how many bytes the link spends on a packet.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Stab {
     pub atm: bool,
     pub overhead: i32,
