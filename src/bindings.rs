@@ -113,6 +113,18 @@ impl Names for Resolver {
     }
 
     fn user_id(&self, name: &str) -> Option<u32> {
-        bind(&mut self.bound.borrow_mut().users, name, || Some(nix::unistd::User::from_name(name).ok()??.uid.as_raw()))
+        bind(&mut self.bound.borrow_mut().users, name, || look_up_user(name))
     }
+}
+
+#[cfg(not(target_feature = "crt-static"))]
+fn look_up_user(name: &str) -> Option<u32> {
+    Some(nix::unistd::User::from_name(name).ok()??.uid.as_raw())
+}
+
+/// A static C library cannot safely load the machine's name services, which know LDAP's and systemd's users.
+#[cfg(target_feature = "crt-static")]
+fn look_up_user(name: &str) -> Option<u32> {
+    let answer = std::process::Command::new("id").args(["-u", "--", name]).output().ok()?;
+    String::from_utf8_lossy(&answer.stdout).trim().parse().ok()
 }

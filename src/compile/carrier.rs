@@ -67,7 +67,8 @@ impl Carrier {
             let message = format!(
                 "this kernel has no fw classifier, so classes would erase the 802.1p priorities that `{vlan}` maps"
             );
-            problems.error(Code::Neighbour, section.span, message, "load the `cls_fw` module, or write no classes");
+            let fix = features.distribution.load(&["cls_fw"]) + ", or write no classes";
+            problems.error(Code::Neighbour, section.span, message, fix);
         }
         let priority = !features.fw || (vlan.is_none() && !has_bands(section));
         // A policy that names a mark means others to see it.
@@ -103,7 +104,8 @@ impl Carrier {
             policy.conntrack && split::needs_connections(section) && (can_restore || !features.bpf || !shows_all());
         if let Some((entry, _)) = section.test_of(Field::is_of_socket).filter(|_| !mark) {
             let message = "`mirror` leaves this match out: this kernel cannot read a connection's mark at ingress";
-            problems.warn(Code::NotMirrored, entry.span, message, "load act_ctinfo, act_skbedit and cls_fw");
+            let fix = features.distribution.load(&["act_ctinfo", "act_skbedit", "cls_fw"]);
+            problems.warn(Code::NotMirrored, entry.span, message, fix);
         }
         // With no filter for it, a mirror leaves out what tests each packet.
         Self {

@@ -259,15 +259,15 @@ impl Needs {
     }
 }
 
-fn report_missing(what: &str, module: &str, span: Span, problems: &mut Diagnostics) {
-    let fix = format!("install or load the `{module}` module, or boot a kernel that has it");
-    problems.error(Code::KernelLacks, span, format!("this kernel has no {what}"), fix);
-}
-
 impl Context<'_> {
+    fn report_missing(&self, what: &str, module: &str, span: Span, problems: &mut Diagnostics) {
+        let fix = self.features.distribution.load(&[module]) + ", or boot a kernel that has it";
+        problems.error(Code::KernelLacks, span, format!("this kernel has no {what}"), fix);
+    }
+
     fn require(&self, kind: Kind, span: Span, problems: &mut Diagnostics) {
         if self.features.missing_qdiscs.contains(&kind) {
-            report_missing(&format!("{} qdisc", kind.name()), &format!("sch_{}", kind.name()), span, problems);
+            self.report_missing(&format!("{} qdisc", kind.name()), &format!("sch_{}", kind.name()), span, problems);
         }
     }
 

@@ -1,6 +1,6 @@
 //! A queue's parameters: what the policy gives, and the rest derived from the rate.
 
-use super::{Context, red, report_missing};
+use super::{Context, red};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::model::{Classifier, Direction, Discipline, FLOW_KEYS, Filter, FilterSlot, Kind, Knob, Qdisc};
 use crate::policy::{ClassSpec, Queue};
@@ -33,7 +33,7 @@ pub fn leaf(class: &ClassSpec, handle: u16, context: &Context, problems: &mut Di
     let mut qdisc = Qdisc::new(handle, complete(tuned(kind, class, context), queue, context, problems));
     if let Some(buckets) = kind.buckets_param().filter(|_| queue.hash_keys != 0) {
         if !context.features.flow {
-            report_missing("flow classifier, which `hash_keys` needs", "cls_flow", queue.span, problems);
+            context.report_missing("flow classifier, which `hash_keys` needs", "cls_flow", queue.span, problems);
         }
         let flow = Classifier::Flow {
             keys: hash_keys(queue, context),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::{Carrier, Context, report_missing};
+use super::{Carrier, Context};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::model::names::{self, MOST_QUEUES, STEERING_OWN_SLOT, Slot};
 use crate::model::{Classifier, Device, Discipline, Features, Filter, Ingress, Qdisc, Steerer, Tree};
@@ -87,7 +87,7 @@ impl Context<'_> {
     pub(super) fn steer(&self, device: &mut Device, problems: &mut Diagnostics) {
         let Some(span) = self.section.queues.filter(|_| self.shapers > 1).map(|queues| queues.span) else { return };
         let Some(by) = self.features.steerer else {
-            return report_missing("way to choose a packet's transmit queue", "act_skbedit", span, problems);
+            return self.report_missing("way to choose a packet's transmit queue", "act_skbedit", span, problems);
         };
         let name = &self.device;
         if by == Steerer::Ebpf && self.features.transmitters.get(name).is_some_and(|device| device.has_xps) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, frames, report_missing};
+use super::{Context, frames};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::matching::UDP;
 use crate::model::names::{
@@ -78,7 +78,7 @@ pub fn tin_mask(section: &Section) -> u32 {
 
 fn require_u32(context: &Context, problems: &mut Diagnostics) {
     if !context.features.u32 {
-        report_missing("u32 classifier", "cls_u32", context.section.span, problems);
+        context.report_missing("u32 classifier", "cls_u32", context.section.span, problems);
     }
 }
 
@@ -87,7 +87,7 @@ pub fn redirect(name: &str, device: &mut Device, context: &Context, problems: &m
     let section = context.section;
     require_u32(context, problems);
     if !context.features.mirred {
-        report_missing("mirred action, which sends packets to an ifb", "act_mirred", section.span, problems);
+        context.report_missing("mirred action, which sends packets to an ifb", "act_mirred", section.span, problems);
     }
     let restored = tin_mask(section) | if context.carrier.mark { context.mask } else { 0 };
     let restore = (section.is_redirected() && restored != 0).then(|| restore_actions(restored, context, problems));

@@ -1,13 +1,12 @@
 //! What the compiler cannot know to be missing: the ifb device, and the firewall's matches.
 
-use std::path::Path;
-
 use super::{Check, Patient, Report};
-use crate::firewall::{self, program};
+use crate::firewall;
 use crate::model::{State, names};
 use crate::netlink;
 use crate::plan;
 use crate::system::rehearsal::{self, Rehearsal};
+use crate::system::{distribution, has_module};
 
 pub fn check(patient: &Patient, report: &mut Report) {
     if !netlink::is_privileged() {
@@ -15,7 +14,7 @@ pub fn check(patient: &Patient, report: &mut Report) {
     }
     let (wanted, observed) = (&patient.compiled.state, &patient.observed);
     let uses_ifb = |state: &State| state.devices.values().any(|device| device.ifb.is_some());
-    let needs_ifb = uses_ifb(wanted) && !uses_ifb(observed) && !ifb_can_load();
+    let needs_ifb = uses_ifb(wanted) && !uses_ifb(observed) && !has_module("ifb");
 
     // Rules that are live have loaded before.
     let is_live = wanted.firewall.iter().all(|(table, wanted)| {
@@ -35,7 +34,8 @@ pub fn check(patient: &Patient, report: &mut Report) {
     };
     if lacks_ifb {
         let message = "this kernel has no ifb device, which a downlink or a shared budget needs".into();
-        report.find(Check::MissingFeature, None, message, "install the `ifb` module, or boot a kernel that has it");
+        let fix = distribution().load(&["ifb"]) + ", or boot a kernel that has it";
+        report.find(Check::MissingFeature, None, message, &fix);
     }
     report.find_in(
         Vec::from_iter(refusal.map(|refusal| refusal.message)),
@@ -44,10 +44,4 @@ pub fn check(patient: &Patient, report: &mut Report) {
         "the policy's marking rules do not load".into(),
         "install the netfilter module for the match or target that is named, or try the other `firewall`",
     );
-}
-
-/// Asks without loading it, which can leave an ifb0 and an ifb1 behind.
-fn ifb_can_load() -> bool {
-    Path::new("/sys/module/ifb").exists()
-        || program::run("modprobe", &["--dry-run", "--verbose", "ifb"], "").is_ok_and(|plan| plan.contains("insmod"))
 }

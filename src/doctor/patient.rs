@@ -14,7 +14,7 @@ use crate::netlink::{self, Link};
 use crate::plan::Scope;
 use crate::policy::Policy;
 use crate::source::{Input, Source};
-use crate::system::System;
+use crate::system::{System, distribution};
 
 /// Uses what most policies do: classes in both directions, and the default queue and mask.
 const TYPICAL: &str = "
@@ -98,5 +98,6 @@ fn survey(policy: &Policy, scope: &Scope, system: &mut System, report: &mut Repo
     }
     report.skip(&[Check::MissingFeature], "only root can ask the kernel what it has; the programs were checked");
     let [iptables, ip6tables, nft] = [Table::Iptables, Table::Ip6tables, Table::Nft].map(firewall::is_installed);
-    Ok((system.observe_devices(scope)?, Features { iptables, ip6tables, nft, ..Features::default() }))
+    let features = Features { iptables, ip6tables, nft, distribution: distribution(), ..Features::default() };
+    Ok((system.observe_devices(scope)?, features))
 }

@@ -31,7 +31,6 @@ use crate::model::names;
 /// Raise it with any change that an older release would misread. Version 1 lacks only fields that
 /// have defaults.
 const VERSION: u32 = 2;
-const RUNTIME_DIRECTORY: &str = "/run/qosctl";
 const PENDING: &str = "pending.json";
 const TRIAL: &str = "trial.json";
 const SWEPT: &str = "swept.json";
@@ -58,6 +57,11 @@ enum Note {
     Inherited,
 }
 
+/// Some releases of OpenWrt have no /run, and one made there would be in flash and outlive the boot.
+pub fn run_directory() -> &'static Path {
+    Path::new(if Path::new("/run").exists() { "/run" } else { "/var/run" })
+}
+
 /// The records of one network namespace.
 #[derive(Clone)]
 pub struct Journal {
@@ -72,7 +76,7 @@ impl Journal {
     /// This process's namespace. Touches nothing.
     pub fn at(root: &Path) -> Self {
         let instance = namespace::instance();
-        Self::new(root, &namespace::directory_name(&instance), Path::new(RUNTIME_DIRECTORY), instance)
+        Self::new(root, &namespace::directory_name(&instance), &run_directory().join("qosctl"), instance)
     }
 
     pub fn new(root: &Path, name: &str, runtime: &Path, instance: String) -> Self {

@@ -52,8 +52,8 @@ pub fn directory_name(instance: &str) -> String {
 /// look at a process's /proc/PID/net, and each namespace's files there have inodes of their own.
 fn is_host() -> bool {
     let is_first = identity("/proc/self/ns/pid").is_some_and(|(_, inode)| inode == FIRST_PID_NAMESPACE);
-    let has_init =
-        is_first || fs::read_to_string("/proc/1/comm").is_ok_and(|name| matches!(name.trim(), "systemd" | "init"));
+    let has_init = is_first
+        || fs::read_to_string("/proc/1/comm").is_ok_and(|name| matches!(name.trim(), "systemd" | "init" | "procd"));
     has_init && identity("/proc/1/net/dev") == identity("/proc/thread-self/net/dev")
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Steerer, Table};
+use super::{Distribution, Kind, Steerer, Table};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Features {
@@ -41,6 +41,9 @@ pub struct Features {
     pub transmitters: BTreeMap<String, Transmitter>,
     /// The kernel keeps some times in whole jiffies.
     pub jiffy_nanos: u64,
+    /// Only for advice.
+    #[serde(skip)]
+    pub distribution: Distribution,
 }
 
 impl Features {
@@ -93,6 +96,7 @@ impl Default for Features {
             steerer: Some(Steerer::Skbedit),
             transmitters: BTreeMap::new(),
             jiffy_nanos: 4_000_000,
+            distribution: Distribution::default(),
         }
     }
 }

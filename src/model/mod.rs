@@ -6,6 +6,7 @@
 mod adapt;
 mod directory;
 mod discipline;
+mod distribution;
 mod features;
 mod filter;
 mod knob;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use adapt::Adapt;
 pub use directory::{Block, Directory, Lookup};
 pub use discipline::{CAKE_MQ, Discipline, Kind};
+pub use distribution::Distribution;
 pub use features::{Features, LinkFacts, MarkRestore, Transmitter};
 pub use filter::{
     Action, Classifier, FLOW_KEYS, Filter, FilterSlot, FlowMapping, Instruction, Steerer, U32Key, U32Node, Verdict,

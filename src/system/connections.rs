@@ -29,7 +29,7 @@ pub fn require_accounting() -> Result<()> {
 
 pub fn each_connection(visit: impl FnMut(Connection)) -> Result<()> {
     let read = netlink::each_connection(visit).during(ErrorKind::Kernel, || "read the tracked connections".into());
-    read.map_err(|error| error.fix("load the `nf_conntrack_netlink` module"))
+    read.map_err(|error| error.fix(super::distribution().load(&["nf_conntrack_netlink"])))
 }
 
 /// The routes of one moment.

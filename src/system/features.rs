@@ -5,7 +5,7 @@ use std::path::Path;
 
 use nix::time::{ClockId, clock_getres};
 
-use super::{System, settings};
+use super::{System, distribution, has_module, settings};
 use crate::compile::{AUTO_KINDS, Needs};
 use crate::firewall;
 use crate::model::{
@@ -54,12 +54,16 @@ impl System {
         let unknown: Vec<&str> =
             wanted.into_iter().filter(|(name, needed)| *needed && !in_use(name)).map(|(name, _)| name).collect();
         let answers = if unknown.is_empty() { Some(Vec::new()) } else { Socket::have_classifiers(&unknown) };
-        // With no way to ask: kernels that have the connection-mark actions have fw too.
+        // Asking takes a scratch namespace, which a router's kernel or a confined service does not get.
         let answers = answers.unwrap_or_else(|| {
-            unknown
-                .iter()
-                .map(|name| !["basic", "bpf"].contains(name) && (*name != "fw" || self.mark_restore().is_some()))
-                .collect()
+            let is_likely = |name: &&str| match *name {
+                "basic" => has_module("cls_basic") && has_module("em_meta"),
+                "bpf" => has_module("cls_bpf"),
+                // Kernels that have the connection-mark actions have fw too.
+                "fw" => has_module("cls_fw") || self.mark_restore().is_some(),
+                _ => true,
+            };
+            unknown.iter().map(is_likely).collect()
         });
         let has = |name| unknown.iter().zip(&answers).all(|(asked, answer)| *asked != name || *answer);
 
@@ -90,6 +94,7 @@ impl System {
                 .collect(),
             jiffy_nanos: clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)
                 .map_or(Features::default().jiffy_nanos, |jiffy| jiffy.tv_nsec().max(1) as u64),
+            distribution: distribution(),
         }
     }
 

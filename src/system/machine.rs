@@ -166,7 +166,7 @@ impl System {
                 Ok(()) => return self.list_links(),
                 Err(failure) if failure.errno == libc::EOPNOTSUPP => {
                     let missing = Error::new(ErrorKind::Missing, "this kernel has no ifb device");
-                    return Err(missing.fix("install or load the `ifb` module"));
+                    return Err(missing.fix(super::distribution().load(&["ifb"])));
                 }
                 failed => failed,
             },

@@ -5,6 +5,7 @@ pub mod ethtool;
 #[cfg(debug_assertions)]
 mod faults;
 mod features;
+mod installed;
 mod machine;
 pub mod prober;
 pub mod rehearsal;
@@ -21,6 +22,7 @@ mod watchers;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
+pub use installed::{distribution, has_module};
 pub use machine::now;
 
 use crate::engine::no_such_interface;

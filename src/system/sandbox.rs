@@ -9,11 +9,10 @@ use nix::unistd::{getegid, geteuid};
 use super::System;
 use crate::compile::Needs;
 use crate::error::{During, Error, ErrorKind, Result};
+use crate::journal::run_directory;
 use crate::model::State;
 use crate::netlink::Link;
 
-/// Holds the lock, the journal and iptables' own lock.
-const SCRATCH: &str = "/run";
 const REMEDY: &str = "allow them with `sysctl user.max_user_namespaces=1000`, and where the kernel has these, \
     `kernel.apparmor_restrict_unprivileged_userns=0` or `kernel.unprivileged_userns_clone=1`; \
     start a container with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined`";
@@ -34,7 +33,7 @@ impl Sandbox {
             )
             .fix(REMEDY)
         })?;
-        Ok(Self { state_dir: PathBuf::from(SCRATCH).join("qosctl-state"), system: System::open()? })
+        Ok(Self { state_dir: run_directory().join("qosctl-state"), system: System::open()? })
     }
 
     pub fn stand_in(&mut self, name: &str, mtu: u32, queues: u32) -> Result<Link> {
@@ -69,6 +68,7 @@ fn isolate() -> Result<()> {
         std::fs::write(format!("/proc/self/{file}"), text).during(ErrorKind::Kernel, || format!("write its {file}"))?;
     }
     // Mounts never propagate out of a namespace that a new user namespace owns.
-    mount(Some("qosctl"), SCRATCH, Some("tmpfs"), MsFlags::empty(), None::<&str>)
-        .during(ErrorKind::Kernel, || format!("mount a private {SCRATCH}"))
+    // This one holds the lock, the journal and iptables' own lock.
+    mount(Some("qosctl"), run_directory(), Some("tmpfs"), MsFlags::empty(), None::<&str>)
+        .during(ErrorKind::Kernel, || format!("mount a private {}", run_directory().display()))
 }

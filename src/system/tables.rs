@@ -55,7 +55,7 @@ fn list(table: Table) -> std::result::Result<Listing, BlindSpot> {
             ErrorKind::Missing,
             format!("{program} does not reach the rules that qosctl loaded earlier"),
         )
-        .fix("with `update-alternatives --config iptables` choose the one that loaded them, and run `qosctl clear`"),
+        .fix("make `iptables` the one that loaded them (on Debian, `update-alternatives --config iptables`), and run `qosctl clear`"),
         Ok(_) => Error::new(ErrorKind::Missing, format!("`{program}`, which loaded qosctl's rules, is not installed"))
             .fix("install it again, or put it on PATH"),
     };

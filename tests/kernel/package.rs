@@ -4,7 +4,7 @@ use crate::support::*;
 use std::path::Path;
 use std::process::Command;
 
-fn build(host: &Namespace) -> String {
+pub fn build(host: &Namespace) -> String {
     let mut command = host.command(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/build-deb"));
     command.args(["--binary", QOSCTL, "--output"]).arg(host.path("")).env("DPKG_DEB_COMPRESSOR_TYPE", "none");
     Outcome::of(&mut command, "").success().trim().into()

@@ -36,10 +36,7 @@ downlink: {rate: 50mbit, mirror: true}";
             .arg(directory)
             .arg(units);
         let boot = Background::start(&mut boot);
-        let inside = |line: &str| {
-            let first = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", boot.child.id())).unwrap();
-            host.try_run(&format!("nsenter --all --target {first} env -i PATH=/usr/bin:/usr/sbin {line}"))
-        };
+        let inside = |line: &str| Outcome::of(boot.inside(host).args(line.split(' ')), "");
         wait_until("the service is ready", || inside("systemctl is-active qosctl").code == 0);
         let has_rate = |rate: &str| host.tc("class show dev wan0").contains(&format!("root rate {rate}"));
         assert!(has_rate("5Mbit"));

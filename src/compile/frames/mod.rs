@@ -9,7 +9,7 @@ pub mod split;
 
 use std::collections::BTreeMap;
 
-use super::{Context, report_missing};
+use super::Context;
 use crate::diagnostic::{Code, Diagnostics};
 use crate::matching::{Case, Field, Test, Values};
 use crate::model::names::{EACH_PACKET_PRIO, UNSEEN_PRIO};
@@ -34,7 +34,7 @@ pub fn filters(
 ) -> BTreeMap<FilterSlot, Filter> {
     let section = context.section;
     if context.carrier.frames_alone && !context.features.bpf {
-        report_missing("bpf classifier, which these classes need", "cls_bpf", section.span, problems);
+        context.report_missing("bpf classifier, which these classes need", "cls_bpf", section.span, problems);
     }
     let each_packet = context.split.each_packet.clone();
     let mut lists = vec![(EACH_PACKET_PRIO, each_packet, true)];

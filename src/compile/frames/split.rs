@@ -107,10 +107,11 @@ pub fn of(context: &Context, problems: &mut Diagnostics) -> Split {
         turns
     };
     let mut turns = Vec::from_iter(section.leaves().flat_map(own));
+    let get_bpf = context.features.distribution.load(&["cls_bpf"]) + ", or queue downloads with `via`";
     let (reason, fix) = match context.features.bpf.then(|| divide(&turns, context)) {
         Some(Ok(split)) => return split,
         Some(Err(obstacle)) => obstacle,
-        None => ("this kernel has no bpf classifier", "load the `cls_bpf` module, or queue downloads with `via`"),
+        None => ("this kernel has no bpf classifier", get_bpf.as_str()),
     };
     let message = format!("downloads cannot be classified by `{}`: {reason}", field.name());
     match section.mirrored {

@@ -124,7 +124,7 @@ pub fn build(
     }
     for (id, set, _) in policy.sets.open() {
         if !features.has_program(backend.abilities().set_table) {
-            let fix = "install it: `apt-get install ipset`; or write `firewall: nftables`";
+            let fix = features.distribution.install("ipset") + "; or write `firewall: nftables`";
             problems.error(Code::KernelLacks, set.span, "under iptables such a set needs `ipset`", fix);
         }
         for family in Family::BOTH {
@@ -156,7 +156,7 @@ fn choose_backend(
     let backend = firewall::backend(firewall_kind(policy, features));
     if let Some(table) = backend.abilities().tables_for(features.ipv6).find(|table| !features.has_program(*table)) {
         let message = format!("matching packets needs `{}`, which is not installed", backend.command(table).0);
-        let fix = format!("install it: `apt-get install {}`", backend.abilities().package);
+        let fix = features.distribution.install(backend.abilities().package);
         problems.error(Code::KernelLacks, span, message, fix);
     }
     backend

@@ -1,7 +1,7 @@
 //! cake: shaper and queue in one.
 
 use super::{Design, Sharing};
-use crate::compile::{Context, queue, queues, report_missing, steering};
+use crate::compile::{Context, queue, queues, steering};
 use crate::diagnostic::{Code, Diagnostics};
 use crate::model::names::Slot;
 use crate::model::{Direction, Discipline, Kind, Knob, Qdisc};
@@ -70,7 +70,7 @@ fn check_tins(context: &Context, problems: &mut Diagnostics) {
         problems.error(Code::MaskTooSmall, section.span, message, "widen `mark_mask`");
     }
     for (is_there, module) in [(features.basic, "cls_basic"), (features.skbedit, "act_skbedit")] {
-        (!is_there).then(|| report_missing("way to give a packet its tin", module, section.span, problems));
+        (!is_there).then(|| context.report_missing("way to give a packet its tin", module, section.span, problems));
     }
 }
 

@@ -1,5 +1,8 @@
 //! Other programs: what they printed, and ending them with the test.
 
+use super::Namespace;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use std::io::{Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
@@ -62,6 +65,17 @@ impl Background {
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {line}: {error}"));
         Self { child, command: line }
+    }
+
+    /// For `unshare --pid --fork`: the start of a command in the machine that its child is the first process of.
+    pub fn inside(&self, host: &Namespace) -> Command {
+        let first = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.child.id())).unwrap();
+        host.command_line(&format!("nsenter --all --target {first} env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin"))
+    }
+
+    pub fn stop(self, signal: Signal) -> Outcome {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+        self.finish()
     }
 
     /// Waits for the process to end by itself.

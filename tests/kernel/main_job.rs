@@ -1,0 +1,97 @@
+//! All that a gateway is for, in one story that is short enough for any emulated machine.
+
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+fn policy(firewall: &str, port: u16, kbit: u32) -> String {
+    format!(
+        "interface: wan0
+firewall: {firewall}
+uplink:
+  rate: 2mbit
+  classes: [{{name: calls, ceil: {kbit}kbit, match: [{{proto: udp, dport: {port}}}]}}, {{name: rest}}]
+downlink: {{rate: 4mbit, mirror: true}}"
+    )
+}
+
+/// Of the ports 5060 and 5062, only `port` is in the class, which has this ceiling and twice as much down.
+#[track_caller]
+fn assert_shapes(site: &Site, after: &str, port: u16, kbit: u32) {
+    let mut meters = BothWays::of(&site.gateway);
+    for (family, tried) in FAMILIES.into_iter().flat_map(|family| [(family, 5060), (family, 5062)]) {
+        let talk = Conversation::new(site, (&site.lan, family.lan()), (family.far(), tried));
+        let class = if tried == port { "calls" } else { "rest" };
+        assert_eq!(meters.classes_of(|| talk.exchange()), [class; 2], "after {after}: {family:?}, port {tried}");
+    }
+    let (near, far) = ((Family::V6.lan(), 4000), (Family::V6.far(), port));
+    let _sinks = [Sink::start(&site.lan, near), Sink::start(&site.far, far)];
+    let ceiling = f64::from(kbit) * KBIT;
+    let up = Flood::start(&site.lan, &Packet::udp(near, far).ip_length(500), 1.5 * ceiling);
+    let down = Flood::start(&site.far, &Packet::udp(far, near).ip_length(500), 3.0 * ceiling);
+    sleep(0.5);
+    assert_within(&format!("after {after}, up, bit/s"), site.record_uplink(1.0).rate(|_| true), ceiling, 3.0);
+    assert_within(&format!("after {after}, down, bit/s"), site.record_downlink(1.0).rate(|_| true), 2.0 * ceiling, 3.0);
+    drop((up, down));
+    // Until the queues are empty.
+    sleep(2.0);
+}
+
+fn the_main_job(firewall: &str) {
+    let site = Site::direct();
+    site.silence_neighbours();
+    let (gateway, [first, second]) = (&site.gateway, [policy(firewall, 5060, 400), policy(firewall, 5062, 800)]);
+    println!("  {}", gateway.run("uname -mr").trim());
+    let bare = (gateway.link_snapshot(), gateway.tc_snapshot());
+
+    gateway.apply(&first);
+    assert_shapes(&site, "apply", 5060, 400);
+    gateway.qosctl_with("diff", &second).expect_code(1);
+    gateway.apply(&second);
+    assert_shapes(&site, "an edit", 5062, 800);
+    gateway.qosctl("rollback").success();
+    assert_shapes(&site, "a rollback", 5060, 400);
+
+    gateway.qosctl_with("apply --confirm 15s", &second).success();
+    assert_shapes(&site, "a trial's start", 5062, 800);
+    sleep(17.0);
+    // Asked of tc, since any qosctl command might stand in for a timer that had died.
+    assert!(gateway.tc("class show dev wan0").contains("ceil 400Kbit"));
+    assert_shapes(&site, "its end", 5060, 400);
+
+    let service = gateway.spawn("qosctl run");
+    gateway.sh("tc qdisc del dev wan0 root; ip link del qos-wan0; nft flush ruleset");
+    gateway.run("iptables -t nat -A POSTROUTING -o wan0 -j MASQUERADE");
+    wait_until("run has repaired it", || {
+        sleep(1.0);
+        gateway.qosctl_with("diff", &first).code == 0
+    });
+    assert_shapes(&site, "a repair", 5060, 400);
+
+    let adapting = "interface: wan0\nprobes: [198.18.2.2, 'fd00:d::2']
+uplink: {rate: 1mbit, adapt: {min: 200kbit, start: 500kbit}}";
+    gateway.apply(adapting);
+    let bulk = Packet::udp((Family::V6.lan(), 4000), (Family::V6.unanswering(), 9)).ip_length(1000);
+    let load = Flood::start(&site.lan, &bulk, 1.5 * MBIT);
+    wait_until("run has raised the rate", || site.record_uplink(1.0).rate(|_| true) > 0.97 * MBIT);
+    assert_eq!(gateway.qosctl("status --format json").json()["links"][0]["adapt"]["probes_answering"], 2);
+    drop(load);
+    service.stop(Signal::SIGTERM).expect_code(0);
+
+    gateway.qosctl("clear").success();
+    assert_eq!((gateway.link_snapshot(), gateway.tc_snapshot()), bare);
+}
+
+mod long {
+    #[test]
+    #[ignore]
+    fn under_iptables() {
+        super::the_main_job("iptables");
+    }
+
+    #[test]
+    #[ignore]
+    fn under_nftables() {
+        super::the_main_job("nftables");
+    }
+}
