@@ -43,6 +43,7 @@ pub struct SectionDraft {
     pub queues: Option<String>,
     pub adapt: Option<String>,
     pub wash: bool,
+    pub oversubscribe: bool,
 }
 
 /// What a mirrored downlink still says for itself.
@@ -72,6 +73,8 @@ pub struct ClassDraft {
     /// The mark that the policy must give it.
     pub mark: Option<u32>,
     pub cases: Vec<Case>,
+    /// What chose it could not be read, and its packets would now get more.
+    pub has_lost_match: bool,
     pub children: Vec<ClassDraft>,
     /// With these, the one child stands for every host.
     pub hosts: Option<Hosts>,
@@ -112,6 +115,7 @@ impl SectionDraft {
             queues: None,
             adapt: None,
             wash: false,
+            oversubscribe: false,
         }
     }
 

@@ -1,15 +1,18 @@
 //! Runs a foreign qdisc's filters on every packet at once, as HTB and HFSC do on one.
 
+use super::accounts::Translation;
 use super::decisions::Decisions;
 use super::mangle::Marks;
 use super::{Notes, u32};
 use crate::matching::{Case, Family, Field};
-use crate::model::{Action, Classifier, Direction, Filter, FilterSlot, Handle, Qdisc, U32Node, Verdict};
+use crate::model::{Action, Classifier, Direction, Filter, FilterSlot, Handle, Kind, Qdisc, U32Node, Verdict};
 
 const EVERY_PROTOCOL: u16 = 3;
 const ETHER_TYPES: [u16; 2] = [0x0800, 0x86dd];
 /// Where a packet is that went to no class of the qdisc, and so to its default.
 const NOWHERE: u16 = u16::MAX;
+/// HTB sends a packet unshaped if it is given the qdisc's own handle for a class.
+pub const DIRECT: u16 = u16::MAX - 1;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Position {
@@ -22,9 +25,25 @@ pub struct FilterRunner<'a> {
     pub qdisc: &'a Qdisc,
     pub direction: Direction,
     pub family: Family,
-    /// Whether the filters see the addresses outside NAT.
-    pub has_nat: bool,
+    /// The filters see packets as they are outside it.
+    pub nat: Translation,
     pub notes: &'a mut Notes,
+}
+
+pub fn is_for(filter: &Filter, family: Family) -> bool {
+    [EVERY_PROTOCOL, ETHER_TYPES[family as usize]].contains(&filter.protocol)
+}
+
+fn is_direct(qdisc: &Qdisc, class: Handle) -> bool {
+    qdisc.discipline.kind == Kind::Htb && class == Handle::new(qdisc.handle, 0)
+}
+
+fn minor_of(qdisc: &Qdisc, class: Handle) -> u16 {
+    match class.minor {
+        _ if is_direct(qdisc, class) => DIRECT,
+        minor @ 1.. if class.major == qdisc.handle => minor,
+        _ => NOWHERE,
+    }
 }
 
 impl FilterRunner<'_> {
@@ -34,7 +53,8 @@ impl FilterRunner<'_> {
         let mut decisions = marks.map(|marks| {
             let priority = Handle::from(marks.priority);
             let is_ours = priority.major == qdisc.handle && qdisc.classes.contains_key(&priority.minor);
-            Position { mark: marks.packet, minor: if is_ours { priority.minor } else { 0 } }
+            let minor = if is_ours || is_direct(qdisc, priority) { minor_of(qdisc, priority) } else { 0 };
+            Position { mark: marks.packet, minor }
         });
         decisions.tidy();
         let mut filters: Vec<(&FilterSlot, &Filter)> = qdisc.filters.iter().collect();
@@ -42,7 +62,7 @@ impl FilterRunner<'_> {
         for (slot, filter) in filters {
             self.filter(&mut decisions, *slot, filter);
         }
-        let is_leaf = |minor: &u16| qdisc.classes.contains_key(minor) && !inner.contains(minor);
+        let is_leaf = |minor: &u16| *minor == DIRECT || (qdisc.classes.contains_key(minor) && !inner.contains(minor));
         let mut decisions = decisions.map(|position| Some(position.minor).filter(is_leaf).unwrap_or(default));
         decisions.tidy();
         decisions
@@ -57,20 +77,21 @@ impl FilterRunner<'_> {
                 .notes
                 .add(format!("{what} is left out, since it is for EtherType {:#06x}, not IP", filter.protocol));
         }
-        if filter.protocol != EVERY_PROTOCOL && filter.protocol != ETHER_TYPES[self.family as usize] {
+        if !is_for(filter, self.family) {
             return;
         }
         for action in filter.actions().filter(|action| !matches!(action, Action::SetMark { value: 0, .. })) {
             self.notes.add(format!("{what} has a {} action, which is left out", action.name()));
         }
-        let handle = self.qdisc.handle;
-        let minor_of = |class: Handle| if class.major == handle && class.minor != 0 { class.minor } else { NOWHERE };
+        let (qdisc, handle) = (self.qdisc, self.qdisc.handle);
         let moved = |old: Position, class: Option<Handle>| match class.filter(|_| old.minor == slot.class) {
-            Some(class) => Position { mark: old.mark, minor: minor_of(class) },
+            Some(class) => Position { mark: old.mark, minor: minor_of(qdisc, class) },
             None => old,
         };
         match &filter.classifier {
-            _ if slot.chain != 0 => self.notes.add(format!("{what} is left out, since it is in chain {}", slot.chain)),
+            _ if slot.chain != 0 => {
+                self.notes.leave_out(format!("{what} is left out, since it is in chain {}", slot.chain))
+            }
             // With no entries, the mark is the class's id.
             Classifier::Fw { entries, .. } if entries.is_empty() => decisions.update(|old| {
                 let id = Handle::from(old.mark);
@@ -86,7 +107,7 @@ impl FilterRunner<'_> {
                     decisions.apply(&cases, |old| moved(old, node.verdict.class.filter(|_| has_mark(&old))));
                 }
             }
-            _ => self.notes.add(format!(
+            _ => self.notes.leave_out(format!(
                 "{what} is left out; import reads fw filters, and u32 ones with no hash tables, links or `nexthdr`"
             )),
         }
@@ -99,18 +120,22 @@ impl FilterRunner<'_> {
             if !(is_for_both_families && Family::BOTH.into_iter().any(suits)) {
                 let keys = node.keys.iter().map(|key| format!("{:08x}/{:08x} at {}", key.value, key.mask, key.offset));
                 let keys = keys.collect::<Vec<_>>().join(", ");
-                self.notes
-                    .add(format!("{what} has a match that no key of a policy can say, and it is left out: {keys}"));
+                self.notes.leave_out(format!(
+                    "{what} has a match that no key of a policy can say, and it is left out: {keys}"
+                ));
             }
             return Vec::new();
         };
-        let lan_end = if self.direction == Direction::Uplink { Field::Src } else { Field::Dst };
-        if self.has_nat && self.family == Family::V4 && cases.iter().any(|case| case.test(lan_end).is_some()) {
-            self.notes.add(format!(
-                "{}: u32 filters saw this side's IPv4 addresses as they are outside NAT, and a policy sees them as they \
-                 are inside; look over those matches",
-                self.direction
-            ));
+        let translated = [(self.nat.addresses, Field::Src, "addresses"), (self.nat.ports, Field::Sport, "ports")];
+        for (_, field, part) in translated.into_iter().filter(|(is_translated, ..)| *is_translated) {
+            let field = if self.direction == Direction::Uplink { field } else { field.reversed() };
+            if cases.iter().any(|case| case.test(field).is_some()) {
+                self.notes.add(format!(
+                    "{}: u32 filters saw this side's {part} as they are outside NAT, and a policy sees them as they \
+                     are inside; look over those matches",
+                    self.direction
+                ));
+            }
         }
         inexact.into_iter().for_each(|inexact| self.notes.add(inexact));
         cases

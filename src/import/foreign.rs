@@ -1,30 +1,35 @@
-//! The matches of a tree that someone else installed, from its filters and the mangle table.
+//! The matches of a tree that someone else installed, from its filters and the firewall.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::accounts::{self, Bearing, Translation};
 use super::decisions::Decisions;
 use super::draft::SectionDraft;
+use super::filters::DIRECT;
 use super::mangle::{self, Marks};
 use super::{Live, Notes, Place, entries, filters, order, tree};
 use crate::matching::{Case, Family, Field, Reach};
-use crate::model::{Action, Classifier, Direction, Effect, Handle, Qdisc};
+use crate::model::{Action, Classifier, Direction, Handle, Qdisc};
 use crate::policy::Scheduler;
 
 /// Longer comments are remarks, not names.
 const LONGEST_NAME: usize = 40;
+/// Stands for the minor of the class that takes what passed every class.
+const UNSHAPED: u16 = 0;
 
 pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &mut Notes) {
     if !section.has_classes() {
         return;
     }
     let (qdisc, direction) = (tree::scheduler(&place.root), place.direction);
-    let is_nat = |effect: &Effect| matches!(effect.chain(), Some("MASQUERADE" | "SNAT"));
-    let has_nat = effects(live, "nat", Family::V4).any(is_nat);
+    let left_out = notes.left_out;
     let class_marks = filters::marks(qdisc);
     let mut comments: BTreeMap<u16, BTreeSet<String>> = BTreeMap::new();
     let (mut decided, mut rest, mut set_marks) = (Vec::new(), Vec::new(), HashSet::new());
-    for family in Family::BOTH {
-        let marks = match marks(place, qdisc, live, family, notes) {
+    for family in
+        Family::BOTH.into_iter().filter(|family| place.redirect.is_none_or(|own| filters::is_for(own, *family)))
+    {
+        let marks = match marks(place, live, family, notes) {
             Some(mut outcome) => {
                 for (mark, _, minor) in &class_marks {
                     comments
@@ -42,10 +47,10 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
             None => Decisions::new(Case::of_family(family), Marks::default()),
         };
         set_marks.extend(marks.entries.iter().map(|(_, marks)| marks.packet));
-        let mut runner = filters::FilterRunner { qdisc, direction, family, has_nat, notes };
+        let mut runner = filters::FilterRunner { qdisc, direction, family, nat: Translation::of(live, family), notes };
         let mut decisions = runner.run(marks, section.default);
         if decisions.overflowed {
-            notes.add(format!(
+            notes.leave_out(format!(
                 "{direction}: the rules combine in too many ways to follow, and the later ones are left out"
             ));
         }
@@ -56,6 +61,10 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
     name_classes(section, comments);
     choose_default(section, qdisc, &rest, notes);
     let default = section.default;
+    if decided.iter().any(|(_, minor)| *minor == DIRECT) && default != UNSHAPED {
+        section.classes.push(tree::unshaped_class(UNSHAPED));
+    }
+    decided.iter_mut().filter(|(_, minor)| *minor == DIRECT).for_each(|(_, minor)| *minor = UNSHAPED);
     let leaves: HashSet<u16> = section.leaves().iter().map(|class| class.minor).collect();
     decided.iter_mut().filter(|(_, minor)| !leaves.contains(minor)).for_each(|(_, minor)| *minor = default);
     decided.retain(|(case, minor)| is_sayable(case, *minor, section, notes));
@@ -70,7 +79,11 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
             "{direction}: only IPv4 was classified, and so it is here; remove `family` to cover IPv6 too"
         ));
     }
-    if direction == Direction::Downlink && !all.entries.is_empty() && restored_bits(place).is_none() {
+    if direction == Direction::Downlink
+        && !all.entries.is_empty()
+        && restored_bits(place).is_none()
+        && !live.features.bpf
+    {
         notes.add(
             "downlink: classes now go by connection, so the first packet of one opened from outside is in the default",
         );
@@ -80,16 +93,25 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
     if direction == Direction::Uplink || restored_bits(place).is_some() {
         keep_users_marks(section, unset, notes);
     }
-    for class in section.leaves().into_iter().filter(|class| class.cases.is_empty() && !class.has("mark")) {
-        if class.minor != default {
-            notes.add(format!("{direction}: nothing here sends packets to `{}`", class.name));
-        }
-    }
+    note_unreached(section, notes.left_out > left_out || notes.has_unfollowed, notes);
 }
 
-fn effects<'a>(live: &'a Live, table: &'a str, family: Family) -> impl Iterator<Item = &'a Effect> {
-    let chains = live.firewall.iptables(table, family).flat_map(|table| table.chains.values());
-    chains.flat_map(|chain| &chain.rules).flat_map(|rule| &rule.effects)
+/// Where something was left out, it may have chosen these. Their packets now go to the default class.
+fn note_unreached(section: &mut SectionDraft, may_have_lost_matches: bool, notes: &mut Notes) {
+    let (direction, default) = (section.direction, section.default);
+    let most = section.leaves().into_iter().find(|class| class.minor == default).map_or(0, |class| class.ceil);
+    section.for_each(|class| {
+        if class.children.is_empty() && class.cases.is_empty() && !class.has("mark") && class.minor != default {
+            notes.add(format!("{direction}: nothing here sends packets to `{}`", class.name));
+            class.has_lost_match = may_have_lost_matches && class.ceil < most;
+        }
+    });
+}
+
+pub fn reads_marks(place: &Place) -> bool {
+    let qdisc = tree::scheduler(&place.root);
+    !filters::marks(qdisc).is_empty()
+        || qdisc.filters.values().any(|filter| matches!(filter.classifier, Classifier::Fw { .. }))
 }
 
 /// The bits of the connection's mark that a download has when it reaches the ifb.
@@ -102,12 +124,12 @@ fn restored_bits(place: &Place) -> Option<u32> {
 }
 
 /// `None` where the firewall has no say in this tree.
-fn marks(place: &Place, qdisc: &Qdisc, live: &Live, family: Family, notes: &mut Notes) -> Option<mangle::Fates> {
-    let reads_marks = !filters::marks(qdisc).is_empty()
-        || qdisc.filters.values().any(|filter| matches!(filter.classifier, Classifier::Fw { .. }));
+fn marks(place: &Place, live: &Live, family: Family, notes: &mut Notes) -> Option<mangle::Fates> {
+    let reads_marks = reads_marks(place);
     if place.direction == Direction::Uplink {
-        return (reads_marks || effects(live, "mangle", family).any(|effect| matches!(effect, Effect::Classify(_))))
-            .then(|| mangle::run(live, family, notes));
+        let mut rules = live.firewall.tables.iter().flat_map(accounts::rules);
+        let classifies = rules.any(|(_, rule)| accounts::bearings(rule).any(|own| own == Bearing::Priority));
+        return (reads_marks || classifies).then(|| mangle::run(live, family, notes));
     }
     let bits = restored_bits(place).filter(|_| reads_marks)?;
     let mut outcome = mangle::run(live, family, notes);
@@ -118,7 +140,7 @@ fn marks(place: &Place, qdisc: &Qdisc, live: &Live, family: Family, notes: &mut 
 
 fn name_classes(section: &mut SectionDraft, mut comments: BTreeMap<u16, BTreeSet<String>>) {
     let mut taken: HashSet<String> = section.all().iter().map(|class| class.name.clone()).collect();
-    taken.insert(tree::unshaped_class(0).name);
+    taken.insert(tree::unshaped_class(UNSHAPED).name);
     section.for_each(|class| {
         let only =
             comments.remove(&class.minor).filter(|texts| texts.len() == 1).and_then(|mut texts| texts.pop_first());
@@ -153,25 +175,23 @@ fn choose_default(section: &mut SectionDraft, qdisc: &Qdisc, rest: &[u16], notes
     let name = match section.leaves().into_iter().find(|class| Some(class.minor) == stand_in) {
         Some(class) => class.name.clone(),
         None => {
-            section.classes.push(tree::unshaped_class(0));
-            tree::unshaped_class(0).name
+            section.classes.push(tree::unshaped_class(UNSHAPED));
+            tree::unshaped_class(UNSHAPED).name
         }
     };
-    section.default = stand_in.unwrap_or(0);
+    section.default = stand_in.unwrap_or(UNSHAPED);
     notes.add(format!(
         "{direction}: the default, {id}, was no leaf, so unmatched packets {fate}; now they go to `{name}`"
     ));
 }
 
 fn is_sayable(case: &Case, minor: u16, section: &SectionDraft, notes: &mut Notes) -> bool {
-    let key = (case.field_with(Reach::Carried).or(case.field_with(Reach::EachPacket)))
-        .or(case.test(Field::To).map(|_| Field::From))
-        .map(Field::name);
+    let key = case.field_with(Reach::Carried).or(case.test(Field::To).map(|_| Field::From)).map(Field::name);
     let Some(key) = key.filter(|_| section.direction == Direction::Downlink) else { return true };
     let name = section.leaves().into_iter().find(|class| class.minor == minor).map_or("", |class| &class.name);
     let renamed = case.test(Field::To).and_then(|test| case.clone().ignoring(Field::To).and(Field::From, test.clone()));
     let entry = entries::of(&[renamed.unwrap_or(case.clone())]).join(", ");
-    notes.add(format!("downlink: `{name}` took {entry}, which is left out: `{key}` cannot classify downloads"));
+    notes.leave_out(format!("downlink: `{name}` took {entry}, which is left out: `{key}` cannot classify downloads"));
     false
 }
 

@@ -1,16 +1,17 @@
-//! Runs someone else's mangle rules on every packet at once.
+//! Runs someone else's rules, in every table that sets a mark or a priority, on every packet at once.
 //!
 //! Rules see a connection's first packet, then its replies, then a later packet; what the first
 //! two leave in the connection's mark is how most scripts classify the rest. Cases always describe
 //! the packet on its way out.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet};
 
+use super::accounts::{self, Bearing};
 use super::decisions::Decisions;
 use super::{Live, Notes};
 use crate::matching::{Case, Family, Field, Reach, TcpKind, Test, Values, interfaces};
 use crate::model::names::CHAIN_PREFIX;
-use crate::model::{Effect, Guard, Handle, Mark, Masked, Rule};
+use crate::model::{Effect, Guard, Handle, Mark, Masked, Rule, SurveyedTable};
 
 /// Chains that call each other can multiply without end.
 const MOST_RULES_RUN: usize = 200_000;
@@ -40,8 +41,6 @@ enum Pass {
     Later,
 }
 
-type Chains<'a> = BTreeMap<&'a str, &'a [Rule]>;
-
 pub struct Fates {
     pub decisions: Decisions<Marks>,
     /// The comments of the rules that set each mark, and each class.
@@ -50,20 +49,21 @@ pub struct Fates {
 }
 
 pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Fates {
-    let tables: Vec<Chains> = (live.firewall.iptables("mangle", family))
-        .map(|table| {
-            let chains = table.chains.iter().filter(|(name, _)| !name.starts_with(CHAIN_PREFIX));
-            chains.map(|(name, chain)| (name.as_str(), &chain.rules[..])).collect()
-        })
-        .collect();
-    let rules = || tables.iter().flat_map(|chains| chains.values().copied().flatten());
-    let saves = rules().any(|rule| matches!(rule.effect(), Some(Effect::CopyMark { to: Mark::Connection, .. })));
-    let remembers = saves || rules().any(|rule| matches!(rule.effect(), Some(Effect::SetMark(Mark::Connection, _))));
+    let tables = Vec::from_iter(live.firewall.tables.iter().filter(|table| accounts::is_followed(table, family)));
+    let rules = || tables.iter().flat_map(|table| accounts::rules(table)).map(|(_, rule)| rule);
+    let effects = || rules().flat_map(|rule| &rule.effects);
+    let hooked = tables.iter().flat_map(|table| {
+        let bases = table.chains.iter().filter_map(move |(name, chain)| Some((chain.base.as_ref()?, *table, name)));
+        bases.filter(|(base, table, _)| !accounts::is_nat(table, base))
+    });
+    let mut hooked = Vec::from_iter(hooked);
+    hooked.sort_by_key(|(base, ..)| base.priority);
+    let saves = effects().any(|effect| matches!(effect, Effect::CopyMark { to: Mark::Connection, .. }));
+    let remembers = saves || effects().any(|effect| matches!(effect, Effect::SetMark(Mark::Connection, _)));
 
     let mut runner = ChainRunner {
         live,
         notes,
-        program: family.pick("iptables", "ip6tables"),
         decisions: Decisions::new(Case::of_family(family), Marks::default()),
         pass: Pass::Later,
         hook: "",
@@ -75,10 +75,12 @@ pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Fates {
         runner.decisions.update(|marks| Marks { connection: marks.connection, ..Marks::default() });
         runner.decisions.tidy();
         let hooks = ["PREROUTING", "FORWARD", if *pass == Pass::Reply { "INPUT" } else { "OUTPUT" }, "POSTROUTING"];
-        for (hook, chains) in hooks.into_iter().flat_map(|hook| tables.iter().map(move |chains| (hook, chains))) {
-            runner.hook = hook;
-            runner.decisions.update(|marks| Marks { level: TOP, ..marks });
-            runner.chain(chains, hook, TOP);
+        for hook in hooks {
+            for (_, table, chain) in hooked.iter().filter(|(base, ..)| base.hook.eq_ignore_ascii_case(hook)) {
+                runner.hook = hook;
+                runner.decisions.update(|marks| Marks { level: TOP, ..marks });
+                runner.chain(table, chain, TOP);
+            }
         }
     }
     runner.decisions.update(|marks| Marks { level: 0, ..marks });
@@ -99,7 +101,6 @@ pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Fates {
 struct ChainRunner<'a> {
     live: &'a Live<'a>,
     notes: &'a mut Notes,
-    program: &'static str,
     decisions: Decisions<Marks>,
     pass: Pass,
     hook: &'static str,
@@ -115,39 +116,63 @@ struct Condition {
     marks: Vec<(Mark, Masked, bool)>,
 }
 
+fn chooses(rule: &Rule) -> bool {
+    accounts::bearings(rule).any(|bearing| matches!(bearing, Bearing::Priority | Bearing::Mark))
+}
+
+/// Whether it decides which of the table's rules a packet meets next.
+fn steers(effect: &Effect, table: &SurveyedTable) -> bool {
+    match effect.chain() {
+        Some(chain) => table.chains.contains_key(chain) && !chain.starts_with(CHAIN_PREFIX),
+        None => matches!(effect, Effect::Return | Effect::Accept),
+    }
+}
+
+/// Whether a rule that only steers could keep a packet from one that chooses, or bring it to one. A firewall
+/// has many that do neither.
+fn leads_to_choices(table: &SurveyedTable, chain: &str, rule: &Rule) -> bool {
+    let rules = |name: &str| table.chains.get(name).into_iter().flat_map(|chain| &chain.rules);
+    let skips_rest = !matches!(rule.effect(), Some(Effect::Jump(_)));
+    let later = rules(chain).skip_while(|own| !std::ptr::eq(*own, rule)).take(if skips_rest { usize::MAX } else { 1 });
+    let (mut waiting, mut seen) = (Vec::from_iter(later), HashSet::new());
+    while let Some(next) = waiting.pop() {
+        if chooses(next) {
+            return true;
+        }
+        waiting.extend(next.leads_to().filter(|name| seen.insert(*name)).into_iter().flat_map(rules));
+    }
+    // What an `accept` in a called chain skips is not known here.
+    rule.effect() == Some(&Effect::Accept) && table.name == "mangle"
+}
+
 impl ChainRunner<'_> {
-    fn chain(&mut self, chains: &Chains, name: &str, level: u16) {
-        for rule in chains.get(name).copied().unwrap_or_default() {
+    fn chain(&mut self, table: &SurveyedTable, name: &str, level: u16) {
+        for rule in table.chains.get(name).into_iter().flat_map(|chain| &chain.rules) {
             self.rules_run += 1;
-            let matters = rule.effect().is_some_and(|effect| {
-                !matches!(effect, Effect::Flowtable | Effect::Zone(_))
-                    && effect.chain().is_none_or(|chain| chains.contains_key(chain))
-            });
+            let matters = chooses(rule) || rule.effect().is_some_and(|effect| steers(effect, table));
             let is_reached = self.decisions.entries.iter().any(|(_, marks)| marks.level == level);
             if !is_reached || self.rules_run > MOST_RULES_RUN {
                 break;
             }
             match matters.then(|| self.question(rule)) {
-                Some(Ok(Some(question))) => self.rule(chains, rule, &question, level),
-                Some(Err(why)) => self.notes.add(format!(
-                    "left out, since {why}: {} -A {name} {}",
-                    self.program,
-                    rule.listed.as_deref().unwrap_or_default()
-                )),
+                Some(Ok(Some(question))) => self.rule(table, rule, &question, level),
+                Some(Err(why)) if chooses(rule) || leads_to_choices(table, name, rule) => {
+                    self.notes.leave_out(format!("left out, since {why}: {}", accounts::quoted(table, name, rule)));
+                }
                 _ => {}
             }
         }
         self.decisions.update(|marks| if marks.level == level { Marks { level: level - 1, ..marks } } else { marks });
     }
 
-    fn rule(&mut self, chains: &Chains, rule: &Rule, question: &Condition, level: u16) {
+    fn rule(&mut self, table: &SurveyedTable, rule: &Rule, question: &Condition, level: u16) {
         let Some(effect) = rule.effect() else { return };
         let fate = |old: Marks| {
             let holds = |(of, test, wanted): &(Mark, Masked, bool)| {
                 test.holds(if *of == Mark::Connection { old.connection } else { old.packet }) == *wanted
             };
-            match *effect {
-                _ if old.level != level || !question.marks.iter().all(holds) => old,
+            let applies = old.level == level && question.marks.iter().all(holds);
+            rule.effects.iter().filter(|_| applies).fold(old, |old, effect| match *effect {
                 Effect::SetMark(Mark::Packet, mark) => Marks { packet: mark.set_in(old.packet), ..old },
                 Effect::SetMark(Mark::Connection, mark) => Marks { connection: mark.set_in(old.connection), ..old },
                 Effect::CopyMark { to: Mark::Connection, read, cleared } => {
@@ -157,24 +182,25 @@ impl ChainRunner<'_> {
                     Marks { packet: old.packet & !cleared ^ old.connection & read, ..old }
                 }
                 Effect::Classify(class) => Marks { priority: class.into(), ..old },
-                Effect::Jump(_) | Effect::Goto(_) => Marks { level: level + 2, ..old },
+                Effect::Jump(_) | Effect::Goto(_) if steers(effect, table) => Marks { level: level + 2, ..old },
                 Effect::Return => Marks { level: level - 1, ..old },
                 Effect::Accept => Marks { level: 0, ..old },
                 _ => old,
-            }
+            })
         };
         let concerned = self.decisions.apply(&question.cases, fate);
         match effect {
-            Effect::Jump(chain) | Effect::Goto(chain) if level < u16::MAX / 2 => {
-                self.chain(chains, chain, level + 2);
+            Effect::Jump(chain) | Effect::Goto(chain) if steers(effect, table) && level < u16::MAX / 2 => {
+                self.chain(table, chain, level + 2);
                 let after = if matches!(effect, Effect::Jump(_)) { level } else { level - 1 };
                 self.decisions
                     .update(|marks| if marks.level == level + 1 { Marks { level: after, ..marks } } else { marks });
             }
-            Effect::SetMark(..) | Effect::Classify(_) if self.pass != Pass::Reply => {
-                self.note_widening(&concerned);
-            }
             _ => {}
+        }
+        let gives = |effect: &Effect| matches!(effect, Effect::SetMark(..) | Effect::Classify(_));
+        if self.pass != Pass::Reply && rule.effects.iter().any(gives) {
+            self.note_widening(&concerned);
         }
         if let Some(inexact) = rule.inexact.filter(|_| self.pass == Pass::Later && !concerned.is_empty()) {
             self.notes.add(inexact);
@@ -247,7 +273,6 @@ impl ChainRunner<'_> {
         match (obstacle, rule.effect()) {
             _ if question.cases.is_empty() => Ok(None),
             (_, Some(Effect::Unknown(target))) => Err(format!("a policy cannot do `{target}`")),
-            (_, Some(Effect::SetDscp(_))) => Err("import does not turn a DSCP rule into `set_dscp`".into()),
             (_, Some(Effect::LookUp(..))) => Err("a policy cannot name an ipset".into()),
             (Some(obstacle), _) => Err(obstacle),
             _ => Ok(Some(question)),

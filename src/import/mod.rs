@@ -1,9 +1,10 @@
 //! A live set-up as a policy. No I/O: the caller reads the kernel.
 //!
 //! `tree` drafts the classes. `own` reads their matches back from qosctl's rules; `foreign` works
-//! them out from anyone else's. `fit` then compiles the draft, and writes down only the values that
+//! them out from anyone else's, and `accounts` quotes the rules that it does not. `fit` then compiles the draft, and writes down only the values that
 //! come out differently from the kernel's.
 
+mod accounts;
 mod adapt;
 mod chains;
 mod decisions;
@@ -18,6 +19,7 @@ mod leftovers;
 mod link;
 mod mangle;
 mod order;
+mod oversold;
 mod own;
 mod queue;
 mod tree;
@@ -65,9 +67,18 @@ pub struct Imported {
 struct Notes {
     list: Vec<String>,
     seen: HashSet<String>,
+    /// How often something that may choose a class could not be read.
+    left_out: usize,
+    /// Some of that is in a chain that no tree's import runs.
+    has_unfollowed: bool,
 }
 
 impl Notes {
+    fn leave_out(&mut self, note: String) {
+        self.left_out += 1;
+        self.add(note);
+    }
+
     /// Notes quote rules and names, which must neither end a comment nor drive the terminal.
     fn add(&mut self, note: impl AsRef<str>) {
         let note = note.as_ref().replace(yaml::is_unprintable, "\u{fffd}");
@@ -109,6 +120,11 @@ pub fn import(live: &Live) -> Imported {
         device: device.settings.clone().into_iter().filter(|(setting, _)| live.settings.contains(setting)).collect(),
         sections: Vec::new(),
     };
+    let foreign = || places.iter().filter(|place| !place.is_ours);
+    if foreign().next().is_some() {
+        accounts::note_the_rest(live, foreign().any(foreign::reads_marks), &mut notes);
+        notes.has_unfollowed = notes.left_out > 0;
+    }
     for place in &places {
         let wire =
             crate::compile::Wire { link: draft.link, mtu: facts.mtu, device_mtu: facts.mtu, header: facts.header };
@@ -140,6 +156,11 @@ pub fn import(live: &Live) -> Imported {
     if let Some(recorded) = adapting.filter(|_| live.labels.iter().all(is_at_full_rate)) {
         adapt::add_keys(&mut draft, recorded);
     }
+    draft
+        .sections
+        .iter_mut()
+        .filter(|section| !section.is_ours)
+        .for_each(|section| oversold::allow(section, &mut notes));
     let body = yaml::render(&draft);
     let header = yaml::comment("", &format!("Imported from {}.", live.interface));
     let remarks: String = notes.list.iter().map(|note| yaml::comment("", &format!("NOTE: {note}"))).collect();
@@ -220,6 +241,9 @@ fn sharers(live: &Live, places: &[Place], notes: &mut Notes) -> Vec<String> {
 
 /// A policer of all downloads becomes a downlink. Nothing else at ingress has a place in a policy.
 fn other_ingress_filters(device: &Device, places: &[Place], draft: &mut PolicyDraft, notes: &mut Notes) {
+    if let Some(prio) = device.ingress.as_ref().and_then(|slot| slot.foreign_egress) {
+        notes.add(format!("the clsact's egress filters, from prio {prio} on, are left out, and stay in place"));
+    }
     for (prio, filter) in ingress_filters(device) {
         let has_downlink = draft.sections.iter().any(|section| section.direction == Direction::Downlink);
         let policed = filter.actions().find_map(|action| match action {

@@ -6,7 +6,7 @@ use super::draft::{ClassDraft, Hosts, Mirror, PolicyDraft, SectionDraft};
 use super::entries;
 use super::queue::QueueDraft;
 use crate::compile::AUTO_KINDS;
-use crate::policy::{DEFAULT_PRIO, Framing, LinkLayer, ONLY_CLASS, PRESETS, Scheduler};
+use crate::policy::{DEFAULT_PRIO, Framing, LOST_MATCH, LinkLayer, ONLY_CLASS, PRESETS, Scheduler};
 use crate::units::{self, rate_literal};
 
 const WIDTH: usize = 100;
@@ -126,6 +126,7 @@ fn section(section: &SectionDraft) -> String {
     pairs.extend((section.rate > 0).then(|| ("rate", rate_literal(section.rate))));
     pairs.extend(section.adapt.clone().map(|adapt| ("adapt", adapt)));
     pairs.extend(section.mirror.map(|_| ("mirror", "true".into())));
+    pairs.extend(section.oversubscribe.then(|| ("oversubscribe", "true".into())));
     pairs.extend(section.wash.then(|| ("wash", "true".into())));
     pairs.extend(section.via.as_ref().map(|via| ("via", scalar(via))));
     pairs.extend(section.queues.clone().map(|queues| ("queues", queues)));
@@ -183,6 +184,8 @@ impl YamlWriter {
             leaf.map(|leaf| queue(leaf.queue.as_ref())).filter(|text| *text != self.usual && !class.unshaped);
         pairs.extend(own_queue.map(|text| ("qdisc", text)));
         pairs.extend(host.map(|(hosts, host)| ("per_host", per_host(class, hosts, host))));
+
+        pairs.extend(class.has_lost_match.then(|| ("match", LOST_MATCH.into())));
 
         let entries = entries::of(&class.cases);
         let matches = (!entries.is_empty()).then(|| ("match", format!("[{}]", entries.join(", "))));

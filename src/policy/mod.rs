@@ -35,6 +35,7 @@ pub use expect::{Claim, Expectation};
 pub use grammar::{Grammar, Grammars, Scheduler};
 pub use link::{Framing, LinkLayer, PRESETS};
 pub use load::{ClassNames, Load, Offer};
+pub use matches::LOST_MATCH;
 pub use queue::SET_BY_THE_LINK;
 pub use retune::RateChange;
 pub use schema::schema;

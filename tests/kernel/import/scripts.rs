@@ -196,11 +196,88 @@ mod host {
         before.assert_same(&host.snapshot());
         let migration = Migration { policy: imported.stdout, warnings: imported.stderr, classes: Vec::new() };
         for text in
-            ["-m addrtype", "01000000/ff000000 at 8", "EtherType 0x0806", "htb qdisc 20:", "passed unshaped", "(Q020)"]
+            ["-m addrtype", "01000000/ff000000 at 8", "EtherType 0x0806", "htb qdisc 20:", "passed unshaped", "(Q006)"]
         {
             migration.assert_noted(text);
         }
-        assert!(host.qosctl_with("check", &migration.policy).expect_code(2).stderr.contains("Q020"));
+        assert!(host.qosctl_with("check", &migration.policy).expect_code(2).stderr.contains("would vanish"));
+        migration.assert_noted("`oversubscribe` now holds them");
+        host.qosctl_with(
+            "check",
+            &migration
+                .policy
+                .replacen("match: FIXME", "match: {dport: 1}", 1)
+                .replace("match: FIXME", "match: {dport: 2}"),
+        )
+        .expect_code(0);
+    }
+
+    const TREE: &str = "qdisc add dev wan0 root handle 1: htb default 20
+        class add dev wan0 parent 1: classid 1:1 htb rate 10mbit
+        class add dev wan0 parent 1:1 classid 1:10 htb rate 2mbit ceil 10mbit
+        class add dev wan0 parent 1:1 classid 1:11 htb rate 3mbit ceil 10mbit
+        class add dev wan0 parent 1:1 classid 1:20 htb rate 1mbit ceil 3mbit";
+
+    #[test]
+    #[ignore]
+    fn rules_of_every_table_are_followed_in_their_order() {
+        let site = quiet_site();
+        site.gateway.tc(TREE);
+        site.gateway.sh("iptables -A FORWARD -m limit --limit 1/day -p tcp -j LOG
+            iptables -A FORWARD -p udp --dport 50:60 -j CLASSIFY --set-class 1:10
+            iptables -A FORWARD -p tcp -m ttl --ttl-eq 3 -j ACCEPT
+            iptables -t raw -A PREROUTING -p udp --dport 70 -j MARK --set-mark 7");
+        let early =
+            "chain early { type filter hook forward priority -9; udp dport { 53, 80 } meta priority set 1:11; }";
+        let late = "chain late { type filter hook postrouting priority 0; udp dport 55 meta priority set 1:20 accept;
+            meta mark 7 meta priority set 1:11; udp dport 55 meta priority set 1:11; }";
+        site.gateway.feed("nft -f -", &format!("table inet own {{\n{early}\n{late}\n}}"));
+        let migration = migrate(&site, &[53, 55, 70, 80, 90].map(|port| Probe::Forwarded(udp(V4, port))), "");
+        migration.assert_reached(3);
+        assert!(!migration.policy.contains("left out"), "{}", migration.policy);
+    }
+
+    #[test]
+    #[ignore]
+    fn whatever_else_bears_on_a_packet_is_quoted() {
+        let host = Namespace::with_wan();
+        host.tc(&format!(
+            "{TREE}
+             filter add dev wan0 parent 1: protocol ip prio 1 u32 match ip dst 192.168.0.0/16 flowid 1:0
+             filter add dev wan0 parent 1: protocol ip prio 2 u32 match ip sport 2222 0xffff flowid 1:10
+             qdisc add dev wan0 clsact
+             filter add dev wan0 egress prio 9 u32 match u32 0 0 flowid 1:1"
+        ));
+        host.sh("iptables -t nat -A POSTROUTING -p udp -j SNAT --to 198.18.0.2:2222
+            iptables -t mangle -A PREROUTING -i wan0 -j DSCP --set-dscp 0
+            iptables -A FORWARD -m hashlimit --hashlimit-name h --hashlimit-above 90kb/s -j DROP
+            nft 'add table bridge b; add chain bridge b c { type filter hook forward priority 0; }
+                add rule bridge b c udp dport 99 meta priority set 1:11
+                add table ip m; add chain ip m c { type filter hook output priority 0; }
+                add rule ip m c meta priority set udp dport map { 98 : 1:11 }'");
+        let imported = host.qosctl("import wan0").expect_code(0);
+        let migration = Migration { policy: imported.stdout, warnings: imported.stderr, classes: Vec::new() };
+        for text in
+            ["ports as they are outside NAT", "--set-dscp", "--hashlimit-above", "dport 99", "dport map", "prio 9"]
+        {
+            migration.assert_noted(text);
+        }
+        let passing = "{name: unshaped, unshaped: true, match: [{dst: 192.168.0.0/16}]}";
+        assert!(migration.policy.contains(passing), "{}", migration.policy);
+    }
+
+    #[test]
+    #[ignore]
+    fn one_cap_on_one_familys_downloads_is_a_plain_downlink() {
+        let host = Namespace::with_wan();
+        host.ip("link add ifb9 up type ifb");
+        host.tc("qdisc add dev wan0 ingress
+            filter add dev wan0 ingress protocol ip u32 match u32 0 0 action mirred egress redirect dev ifb9
+            qdisc add dev ifb9 root handle 7: htb
+            class add dev ifb9 parent 7: classid 7:1 htb rate 20mbit
+            filter add dev ifb9 parent 7: protocol ip u32 match u32 0 0 flowid 7:1");
+        let policy = host.qosctl("import wan0").success();
+        assert!(policy.contains("downlink:\n  rate: 20mbit") && !policy.contains("match"), "{policy}");
     }
 
     /// Rules that overlap, negate, jump and return, where the last match often wins.
