@@ -4,13 +4,7 @@ use super::Notes;
 use super::draft::{ClassDraft, SectionDraft};
 
 pub fn allow(section: &mut SectionDraft, notes: &mut Notes) {
-    let inner = section.all().into_iter().map(|class| (class.rate, class.ceil, &class.children));
-    let mut parents = inner.chain([(section.rate, section.rate, &section.classes)]);
-    let is_oversold = parents.any(|(rate, ceil, children)| {
-        let children = || children.iter().filter(|child: &&ClassDraft| !child.separate);
-        children().map(|child| child.rate).sum::<u64>() > rate || children().any(|child| child.ceil > ceil)
-    });
-    if is_oversold && section.has_classes() {
+    if section.has_classes() && exceed(&section.classes, section.rate, section.rate) {
         section.oversubscribe = true;
         notes.add(format!(
             "{}: classes were promised more than their parent has, and could exceed it when all were busy; \
@@ -18,4 +12,11 @@ pub fn allow(section: &mut SectionDraft, notes: &mut Notes) {
             section.direction
         ));
     }
+}
+
+fn exceed(siblings: &[ClassDraft], rate: u64, ceil: u64) -> bool {
+    let sharing = || siblings.iter().filter(|class| !class.separate);
+    sharing().map(|class| class.rate).sum::<u64>() > rate
+        || sharing().any(|class| class.ceil > ceil)
+        || siblings.iter().any(|class| exceed(&class.children, class.rate, class.ceil))
 }

@@ -94,7 +94,8 @@ pub struct Migration {
 pub fn migrate(site: &Site, probes: &[Probe], old_ifb: &str) -> Migration {
     let before = classes(site, probes, old_ifb);
     let imported = site.gateway.qosctl("import wan0").expect_code(0);
-    site.gateway.sh("iptables -t mangle -F; ip6tables -t mangle -F; tc qdisc del dev wan0 ingress || true");
+    site.gateway.sh("iptables -t mangle -F; ip6tables -t mangle -F; iptables -t raw -F; iptables -F
+        nft delete table inet own || true; tc qdisc del dev wan0 ingress || true");
     let applied = site.gateway.qosctl_with("apply --force", &imported.stdout);
     assert_eq!(applied.code, 0, "{}{}", imported.stdout, applied.stderr);
     assert_eq!(before, classes(site, probes, "qos-wan0"), "{}", imported.stdout);

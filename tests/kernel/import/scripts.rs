@@ -231,7 +231,10 @@ mod host {
             "chain early { type filter hook forward priority -9; udp dport { 53, 80 } meta priority set 1:11; }";
         let late = "chain late { type filter hook postrouting priority 0; udp dport 55 meta priority set 1:20 accept;
             meta mark 7 meta priority set 1:11; udp dport 55 meta priority set 1:11; }";
-        site.gateway.feed("nft -f -", &format!("table inet own {{\n{early}\n{late}\n}}"));
+        site.gateway.feed(
+            "nft -f -",
+            &format!("table inet own {{\n{early}\n{late}\n}}").replace("1:11", "\"1:11\"").replace("1:20", "\"1:20\""),
+        );
         let migration = migrate(&site, &[53, 55, 70, 80, 90].map(|port| Probe::Forwarded(udp(V4, port))), "");
         migration.assert_reached(3);
         assert!(!migration.policy.contains("left out"), "{}", migration.policy);
