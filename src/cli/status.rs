@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::io;
 use std::net::IpAddr;
 use std::path::Path;
@@ -171,7 +172,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     if let Some(name) = args.class.as_ref().filter(|_| view.shown.is_empty()) {
         let known = view.readings.iter().flat_map(|reading| &reading.tree.classes).map(|label| label.name.as_str());
         let message = format!("no class here is named `{}`", name.escape_debug());
-        return Err(Error::new(ErrorKind::Usage, message).fix(suggest(name, known)));
+        return Err(Error::new(ErrorKind::Usage, message).fix(suggest(name, BTreeSet::from_iter(known))));
     }
     if args.address.is_some() && view.shown.is_empty() && !view.readings.is_empty() {
         let message = "only a policy tells whose an address is, and none is on record";

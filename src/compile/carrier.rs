@@ -44,7 +44,9 @@ impl Carrier {
     fn for_subscribers(self, section: &Section, features: &Features, problems: &mut Diagnostics) -> Self {
         let (obstacle, fix) = match () {
             _ if section.is_redirected() => ("downloads are queued on an ifb", "add `via` with the LAN's interface"),
-            _ if !features.nf_tables => ("the kernel's nftables is not at hand", "load the `nf_tables` module"),
+            _ if !features.nf_tables => {
+                ("nftables is not at hand, in the kernel or in this `--format`", "load `nf_tables`")
+            }
             _ if self.frames_alone => ("`vlan` is tested on a bridge", "match by other keys"),
             _ if self.mark => ("classes travel as marks here", "write no `mark` or `pfifo_fast`, and map no 802.1p"),
             _ => return Self { directory: true, noted: false, frames: false, ..self },

@@ -227,7 +227,7 @@ fn shares(tree: &Tree, followers: &[&Label]) -> Difference {
         many => count(many, "parent"),
     };
     let remark = Detail::remark("scaled anew for", &format!("{} in {places}", count(followers.len(), "class")));
-    Difference { settings: vec![remark], ..Difference::in_tree(tree, Object::Shares, "guarantees") }
+    Difference { settings: vec![remark], ..Difference::in_tree(tree, Object::Shares, "shares") }
 }
 
 /// The classes of `tree` that match in both trees, in its order.

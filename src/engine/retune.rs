@@ -6,12 +6,13 @@ use super::session::Session;
 use super::{BlindSpot, Change, Event, Kernel, Machine, Outcome, Permit, Prepared, Transition, transaction};
 use crate::compile::upgrade;
 use crate::diagnostic::Severity;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::journal::{Deployment, Tuning};
 use crate::model::{Direction, Knob, State, Tree};
 use crate::plan::{Scope, Step, Tc};
 use crate::policy::RateChange;
 use crate::source::Input;
+use crate::units::count;
 
 /// A machine with only some devices, and no firewall.
 struct Devices<'a> {
@@ -142,8 +143,18 @@ impl Session<'_> {
         let mut tunings = self.journal.tunings();
         let is_stale =
             |tuning: &mut Tuning| !self.latest.deployments.iter().any(|deployment| tuning.is_for(deployment));
-        if !self.journal.has_trial() && tunings.extract_if(.., is_stale).count() > 0 {
-            self.warn_all(self.journal.set_tunings(&tunings).err());
+        let stale = Vec::from_iter(tunings.extract_if(.., is_stale));
+        if self.journal.has_trial() || stale.is_empty() {
+            return;
+        }
+        self.warn_all(self.journal.set_tunings(&tunings).err());
+        let is_still_shaped =
+            |tuning: &&Tuning| tuning.trees.iter().any(|tree| self.latest.deployment(&tree.interface).is_some());
+        let ended =
+            stale.iter().filter(is_still_shaped).flat_map(|tuning| &tuning.changes).filter(|own| !own.is_adapted);
+        if let ended @ 1.. = ended.count() {
+            let message = format!("the policy has changed, which ends {} from `qosctl set`", count(ended, "rate"));
+            self.warn(Warning::new(message).fix("set again those that are still wanted, or write them in the policy"));
         }
     }
 }

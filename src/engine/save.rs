@@ -78,7 +78,8 @@ impl Placement {
                     }
                 };
                 let message = format!("`{}` cannot be saved with {}: {obstacle}", name.escape_debug(), source.path);
-                return Err(refusal(message, "give that file another name beside the policy, or an absolute path"));
+                let fix = "give that file another name or an absolute path, or delete a copy that nothing reads";
+                return Err(refusal(message, fix));
             }
         }
         Ok(placement)

@@ -9,6 +9,7 @@ use crate::policy::Policy;
 
 /// As warnings, since it may come up later.
 pub fn report(policy: &Policy, group: &[String], links: &BTreeMap<String, LinkFacts>, problems: &mut Diagnostics) {
+    super::bridge::report(policy, group, links, problems);
     let own = || group.iter().filter_map(|name| links.get(name));
     let present = Values::each(links.keys().map(|name| interfaces::number(name)));
     let tags = Values::each(own().flat_map(|link| link.tags.values()).filter_map(|tags| vlan::value(tags)));

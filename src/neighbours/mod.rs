@@ -3,6 +3,7 @@
 //! The engine refuses what would harm the other software. Doctor reports that too, and the reverse.
 
 pub mod absent;
+mod bridge;
 mod ingress;
 mod marks;
 pub mod visits;

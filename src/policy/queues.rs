@@ -31,6 +31,8 @@ pub fn check(section: &Section, shared: bool, problems: &mut Diagnostics) {
         _ if autorate.is_some_and(|given| given.value == 1) => ("cake_mq has no `autorate-ingress`", "remove one"),
         _ if is_cake => return,
         _ if section.adapt.is_some() => ("the queues share no limit that `adapt` could move", "remove one"),
+        // An error may have kept classes out.
+        _ if problems.errors() > 0 => return,
         _ if section.classes.iter().filter(|class| class.parent.is_none()).count() < 2 => {
             ("each top-level class lives in one queue, and there is only one", "add classes, or remove it")
         }

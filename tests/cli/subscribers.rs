@@ -83,6 +83,7 @@ fn a_mistake_is_told_at_its_cell() {
         (",10,2,50,10,", ",10,2,\"1,000\",10,", "6:77", "could group digits"),
         ("200,40,a second", "100,40,a second", "4:61", "the rows of the circuit `1002` differ"),
         ("\"Plot 4, West\"", "Plot 4, West", "6:", "this row has 14 cells"),
+        ("1004,", "10\u{202e}04,", "6:1", "U+202E"),
         ("1004,", "1.00E+03,", "6:1", "a spreadsheet"),
     ];
     for (right, wrong, place, cause) in mistakes {
@@ -94,6 +95,22 @@ fn a_mistake_is_told_at_its_cell() {
     }
     let said = run("check", TABLE, NETWORK.replace("Hill-South", "Mill")).stderr;
     assert!(said.contains("network.json:10:3") && said.contains("two nodes are named `Mill`"), "{said}");
+}
+
+#[test]
+fn a_row_is_never_taken_for_a_comment_in_silence() {
+    assert!(compiled(&TABLE.replace("1004,", "\"#1004\",")).contains("\"#1004\""));
+    let run = run("check --strict", TABLE.replace("1004,", "#1004,"), NETWORK);
+    assert!(run.code == 1 && run.stderr.contains("ShapedDevices.csv:6:1"), "{}", run.stderr);
+}
+
+#[test]
+fn a_parent_is_the_node_that_the_row_names() {
+    let network = NETWORK.replace("\"Mill\": {", "\"None\": {\"id\": \"m\", ");
+    let table = TABLE.replace("Mill", "None");
+    assert!(run("compile --format json", &table, &network).stdout.contains("\"parent\": \"None\""));
+    let with_ids = table.replace(",MAC,", ",Parent Node ID,").replace("South,,", "South,m,");
+    assert!(run("check", with_ids, &network).stderr.contains("Parent Node ID is another node's"));
 }
 
 #[test]
@@ -174,6 +191,12 @@ mod queues {
             let run = qosctl("check -", policy);
             assert_eq!(run.code, 0, "{}", run.stderr);
         }
+    }
+
+    #[test]
+    fn a_bad_row_is_the_only_error() {
+        let (_directory, path) = site(&policy("auto"), TABLE.replace("Mill", "Mull"), NETWORK);
+        assert!(qosctl(&format!("check {path}"), "").stderr.ends_with("1 error\n"));
     }
 
     #[test]

@@ -146,6 +146,23 @@ mod host {
 
     #[test]
     #[ignore]
+    fn what_would_pass_unshaped_or_end_unseen_is_named() {
+        let bridge = Bridge::new(1);
+        let (host, first) = (&bridge.shaper, policy(&bridge.shaper, &table(&[(1, "north", 2, 8)])));
+        for port in ["via: lan0", "interface: wan0"] {
+            let wrong = first.replace(port, &port.replace("lan0", "br0").replace("wan0", "br0"));
+            assert!(host.qosctl_with("apply", &wrong).expect_code(2).stderr.contains("name a port in place of `br0`"));
+        }
+        host.ip("link add lan1 master br0 type veth");
+        assert!(host.apply(&first).stderr.contains("leave `br0` by `lan1` are not shaped"));
+        assert!(host.qosctl("doctor").expect_code(1).stdout.contains("lan1"));
+        host.qosctl("set wan0 --class c1 ceil=2mbit").success();
+        let said = host.apply(&policy(host, &table(&[(1, "north", 2, 8), (2, "north", 2, 8)]))).stderr;
+        assert!(said.contains("ends 1 rate from `qosctl set`"), "{said}");
+    }
+
+    #[test]
+    #[ignore]
     fn a_saved_firewall_loads_again_and_a_flushed_one_is_drift() {
         let bridge = Bridge::new(1);
         let (host, policy) = (&bridge.shaper, policy(&bridge.shaper, &table(&[(1, "north", 2, 8)])));

@@ -60,6 +60,8 @@ pub fn check(context: &Context, name: &str, link: &LinkFacts, sees_frames: bool,
         .test_of(|field| matches!(field, Field::From | Field::To | Field::Mac | Field::In(..) | Field::Tail(..)));
     let tag = section.test_of(|field| field == Field::Vlan);
     let (what, fix) = match section.direction {
+        // A table with an error has no subscribers, which would have let the rules see frames.
+        _ if section.via.is_some() && !sees_frames && problems.errors() > 0 => return,
         _ if section.via.is_some() && !sees_frames => {
             let message = format!("`{name}` is in a bridge, and the downloads that cross it would not be shaped");
             problems.error(Code::Interface, section.span, message, use_nft);

@@ -34,7 +34,7 @@ pub fn read(path: &str, text: &str, network: Option<&Network>, reader: &mut Read
         let mut cells = Cells { table: &table, row, reader };
         let Some(name) = cells.value(Column::Circuit, parse_id) else { continue };
         let networks = cells.networks();
-        if !has_told_of_tree && let Some(parent) = cells.parent() {
+        if !has_told_of_tree && let Some(parent) = cells.parent(None) {
             let fix = "add `tree: network.json`, or empty the column";
             cells.reader.problems.warn(
                 Code::NoEffect,
@@ -127,16 +127,24 @@ impl<'a> Cells<'a, '_> {
     }
 
     /// LibreQoS writes `none` for the top level.
-    fn parent(&self) -> Option<At<&'a str>> {
+    fn parent(&self, network: Option<&Network>) -> Option<At<&'a str>> {
+        let is_top =
+            |name: &str| name.eq_ignore_ascii_case("none") && network.is_none_or(|own| own.named(name).is_err());
         let named = [Column::Parent, Column::ParentId].map(|column| self.cell(column));
-        named.into_iter().find(|cell| !cell.value.is_empty() && !cell.value.eq_ignore_ascii_case("none"))
+        named.into_iter().find(|cell| !cell.value.is_empty() && !is_top(cell.value))
     }
 
     fn site(&mut self, network: Option<&Network>) -> Option<Option<usize>> {
-        let Some((network, parent)) = network.zip(self.parent()) else { return Some(None) };
-        network
-            .with_id(self.cell(Column::ParentId).value)
-            .or_else(|| self.parsed(Column::Parent, parent, |name| network.named(name)).map(|site| site.value))
+        let Some((network, parent)) = network.zip(self.parent(network)) else { return Some(None) };
+        let Some(by_id) = network.with_id(self.cell(Column::ParentId).value) else {
+            return self.parsed(Column::Parent, parent, |name| network.named(name)).map(|site| site.value);
+        };
+        if parent.span == self.cell(Column::Parent).span && network.named(parent.value).is_ok_and(|site| site != by_id)
+        {
+            let message = format!("Parent Node is `{}`, and Parent Node ID is another node's", parent.value);
+            return self.reader.refuse(Code::BadValue, parent.span, message, "make them agree, or empty one");
+        }
+        Some(by_id)
     }
 
     fn networks(&mut self) -> Vec<At<IpNet>> {
@@ -166,7 +174,7 @@ impl<'a> Cells<'a, '_> {
             let own = (!self.cell(*column).value.is_empty()).then(|| self.rate(*column)).flatten();
             differing = differing.or(own.filter(|own| own.value != first.value).map(|_| (*column, first.span)));
         }
-        if self.parent().is_some() && self.site(network).is_some_and(|site| site != circuit.site) {
+        if self.parent(network).is_some() && self.site(network).is_some_and(|site| site != circuit.site) {
             differing = Some((Column::Parent, circuit.name.span));
         }
         if let Some((column, first)) = differing {

@@ -128,6 +128,14 @@ fn parse_name(text: &str) -> Result<String, UnitError> {
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(UnitError::new("this name is not in UTF-8", "save the file as UTF-8"));
     }
+    // Those that have no width, or turn the text around. The joiners are part of some scripts' spelling.
+    let is_hidden = |c: &char| matches!(c, '\u{200b}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}');
+    if let Some(hidden) = text.chars().find(is_hidden) {
+        return Err(UnitError::new(
+            format!("this name has an invisible character, U+{:04X}", hidden as u32),
+            "type it anew",
+        ));
+    }
     super::class::parse_name(text)
 }
 

@@ -143,7 +143,14 @@ impl<'a> Table<'a> {
                 return None;
             }
             let first = row.cells.get(0).unwrap_or_default().trim();
-            let is_comment = first.starts_with('#') && !is_formula_error(first);
+            let is_quoted = self.text[row.spans[0].start as usize - self.offset..].starts_with('"');
+            let is_comment = first.starts_with('#') && !is_quoted && !is_formula_error(first);
+            let has_address = |column| self.items(&row, column).any(|item| parse_network(item.value).is_ok());
+            if is_comment && [Column::IPv4, Column::IPv6].into_iter().any(has_address) {
+                let message = "this row starts with `#`, so it is a comment, and its addresses have no class";
+                let fix = "if the `#` is part of a name, put quotes around the cell; else delete the row";
+                reader.problems.warn(Code::NoEffect, row.spans[0], message, fix);
+            }
             let repeats_header = self.cell(&row, Column::IPv4).value.eq_ignore_ascii_case("ipv4");
             if !is_comment && !repeats_header && row.cells.iter().any(|cell| !cell.trim().is_empty()) {
                 return Some(self.fits(&row, reader).then_some(row));

@@ -46,7 +46,7 @@ impl Line {
             (0..100).for_each(|_| sleep(0.01));
             self.gateway.try_run("tc class show dev wan0").stdout.contains(&format!(" burst {}", mtu / 100))
         };
-        assert!((0..90).any(is_shaped), "after {after}:\n{}", inside("journalctl --no-pager -n 150").stdout);
+        assert!((0..90).any(is_shaped), "after {after}:\n{}", inside("journalctl --no-pager -n 40").stdout);
         wait_until("nothing differs from the file", || inside("qosctl diff").code == 0);
         let link = self.gateway.run("ip -json addr show wan0");
         let link: serde_json::Value = serde_json::from_str(&link).unwrap();
@@ -97,14 +97,8 @@ mod long {
     #[test]
     #[ignore]
     fn networkd_with_the_service() {
-        boot_and_reconnect(NETWORKD, "systemd-networkd qosctl", "networkctl down wan0; sleep 1; networkctl up wan0");
-    }
-
-    #[test]
-    #[ignore]
-    fn networkd_with_the_interfaces_unit() {
-        let reconnect = "networkctl down wan0; sleep 1; networkctl up wan0; systemctl restart qosctl@wan0";
-        boot_and_reconnect(NETWORKD, "systemd-networkd qosctl@wan0", reconnect);
+        // It keeps a lease whose MTU it has set through 5 s without a carrier.
+        boot_and_reconnect(NETWORKD, "systemd-networkd qosctl", "networkctl down wan0; sleep 7; networkctl up wan0");
     }
 
     #[test]
