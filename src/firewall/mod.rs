@@ -119,7 +119,13 @@ pub fn load(table: Table, change: &RulesetChange) -> Result<()> {
         }
     }
     let _stand_ins = cgroups::StandIns::for_rules(table, change);
-    in_halves(table, &backend(table.kind()).commands(table, change))
+    let loaded = in_halves(table, &backend(table.kind()).commands(table, change));
+    // Asked only with the first rules, which are the ones that any release can take away again.
+    let has_run = !loaded.as_ref().is_err_and(|error| error.kind != ErrorKind::Program);
+    if table.kind() == FirewallKind::Nftables && !change.inlets.is_empty() && has_run {
+        nft::check_release()?;
+    }
+    loaded
 }
 
 /// What a set that others fill holds now; `None` if it is missing, or without root.

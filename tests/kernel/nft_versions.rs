@@ -44,20 +44,16 @@ mod host {
     fn random_policies_are_applied_and_reverted_under_nft_1_1() {
         let host = Namespace::with_wan();
         install_nft_1_1(&host);
-        apply_and_revert_random_policies(&host);
-    }
-
-    fn apply_and_revert_random_policies(host: &Namespace) {
         let variety = Variety { firewalls: &["nftables"], downlinks: Downlinks::None, ..Variety::small_kernel() };
         let mut generator = Generator::new(1, variety);
         for _ in 0..lab_setting("SAMPLES", 25) {
             let [kept, tried] = [(); 2].map(|()| generator.policy().yaml());
             let _witness = Witness(format!("{kept}and then\n{tried}"));
-            qosctl_confined(host, "apply -", &kept).success();
+            qosctl_confined(&host, "apply -", &kept).success();
             let before = host.firewall_snapshot();
-            qosctl_confined(host, "apply --confirm 60s -", &tried).success();
-            qosctl_confined(host, "rollback", "").success();
-            qosctl_confined(host, "diff -", &kept).success();
+            qosctl_confined(&host, "apply --confirm 60s -", &tried).success();
+            qosctl_confined(&host, "rollback", "").success();
+            qosctl_confined(&host, "diff -", &kept).success();
             assert_eq!(host.firewall_snapshot(), before);
         }
     }
@@ -67,16 +63,16 @@ mod host {
 
         #[test]
         #[ignore]
-        fn debian_11s_nft_holds_every_key_and_random_policies() {
-            let (site, policy) = (Site::direct(), policy_of_every_key("nftables"));
-            let (host, root) = (&site.gateway, unpacked("bullseye"));
+        fn debian_11s_nft_is_refused_by_name() {
+            let (host, root) = (Namespace::with_wan(), unpacked("bullseye"));
             let libraries = format!("{root}/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-            let nft = host.stand_in_for("nft", &format!("LD_LIBRARY_PATH={libraries} exec {root}/usr/sbin/nft \"$@\""));
-            assert!(host.run(&format!("{nft} --version")).contains("v0.9.8"));
-            qosctl_confined(host, "apply -", &policy).success();
-            qosctl_confined(host, "diff -", &policy).success();
-            check_every_key(&site);
-            apply_and_revert_random_policies(host);
+            host.stand_in_for("nft", &format!("LD_LIBRARY_PATH={libraries} exec {root}/usr/sbin/nft \"$@\""));
+            let bare = host.snapshot();
+            for policy in [policy("wan0", "22"), policy_of_every_key("nftables")] {
+                let said = host.qosctl_with("apply", &policy).expect_code(3).stderr;
+                assert!(said.contains("nft v0.9.8 is too old"), "{said}");
+                host.snapshot().assert_same(&bare);
+            }
         }
     }
 

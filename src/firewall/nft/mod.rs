@@ -11,8 +11,8 @@ use std::collections::BTreeSet;
 pub use directory::directory_script;
 
 use super::listing::{ListedInlet, text_of};
-use super::{Abilities, Backend, Listing};
-use crate::error::Result;
+use super::{Abilities, Backend, Listing, program};
+use crate::error::{Error, ErrorKind, Result};
 use crate::matching::syntax::show_network;
 use crate::matching::{Case, Field, Test, Values};
 use crate::model::{AddressSet, Base, Element, Inlet, Rule, Survey, Table};
@@ -183,4 +183,12 @@ impl Backend for Nftables {
     fn survey(&self, survey: &mut Survey) {
         tables::survey(survey);
     }
+}
+
+/// Releases before 1.0 cannot load some of the rules that they list, so a rollback would fail.
+pub fn check_release() -> Result<()> {
+    let said = program::run("nft", &["--version"], "").unwrap_or_default();
+    let Some(version) = said.split(' ').find(|word| word.starts_with("v0.")) else { return Ok(()) };
+    Err(Error::new(ErrorKind::Missing, format!("nft {version} is too old for qosctl"))
+        .fix("install nftables 1.0.6 or later, or write `firewall: iptables`"))
 }
