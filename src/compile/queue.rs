@@ -25,6 +25,8 @@ const GSO_BYTES: u64 = 65_536 + 4_096;
 const SMALL_QUANTUM_BELOW: u64 = 100_000_000;
 /// One host has few flows, and each bucket costs kernel memory in thousands of classes.
 const FLOWS_PER_HOST: u64 = 128;
+/// A table has thousands of rows, and each has two queues.
+const FLOWS_PER_SUBSCRIBER: u64 = 64;
 
 pub fn leaf(class: &ClassSpec, handle: u16, context: &Context, problems: &mut Diagnostics) -> Qdisc {
     let queue = &class.queue;
@@ -86,7 +88,8 @@ fn tuned(kind: Kind, class: &ClassSpec, context: &Context) -> Discipline {
     let bandwidth = context.byte_rate(ceil).min(u32::MAX.into());
     let fifo_packets = |rate, most| units::bytes_in(FIFO_MICROS, rate).div_ceil(frame).clamp(FEWEST_PACKETS, most);
     let gives = |knobs: &[Knob]| knobs.iter().any(|knob| class.queue.given.contains_key(knob));
-    let queue = if class.is_generated() && kind != Kind::Sfq { queue.with(Knob::Flows, FLOWS_PER_HOST) } else { queue };
+    let flows = if class.from_table { FLOWS_PER_SUBSCRIBER } else { FLOWS_PER_HOST };
+    let queue = if class.is_generated() && kind != Kind::Sfq { queue.with(Knob::Flows, flows) } else { queue };
     match kind {
         Kind::Pfifo => queue.with(Knob::Limit, fifo_packets(class.ceil, 1000)),
         Kind::Bfifo => queue.with(Knob::Limit, bytes_in(FIFO_MICROS).clamp(GSO_BYTES, 1 << 30)),

@@ -58,7 +58,8 @@ pub fn note_the_rest(live: &Live, reads_marks: bool, notes: &mut Notes) {
     let is_elsewhere = |rule: &Rule| {
         [Field::From, Field::To].iter().all(|end| rule.case.test(*end).is_some_and(|test| !test.holds(Some(own))))
     };
-    for table in &live.firewall.tables {
+    // nft lists iptables-nft's chains a second time, in a table that is hooked nowhere.
+    for table in live.firewall.tables.iter().filter(|table| table.chains.values().any(|chain| chain.base.is_some())) {
         let is_followed = Family::BOTH.into_iter().any(|family| is_followed(table, family));
         let mut bases = table.chains.values().flat_map(|chain| &chain.base);
         let is_all_nat = bases.all(|base| is_nat(table, base));
