@@ -38,6 +38,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
             ..Needs::default()
         };
         let mut survey = firewall::survey();
+        survey.tables.iter_mut().for_each(|table| firewall::read_sets(table, import::sets_to_read(table)));
         survey.failures.extend(
             system
                 .blind_spots()

@@ -15,10 +15,10 @@ pub use nft::{PRIORITY as NFT_PRIORITY, directory_script};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{Case, Family, Field, Interval, Test, Values};
-use crate::model::{AddressSet, Element, FirewallKind, Inlet, Rule, Survey, Table};
+use crate::model::{AddressSet, Element, FirewallKind, Inlet, Rule, Survey, SurveyedTable, Table};
 use crate::plan::RulesetChange;
 
-/// Only the last three methods look at the machine.
+/// Only the last five methods look at the machine.
 pub trait Backend: Sync {
     fn abilities(&self) -> &'static Abilities;
 
@@ -55,6 +55,8 @@ pub trait Backend: Sync {
     /// A number that moves with every change to what `list` shows, where the kernel has one.
     fn revision(&self, table: Table) -> Option<u32>;
     fn survey(&self, survey: &mut Survey);
+    /// The elements of someone else's set, which a rule of that table names.
+    fn addresses(&self, table: &SurveyedTable, set: &str) -> Option<Vec<String>>;
 }
 
 pub struct Abilities {
@@ -141,4 +143,10 @@ pub fn survey() -> Survey {
     // nft also lists iptables' tables, and leaves out the chains that are known by then.
     [FirewallKind::Iptables, FirewallKind::Nftables].into_iter().for_each(|kind| backend(kind).survey(&mut survey));
     survey
+}
+
+/// A survey leaves these out, since a block list may hold millions.
+pub fn read_sets(table: &mut SurveyedTable, names: BTreeSet<String>) {
+    let backend = backend(if table.flavour.is_some() { FirewallKind::Iptables } else { FirewallKind::Nftables });
+    table.sets = names.into_iter().filter_map(|name| Some((name.clone(), backend.addresses(table, &name)?))).collect();
 }

@@ -2,10 +2,12 @@
 //!
 //! Those that `mangle` does not run are quoted in notes here.
 
+use std::collections::BTreeSet;
+
 use super::{Live, Notes};
 use crate::matching::{Family, Field, interfaces};
 use crate::model::names::CHAIN_PREFIX;
-use crate::model::{Base, Effect, Rule, SurveyedTable};
+use crate::model::{Base, Direction, Effect, Rule, SurveyedTable};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Bearing {
@@ -37,10 +39,23 @@ pub fn rules(table: &SurveyedTable) -> impl Iterator<Item = (&String, &Rule)> {
     chains.flat_map(|(name, chain)| chain.rules.iter().map(move |rule| (name, rule)))
 }
 
-/// Whether `mangle` runs the table for that family.
-pub fn is_followed(table: &SurveyedTable, family: Family) -> bool {
-    let chooses = |(_, rule)| bearings(rule).any(|bearing| matches!(bearing, Bearing::Priority | Bearing::Mark));
-    ["inet", family.pick("ip", "ip6")].contains(&table.family.as_str()) && rules(table).any(chooses)
+/// What `mangle` runs the rules to find out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Class,
+    Dscp(Direction),
+}
+
+impl Goal {
+    pub fn needs(self, rule: &Rule) -> bool {
+        let own = if self == Self::Class { Bearing::Priority } else { Bearing::Dscp };
+        bearings(rule).any(|bearing| [own, Bearing::Mark].contains(&bearing))
+    }
+
+    pub fn follows(self, table: &SurveyedTable, family: Family) -> bool {
+        ["inet", family.pick("ip", "ip6")].contains(&table.family.as_str())
+            && rules(table).any(|(_, rule)| self.needs(rule))
+    }
 }
 
 /// Such a chain sees only a connection's first packet.
@@ -52,32 +67,41 @@ pub fn quoted(table: &SurveyedTable, chain: &str, rule: &Rule) -> String {
     format!("{}, chain {chain}: {}", table.place, rule.listed.as_deref().unwrap_or_default())
 }
 
-/// `reads_marks` is whether a filter of the old trees does.
-pub fn note_the_rest(live: &Live, reads_marks: bool, notes: &mut Notes) {
+/// Each bearing of each rule that the interface's packets may meet, quoted, and whether `mangle` runs it for classes.
+fn all<'a>(live: &'a Live) -> impl Iterator<Item = (Bearing, String, bool)> + 'a {
     let own = interfaces::number(live.interface);
-    let is_elsewhere = |rule: &Rule| {
+    let is_elsewhere = move |rule: &Rule| {
         [Field::From, Field::To].iter().all(|end| rule.case.test(*end).is_some_and(|test| !test.holds(Some(own))))
     };
     // nft lists iptables-nft's chains a second time, in a table that is hooked nowhere.
-    for table in live.firewall.tables.iter().filter(|table| table.chains.values().any(|chain| chain.base.is_some())) {
-        let is_followed = Family::BOTH.into_iter().any(|family| is_followed(table, family));
-        let mut bases = table.chains.values().flat_map(|chain| &chain.base);
-        let is_all_nat = bases.all(|base| is_nat(table, base));
-        for (chain, rule) in rules(table).filter(|(_, rule)| !is_elsewhere(rule)) {
+    let hooked = live.firewall.tables.iter().filter(|table| table.chains.values().any(|chain| chain.base.is_some()));
+    hooked.flat_map(move |table| {
+        let is_followed = Family::BOTH.into_iter().any(|family| Goal::Class.follows(table, family));
+        let is_all_nat = table.chains.values().flat_map(|chain| &chain.base).all(|base| is_nat(table, base));
+        rules(table).filter(move |(_, rule)| !is_elsewhere(rule)).flat_map(move |(chain, rule)| {
             let is_in_nat = is_all_nat || table.chains[chain].base.as_ref().is_some_and(|base| is_nat(table, base));
-            let is_run = is_followed && !is_in_nat;
-            for bearing in bearings(rule) {
-                let quoted = quoted(table, chain, rule);
-                match bearing {
-                    Bearing::Dscp => notes.add(format!(
-                        "this sets a DSCP, and is not in the policy; keep it, or write `set_dscp` or `wash`: {quoted}"
-                    )),
-                    Bearing::Rate => notes.add(format!("this limits a rate, and is not in the policy: {quoted}")),
-                    Bearing::Mark if !reads_marks => {}
-                    _ if is_run => {}
-                    _ => notes.leave_out(format!("left out, since import does not follow that chain: {quoted}")),
-                }
+            bearings(rule).map(move |bearing| (bearing, quoted(table, chain, rule), is_followed && !is_in_nat))
+        })
+    })
+}
+
+/// `reads_marks` is whether a filter of the old trees does.
+pub fn note_unfollowed(live: &Live, reads_marks: bool, notes: &mut Notes) {
+    for (bearing, quoted, is_run) in all(live) {
+        if !is_run && (bearing == Bearing::Priority || (bearing == Bearing::Mark && reads_marks)) {
+            notes.leave_out(format!("left out, since import does not follow that chain: {quoted}"));
+        }
+    }
+}
+
+pub fn note_dscps_and_rates(live: &Live, carried: &BTreeSet<String>, notes: &mut Notes) {
+    for (bearing, quoted, _) in all(live) {
+        match bearing {
+            Bearing::Dscp if !carried.contains(&quoted) => {
+                notes.add(format!("this sets a DSCP, and is not in the policy, so keep it: {quoted}"));
             }
+            Bearing::Rate => notes.add(format!("this limits a rate, and is not in the policy, so keep it: {quoted}")),
+            _ => {}
         }
     }
 }

@@ -83,6 +83,9 @@ impl FilterRunner<'_> {
         for action in filter.actions().filter(|action| !matches!(action, Action::SetMark { value: 0, .. })) {
             self.notes.add(format!("{what} has a {} action, which is left out", action.name()));
         }
+        if polices(filter) {
+            self.notes.lost_limits.insert(format!("{what} has a policer"));
+        }
         let (qdisc, handle) = (self.qdisc, self.qdisc.handle);
         let moved = |old: Position, class: Option<Handle>| match class.filter(|_| old.minor == slot.class) {
             Some(class) => Position { mark: old.mark, minor: minor_of(qdisc, class) },
@@ -157,6 +160,11 @@ pub fn marks(qdisc: &Qdisc) -> Vec<(u32, u32, u16)> {
     qdisc.filters.values().flat_map(of_filter).collect()
 }
 
+/// Also where the filter itself could not be read.
+pub fn polices(filter: &Filter) -> bool {
+    filter.unkept.iter().any(|part| part.contains("police"))
+}
+
 pub fn takes_everything(filter: &Filter) -> bool {
     let is_open = |node: &U32Node| node.mark.is_none() && node.keys.iter().all(|key| key.mask == 0);
     matches!(&filter.classifier, Classifier::U32 { nodes } if matches!(&nodes[..], [only] if is_open(only)))
@@ -171,4 +179,5 @@ pub fn check_redirect(filter: &Filter, notes: &mut Notes) {
             notes.add(format!("downlink: the redirect's {} action is left out", action.name()));
         }
     }
+    notes.lost_limits.extend(polices(filter).then(|| "downlink: the redirect has a policer".into()));
 }

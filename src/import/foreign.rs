@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::accounts::{self, Bearing, Translation};
+use super::accounts::{self, Bearing, Goal, Translation};
 use super::decisions::Decisions;
 use super::draft::SectionDraft;
 use super::filters::DIRECT;
 use super::mangle::{self, Marks};
 use super::{Live, Notes, Place, entries, filters, order, tree};
-use crate::matching::{Case, Family, Field, Reach};
+use crate::matching::{Case, Family, Field, Reach, Values};
 use crate::model::{Action, Classifier, Direction, Handle, Qdisc};
 use crate::policy::Scheduler;
 
@@ -89,11 +89,19 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
         );
     }
     order::distribute(section, all.entries, notes);
+    section.for_each(|class| class.cases = Case::joined(class.cases.drain(..).map(without_implied_locality).collect()));
     let unset = class_marks.into_iter().filter(|(mark, mask, _)| !set_marks.iter().any(|set| set & mask == *mark));
     if direction == Direction::Uplink || restored_bits(place).is_some() {
         keep_users_marks(section, unset, notes);
     }
     note_unreached(section, notes.left_out > left_out || notes.has_unfollowed, notes);
+}
+
+fn without_implied_locality(case: Case) -> Case {
+    let implies = |field| case.test(field).is_some_and(|test| !test.negated);
+    let implied = [(Field::User, true), (Field::From, false), (Field::Mac, false)];
+    let is_implied = |(field, is_local)| implies(field) && case.required(Field::Local) == Some(&Values::one(is_local));
+    if implied.into_iter().any(is_implied) { case.ignoring(Field::Local) } else { case }
 }
 
 /// Where something was left out, it may have chosen these. Their packets now go to the default class.
@@ -129,10 +137,10 @@ fn marks(place: &Place, live: &Live, family: Family, notes: &mut Notes) -> Optio
     if place.direction == Direction::Uplink {
         let mut rules = live.firewall.tables.iter().flat_map(accounts::rules);
         let classifies = rules.any(|(_, rule)| accounts::bearings(rule).any(|own| own == Bearing::Priority));
-        return (reads_marks || classifies).then(|| mangle::run(live, family, notes));
+        return (reads_marks || classifies).then(|| mangle::run(live, family, Goal::Class, notes));
     }
     let bits = restored_bits(place).filter(|_| reads_marks)?;
-    let mut outcome = mangle::run(live, family, notes);
+    let mut outcome = mangle::run(live, family, Goal::Class, notes);
     outcome.decisions.update(|marks| Marks::of_packet(marks.connection & bits));
     outcome.decisions.entries.iter_mut().for_each(|(case, _)| *case = case.reversed());
     Some(outcome)

@@ -1,17 +1,17 @@
-//! Runs someone else's rules, in every table that sets a mark or a priority, on every packet at once.
+//! Runs someone else's rules, in every table that sets a mark, a priority or a DSCP, on every packet at once.
 //!
 //! Rules see a connection's first packet, then its replies, then a later packet; what the first
 //! two leave in the connection's mark is how most scripts classify the rest. Cases always describe
 //! the packet on its way out.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::accounts::{self, Bearing};
+use super::accounts::{self, Bearing, Goal};
 use super::decisions::Decisions;
-use super::{Live, Notes};
+use super::{Live, Notes, sets};
 use crate::matching::{Case, Family, Field, Reach, TcpKind, Test, Values, interfaces};
 use crate::model::names::CHAIN_PREFIX;
-use crate::model::{Effect, Guard, Handle, Mark, Masked, Rule, SurveyedTable};
+use crate::model::{Action, Direction, Effect, Guard, Handle, Mark, Masked, Rule, SurveyedTable};
 
 /// Chains that call each other can multiply without end.
 const MOST_RULES_RUN: usize = 200_000;
@@ -24,6 +24,7 @@ pub struct Marks {
     pub connection: u32,
     /// The class that CLASSIFY chose.
     pub priority: u32,
+    pub dscp: Option<u8>,
     /// A chain's rules act on the packets at its level. Leaving it lowers the level by one.
     level: u16,
 }
@@ -41,15 +42,19 @@ enum Pass {
     Later,
 }
 
+const PASSES: [Pass; 3] = [Pass::First, Pass::Reply, Pass::Later];
+
 pub struct Fates {
     pub decisions: Decisions<Marks>,
     /// The comments of the rules that set each mark, and each class.
     pub mark_comments: HashMap<u32, Vec<String>>,
     pub class_comments: HashMap<Handle, Vec<String>>,
+    /// The rules that set a DSCP on some of the packets, or may, as quoted.
+    pub dscp_rules: BTreeSet<String>,
 }
 
-pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Fates {
-    let tables = Vec::from_iter(live.firewall.tables.iter().filter(|table| accounts::is_followed(table, family)));
+pub fn run(live: &Live, family: Family, goal: Goal, notes: &mut Notes) -> Fates {
+    let tables = Vec::from_iter(live.firewall.tables.iter().filter(|table| goal.follows(table, family)));
     let rules = || tables.iter().flat_map(|table| accounts::rules(table)).map(|(_, rule)| rule);
     let effects = || rules().flat_map(|rule| &rule.effects);
     let hooked = tables.iter().flat_map(|table| {
@@ -65,12 +70,15 @@ pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Fates {
         live,
         notes,
         decisions: Decisions::new(Case::of_family(family), Marks::default()),
+        goal,
+        dscp_rules: BTreeSet::new(),
         pass: Pass::Later,
         hook: "",
         saves,
         rules_run: 0,
     };
-    for pass in if remembers { &[Pass::First, Pass::Reply, Pass::Later][..] } else { &[Pass::Later] } {
+    let passes = if goal == Goal::Dscp(Direction::Downlink) { &PASSES[..2] } else { &PASSES[..] };
+    for pass in &passes[if remembers { 0 } else { passes.len() - 1 }..] {
         runner.pass = *pass;
         runner.decisions.update(|marks| Marks { connection: marks.connection, ..Marks::default() });
         runner.decisions.tidy();
@@ -86,8 +94,12 @@ pub fn run(live: &Live, family: Family, notes: &mut Notes) -> Fates {
     runner.decisions.update(|marks| Marks { level: 0, ..marks });
     runner.decisions.overflowed |= runner.rules_run > MOST_RULES_RUN;
 
-    let mut outcome =
-        Fates { decisions: runner.decisions, mark_comments: HashMap::new(), class_comments: HashMap::new() };
+    let mut outcome = Fates {
+        decisions: runner.decisions,
+        dscp_rules: runner.dscp_rules,
+        mark_comments: HashMap::new(),
+        class_comments: HashMap::new(),
+    };
     for (target, comment) in rules().filter_map(|rule| Some((rule.effect()?, rule.comment.clone()?))) {
         match target {
             Effect::SetMark(_, mark) => outcome.mark_comments.entry(mark.value).or_default().push(comment),
@@ -102,6 +114,8 @@ struct ChainRunner<'a> {
     live: &'a Live<'a>,
     notes: &'a mut Notes,
     decisions: Decisions<Marks>,
+    goal: Goal,
+    dscp_rules: BTreeSet<String>,
     pass: Pass,
     hook: &'static str,
     /// Whether any rule copies a packet's mark to its connection.
@@ -116,8 +130,10 @@ struct Condition {
     marks: Vec<(Mark, Masked, bool)>,
 }
 
-fn chooses(rule: &Rule) -> bool {
-    accounts::bearings(rule).any(|bearing| matches!(bearing, Bearing::Priority | Bearing::Mark))
+impl Condition {
+    fn require(&mut self, switch: Field, holds: bool) {
+        self.cases = self.cases.drain(..).filter_map(|case| case.and(switch, Values::one(holds))).collect();
+    }
 }
 
 /// Whether it decides which of the table's rules a packet meets next.
@@ -130,13 +146,13 @@ fn steers(effect: &Effect, table: &SurveyedTable) -> bool {
 
 /// Whether a rule that only steers could keep a packet from one that chooses, or bring it to one. A firewall
 /// has many that do neither.
-fn leads_to_choices(table: &SurveyedTable, chain: &str, rule: &Rule) -> bool {
+fn leads_to_choices(goal: Goal, table: &SurveyedTable, chain: &str, rule: &Rule) -> bool {
     let rules = |name: &str| table.chains.get(name).into_iter().flat_map(|chain| &chain.rules);
     let skips_rest = !matches!(rule.effect(), Some(Effect::Jump(_)));
     let later = rules(chain).skip_while(|own| !std::ptr::eq(*own, rule)).take(if skips_rest { usize::MAX } else { 1 });
     let (mut waiting, mut seen) = (Vec::from_iter(later), HashSet::new());
     while let Some(next) = waiting.pop() {
-        if chooses(next) {
+        if goal.needs(next) {
             return true;
         }
         waiting.extend(next.leads_to().filter(|name| seen.insert(*name)).into_iter().flat_map(rules));
@@ -149,24 +165,33 @@ impl ChainRunner<'_> {
     fn chain(&mut self, table: &SurveyedTable, name: &str, level: u16) {
         for rule in table.chains.get(name).into_iter().flat_map(|chain| &chain.rules) {
             self.rules_run += 1;
-            let matters = chooses(rule) || rule.effect().is_some_and(|effect| steers(effect, table));
+            let matters = self.goal.needs(rule) || rule.effect().is_some_and(|effect| steers(effect, table));
             let is_reached = self.decisions.entries.iter().any(|(_, marks)| marks.level == level);
             if !is_reached || self.rules_run > MOST_RULES_RUN {
                 break;
             }
-            match matters.then(|| self.question(rule)) {
+            let may_act = match matters.then(|| self.question(table, rule)) {
                 Some(Ok(Some(question))) => self.rule(table, rule, &question, level),
-                Some(Err(why)) if chooses(rule) || leads_to_choices(table, name, rule) => {
+                Some(Err(why)) if self.goal.needs(rule) || leads_to_choices(self.goal, table, name, rule) => {
                     self.notes.leave_out(format!("left out, since {why}: {}", accounts::quoted(table, name, rule)));
+                    true
                 }
-                _ => {}
+                _ => false,
+            };
+            if may_act && self.is_last_pass() && accounts::bearings(rule).any(|bearing| bearing == Bearing::Dscp) {
+                self.dscp_rules.insert(accounts::quoted(table, name, rule));
             }
         }
         self.decisions.update(|marks| if marks.level == level { Marks { level: level - 1, ..marks } } else { marks });
     }
 
-    fn rule(&mut self, table: &SurveyedTable, rule: &Rule, question: &Condition, level: u16) {
-        let Some(effect) = rule.effect() else { return };
+    fn is_last_pass(&self) -> bool {
+        self.pass == if self.goal == Goal::Dscp(Direction::Downlink) { Pass::Reply } else { Pass::Later }
+    }
+
+    /// Returns whether it changed any packet's fate.
+    fn rule(&mut self, table: &SurveyedTable, rule: &Rule, question: &Condition, level: u16) -> bool {
+        let (Some(effect), goal) = (rule.effect(), self.goal) else { return false };
         let fate = |old: Marks| {
             let holds = |(of, test, wanted): &(Mark, Masked, bool)| {
                 test.holds(if *of == Mark::Connection { old.connection } else { old.packet }) == *wanted
@@ -182,6 +207,7 @@ impl ChainRunner<'_> {
                     Marks { packet: old.packet & !cleared ^ old.connection & read, ..old }
                 }
                 Effect::Classify(class) => Marks { priority: class.into(), ..old },
+                Effect::SetDscp(dscp) if goal != Goal::Class => Marks { dscp: Some(dscp), ..old },
                 Effect::Jump(_) | Effect::Goto(_) if steers(effect, table) => Marks { level: level + 2, ..old },
                 Effect::Return => Marks { level: level - 1, ..old },
                 Effect::Accept => Marks { level: 0, ..old },
@@ -198,29 +224,47 @@ impl ChainRunner<'_> {
             }
             _ => {}
         }
-        let gives = |effect: &Effect| matches!(effect, Effect::SetMark(..) | Effect::Classify(_));
-        if self.pass != Pass::Reply && rule.effects.iter().any(gives) {
-            self.note_widening(&concerned);
-        }
-        if let Some(inexact) = rule.inexact.filter(|_| self.pass == Pass::Later && !concerned.is_empty()) {
+        if let Some(inexact) = rule.inexact.filter(|_| self.is_last_pass() && !concerned.is_empty()) {
             self.notes.add(inexact);
+        }
+        !concerned.is_empty()
+    }
+
+    /// Whether all packets at this hook are this machine's own, or all forwarded.
+    fn locality(&self) -> Option<bool> {
+        match self.hook {
+            "INPUT" | "OUTPUT" => Some(true),
+            "FORWARD" => Some(false),
+            "PREROUTING" if self.pass != Pass::Reply => Some(false),
+            _ => None,
         }
     }
 
-    /// A policy cannot tell local packets from forwarded ones, except by `user` and `from`.
-    fn note_widening(&mut self, concerned: &[Case]) {
-        let is_wider = concerned.iter().any(|case| case.required(Field::User).or(case.required(Field::From)).is_none());
-        let (was, also) = match self.hook {
-            "OUTPUT" if is_wider => ("this machine's own", "forwarded ones"),
-            "PREROUTING" | "FORWARD" if is_wider => ("forwarded", "this machine's own"),
-            _ => return,
-        };
-        self.notes.add(format!("the rules in {} saw only {was} packets, and their matches take {also} too", self.hook));
+    /// The passes stand for a connection's packets as far as its marks go, but a DSCP is each packet's own.
+    fn varies_by_packet(&self, rule: &Rule) -> bool {
+        let is_reply = self.pass == Pass::Reply;
+        let arriving = self.live.state.devices.get(self.live.interface).into_iter().flat_map(super::ingress_filters);
+        let mut actions = arriving.flat_map(|(_, filter)| filter.actions());
+        let may_arrive_marked = is_reply && actions.any(|action| !matches!(action, Action::Redirect { .. }));
+        let varies = |field: Field| field == Field::ConnBytes || field.facts().reach == Reach::EachPacket;
+        rule.case.tests().any(|(field, _)| field == Field::Dscp || (is_reply && varies(field)))
+            || rule.guards.iter().any(|guard| match guard {
+                Guard::State { .. } | Guard::Unconfirmed | Guard::Related => true,
+                Guard::Mark { of, .. } => may_arrive_marked && *of == Mark::Packet,
+                _ => false,
+            })
     }
 
     /// `Ok(None)` for a rule that none of this pass's packets meet.
-    fn question(&self, rule: &Rule) -> Result<Option<Condition>, String> {
+    fn question(&self, table: &SurveyedTable, rule: &Rule) -> Result<Option<Condition>, String> {
         let mut question = Condition { cases: vec![rule.case.clone()], marks: Vec::new() };
+        self.locality().into_iter().for_each(|is_local| question.require(Field::Local, is_local));
+        let sets_dscp = rule.effects.iter().any(|effect| matches!(effect, Effect::SetDscp(_)));
+        let decides_dscp = self.goal != Goal::Class && (sets_dscp || !self.goal.needs(rule));
+        let is_seen = || self.seen(&rule.case.clone().ignoring(Field::Dscp).ignoring(Field::Length)).is_some();
+        if decides_dscp && self.is_last_pass() && self.varies_by_packet(rule) && is_seen() {
+            return Err("it treats one connection's packets differently".into());
+        }
         let (mut obstacle, mut opens) = (None, rule.case.required(Field::Tcp) == Some(&TcpKind::ANY_SYN.into()));
         let classifies = matches!(rule.effect(), Some(Effect::SetMark(Mark::Packet, _) | Effect::Classify(_)));
         for guard in &rule.guards {
@@ -249,12 +293,19 @@ impl ChainRunner<'_> {
                         _ => {}
                     }
                 }
-                &Guard::Local { .. } => {
-                    obstacle.get_or_insert("no key of a policy does what `-m addrtype` does here".into());
-                }
-                Guard::InSet(_) => {
-                    obstacle.get_or_insert("no key of a policy does what `-m set` does here".into());
-                }
+                &Guard::Local { end, holds } => match (self.pass == Pass::Reply, end == Field::Src) {
+                    (false, true) => question.require(Field::Local, holds),
+                    // Before NAT is undone, a forwarded reply is addressed to this machine too.
+                    (true, false) => {
+                        obstacle = obstacle.or(Some("it asks whether a download is for this machine".into()))
+                    }
+                    _ if holds => return Ok(None),
+                    _ => {}
+                },
+                Guard::InSet(probe) | Guard::OutsideSet(probe) => match sets::field(self.live, table, probe) {
+                    Ok(field) => question.require(field, matches!(guard, Guard::InSet(_))),
+                    Err(why) => obstacle = obstacle.or(Some(why)),
+                },
                 Guard::Unknown(name) => {
                     obstacle.get_or_insert(format!("no key of a policy does what `{name}` does here"));
                 }
@@ -273,7 +324,7 @@ impl ChainRunner<'_> {
         match (obstacle, rule.effect()) {
             _ if question.cases.is_empty() => Ok(None),
             (_, Some(Effect::Unknown(target))) => Err(format!("a policy cannot do `{target}`")),
-            (_, Some(Effect::LookUp(..))) => Err("a policy cannot name an ipset".into()),
+            (_, Some(Effect::LookUp(..))) => Err("a policy cannot take a class from a set's element".into()),
             (Some(obstacle), _) => Err(obstacle),
             _ => Ok(Some(question)),
         }

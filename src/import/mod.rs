@@ -1,8 +1,8 @@
 //! A live set-up as a policy. No I/O: the caller reads the kernel.
 //!
 //! `tree` drafts the classes. `own` reads their matches back from qosctl's rules; `foreign` works
-//! them out from anyone else's, and `accounts` quotes the rules that it does not. `fit` then compiles the draft, and writes down only the values that
-//! come out differently from the kernel's.
+//! them out from anyone else's, and `accounts` quotes the rules that it does not. `fit` then compiles
+//! the draft, and writes down only the values that come out differently from the kernel's.
 
 mod accounts;
 mod adapt;
@@ -10,6 +10,7 @@ mod chains;
 mod decisions;
 mod down;
 mod draft;
+mod dscps;
 mod entries;
 mod filters;
 mod fit;
@@ -22,6 +23,7 @@ mod order;
 mod oversold;
 mod own;
 mod queue;
+mod sets;
 mod tree;
 mod u32;
 mod yaml;
@@ -30,13 +32,14 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub use adapt::at_full_rates;
+pub use sets::to_read as sets_to_read;
 
 use crate::matching::{Field, interfaces};
 use crate::model::names::Slot;
 use crate::model::{
     Action, Device, Direction, Features, Filter, LinkFacts, Qdisc, Setting, State, Survey, Table, Tree, names,
 };
-use crate::policy::Policy;
+use crate::policy::{LOST_MATCH, Policy};
 use draft::{PolicyDraft, SectionDraft};
 
 /// All that an import goes by.
@@ -71,6 +74,8 @@ struct Notes {
     left_out: usize,
     /// Some of that is in a chain that no tree's import runs.
     has_unfollowed: bool,
+    /// What is left out and may hold a rate down.
+    lost_limits: BTreeSet<String>,
 }
 
 impl Notes {
@@ -122,7 +127,7 @@ pub fn import(live: &Live) -> Imported {
     };
     let foreign = || places.iter().filter(|place| !place.is_ours);
     if foreign().next().is_some() {
-        accounts::note_the_rest(live, foreign().any(foreign::reads_marks), &mut notes);
+        accounts::note_unfollowed(live, foreign().any(foreign::reads_marks), &mut notes);
         notes.has_unfollowed = notes.left_out > 0;
     }
     for place in &places {
@@ -143,6 +148,11 @@ pub fn import(live: &Live) -> Imported {
     }
     own::add_dscps_and_sets(&mut draft, live, &mut notes);
     other_ingress_filters(device, &places, &mut draft, &mut notes);
+    if draft.sections.iter().any(|section| !section.is_ours) {
+        sets::add(&mut draft, live, &mut notes);
+        let carried = dscps::add(&mut draft, live, &mut notes);
+        accounts::note_dscps_and_rates(live, &carried, &mut notes);
+    }
     if draft.sections.is_empty() {
         return Imported { policy: None, notes: notes.list };
     }
@@ -165,7 +175,19 @@ pub fn import(live: &Live) -> Imported {
     let header = yaml::comment("", &format!("Imported from {}.", live.interface));
     let remarks: String = notes.list.iter().map(|note| yaml::comment("", &format!("NOTE: {note}"))).collect();
     let body = fit::with_refusals(&body, live, &mut notes);
-    Imported { policy: Some(format!("{header}{remarks}{body}")), notes: notes.list }
+    let stop = stop_for_lost_limits(&mut notes);
+    Imported { policy: Some(format!("{header}{remarks}{stop}{body}")), notes: notes.list }
+}
+
+/// A key that `check` refuses, as it does any that it does not know.
+fn stop_for_lost_limits(notes: &mut Notes) -> String {
+    let lost = Vec::from_iter(std::mem::take(&mut notes.lost_limits));
+    if lost.is_empty() {
+        return String::new();
+    }
+    let warning = format!("a limit would vanish ({}); give a class that `ceil`, and remove the FIXME", lost.join("; "));
+    notes.add(&warning);
+    format!("{LOST_MATCH}: {}\n", yaml::scalar(&warning))
 }
 
 fn place<'a>(live: &Live<'a>, direction: Direction, device: &str, redirect: Option<&'a Filter>) -> Option<Place<'a>> {
@@ -259,7 +281,9 @@ fn other_ingress_filters(device: &Device, places: &[Place], draft: &mut PolicyDr
             ));
             draft.sections.push(SectionDraft::plain(Direction::Downlink, rate));
         } else {
-            notes.add(format!("the ingress {} filter at prio {prio} is left out", filter.classifier.name()));
+            let what = format!("the ingress {} filter at prio {prio}", filter.classifier.name());
+            notes.add(format!("{what} is left out"));
+            notes.lost_limits.extend(filters::polices(filter).then(|| format!("{what} has a policer")));
         }
     }
 }

@@ -94,6 +94,7 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
         Kind::Htb | Kind::Hfsc if !qdisc.classes.is_empty() => reader.hierarchy(&mut section, place.is_ours),
         kind => {
             let why = if matches!(kind, Kind::Htb | Kind::Hfsc) { "has no classes" } else { "has no policy form" };
+            reader.note_lost_limit(root);
             reader.note(format!("the {} root of `{}` {why}, and is left out", root.discipline.name(), place.device));
             return None;
         }
@@ -130,6 +131,20 @@ impl ClassReader<'_> {
         self.notes.add(format!("{}: {note}", self.direction));
     }
 
+    /// For a qdisc that is left out with all below it.
+    fn note_lost_limit(&mut self, qdisc: &Qdisc) {
+        let (discipline, id) = (&qdisc.discipline, Handle::new(qdisc.handle, 0));
+        let may_limit = match discipline.kind {
+            Kind::Htb | Kind::Hfsc => !qdisc.classes.is_empty(),
+            Kind::Cake => discipline.get(Knob::Bandwidth) > 0,
+            kind => kind == Kind::Tbf || ["netem", "cbq", "cbs"].contains(&discipline.name()),
+        };
+        if may_limit {
+            self.notes.lost_limits.insert(format!("{}: the {} qdisc {id}", self.direction, discipline.name()));
+        }
+        qdisc.children.values().for_each(|child| self.note_lost_limit(child));
+    }
+
     fn id(&self, minor: u16) -> Handle {
         Handle::new(self.qdisc.handle, minor)
     }
@@ -144,10 +159,12 @@ impl ClassReader<'_> {
     fn queue(&mut self, qdisc: &Qdisc) -> Option<QueueDraft> {
         let (name, id) = (qdisc.discipline.name(), Handle::new(qdisc.handle, 0));
         if !Kind::LEAVES.contains(&qdisc.discipline.kind) {
+            self.note_lost_limit(qdisc);
             self.note(format!("the {name} qdisc {id} cannot be a class's queue; it is left out with all below it"));
             return None;
         }
         if !qdisc.children.is_empty() {
+            qdisc.children.values().for_each(|child| self.note_lost_limit(child));
             self.note(format!("the qdisc below the {name} qdisc {id} is left out"));
         }
         if qdisc.stab.is_some() {

@@ -71,8 +71,8 @@ pub fn render(draft: &PolicyDraft) -> String {
     pairs.extend((!draft.probes.is_empty()).then(|| ("probes", list(&draft.probes))));
     pairs.extend((!device.is_empty()).then(|| ("device", mapping(&device))));
     let sets = Vec::from_iter(draft.sets.iter().map(|(name, set)| (&name[..], set.clone())));
-    pairs.extend((!sets.is_empty()).then(|| ("sets", mapping(&sets))));
-    block("", &pairs) + &draft.sections.iter().map(section).collect::<String>()
+    let sets = if sets.is_empty() { String::new() } else { format!("sets:\n{}", block("  ", &sets)) };
+    block("", &pairs) + &sets + &draft.sections.iter().map(section).collect::<String>()
 }
 
 fn link(link: LinkLayer) -> String {

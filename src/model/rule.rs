@@ -26,6 +26,7 @@ pub enum Guard {
         negated: bool,
     },
     InSet(Probe),
+    OutsideSet(Probe),
     EitherPort(Values),
     /// Whether it holds for a connection's first packet, and for the later ones.
     State {

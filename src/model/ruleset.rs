@@ -182,6 +182,8 @@ pub struct SurveyedTable {
     pub family: String,
     pub name: String,
     pub chains: BTreeMap<String, SurveyedChain>,
+    /// The elements of the address sets that `import` asked for.
+    pub sets: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Default)]

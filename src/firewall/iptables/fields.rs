@@ -25,9 +25,9 @@ const BUILT_IN_PROTOCOLS: &str =
 
 /// The matches whose options are read.
 #[rustfmt::skip]
-pub const MODULES: [&str; 22] = [
+pub const MODULES: [&str; 23] = [
     "tcp", "udp", "sctp", "dccp", "multiport", "mark", "connmark", "state", "conntrack", "owner", "dscp", "tos",
-    "length", "connbytes", "comment", "iprange", "u32", "set", "udplite", "addrtype", "bpf", "cgroup",
+    "length", "connbytes", "comment", "iprange", "u32", "set", "udplite", "addrtype", "bpf", "cgroup", "mac",
 ];
 
 pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
@@ -154,6 +154,7 @@ pub fn parse(option: &str, argument: &str, inexact: &mut Option<&'static str>) -
         "--sport" | "--sports" => listed(Field::Sport),
         "--dport" | "--dports" => listed(Field::Dport),
         "--bytecode" => Some((Field::Mac, Values::one(device_in(&words::unquoted(argument))?))),
+        "--mac-source" => listed(Field::Mac),
         "--uid-owner" => one(Field::User),
         "--dscp" => one(Field::Dscp),
         "--tos" => Some((Field::Dscp, dscps_of_tos(words::masked(argument)?, inexact)?)),

@@ -28,6 +28,16 @@ pub fn list() -> Result<Listing> {
     Ok(Listing { sets: names()?.into_iter().map(read).collect::<Result<_>>()?, ..Listing::default() })
 }
 
+/// `None` unless the set holds addresses alone, with no exceptions.
+pub fn addresses(name: &str) -> Option<Vec<String>> {
+    let listed = parse(&program::run("ipset", &["save", name], "").ok()?);
+    let kind = listed.declaration.split(' ').next()?;
+    let is_plain = ["hash:ip", "hash:net", "bitmap:ip"].contains(&kind)
+        && !listed.declaration.contains("mask ")
+        && !listed.elements.values().any(|options| options.contains("nomatch"));
+    is_plain.then(|| listed.elements.into_keys().collect())
+}
+
 fn parse(listing: &str) -> ListedSet {
     let mut set = ListedSet::default();
     for line in listing.lines() {

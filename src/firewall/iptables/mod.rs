@@ -15,7 +15,7 @@ use super::listing::{ListedInlet, text_of};
 use super::{Abilities, Backend, Listing};
 use crate::error::Result;
 use crate::matching::{Case, Field, Test, Values};
-use crate::model::{AddressSet, Effect, Element, Inlet, Rule, Survey, Table};
+use crate::model::{AddressSet, Effect, Element, Inlet, Rule, Survey, SurveyedTable, Table};
 use crate::plan::RulesetChange;
 
 pub struct Iptables;
@@ -136,5 +136,9 @@ impl Backend for Iptables {
 
     fn survey(&self, survey: &mut Survey) {
         tables::survey(survey);
+    }
+
+    fn addresses(&self, _: &SurveyedTable, set: &str) -> Option<Vec<String>> {
+        ipset::addresses(set)
     }
 }

@@ -43,7 +43,11 @@ fn spell_guard(guard: &Guard) -> Option<String> {
             Some(format!("-m addrtype {}--{}-type LOCAL", if *holds { "" } else { "! " }, end.name()))
         }
         Guard::Related => Some("-m conntrack --ctstate RELATED".into()),
-        Guard::EitherPort(_) | Guard::State { .. } | Guard::Sender { .. } | Guard::Unknown(_) => None,
+        Guard::OutsideSet(_)
+        | Guard::EitherPort(_)
+        | Guard::State { .. }
+        | Guard::Sender { .. }
+        | Guard::Unknown(_) => None,
     }
 }
 
@@ -153,7 +157,8 @@ impl<'a> Parser<'a> {
             ("--match-set", [set, side]) if set.starts_with(sets::PREFIX) => {
                 test(fields::membership(set, side)?, Values::one(1u8))
             }
-            ("--match-set", [set, side]) if !negated => self.rule.guards.push(Guard::InSet(probe(set, side)?)),
+            ("--match-set", [set, side]) if negated => self.rule.guards.push(Guard::OutsideSet(probe(set, side)?)),
+            ("--match-set", [set, side]) => self.rule.guards.push(Guard::InSet(probe(set, side)?)),
             ("--src-type", ["LOCAL"]) => self.rule.guards.push(Guard::Local { end: Field::Src, holds: !negated }),
             ("--dst-type", ["LOCAL"]) => self.rule.guards.push(Guard::Local { end: Field::Dst, holds: !negated }),
             ("--ctstatus", ["CONFIRMED"]) if negated => self.rule.guards.push(Guard::Unconfirmed),

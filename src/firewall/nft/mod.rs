@@ -15,7 +15,7 @@ use super::{Abilities, Backend, Listing, program};
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::syntax::show_network;
 use crate::matching::{Case, Field, Test, Values};
-use crate::model::{AddressSet, Base, Element, Inlet, Rule, Survey, Table};
+use crate::model::{AddressSet, Base, Element, Inlet, Rule, Survey, SurveyedTable, Table};
 use crate::netlink;
 use crate::plan::RulesetChange;
 
@@ -182,6 +182,10 @@ impl Backend for Nftables {
 
     fn survey(&self, survey: &mut Survey) {
         tables::survey(survey);
+    }
+
+    fn addresses(&self, table: &SurveyedTable, set: &str) -> Option<Vec<String>> {
+        tables::addresses(table, set)
     }
 }
 

@@ -42,7 +42,7 @@ fn spell_guard(guard: &Guard, family: Option<Family>) -> Option<String> {
         Guard::Sender { level, hash } => {
             Some(format!("jhash socket cgroupv2 level {level} mod 2147483648 seed 0x0 {hash}"))
         }
-        Guard::EitherPort(_) | Guard::State { .. } | Guard::Unknown(_) => None,
+        Guard::OutsideSet(_) | Guard::EitherPort(_) | Guard::State { .. } | Guard::Unknown(_) => None,
     }
 }
 
@@ -143,13 +143,14 @@ fn probe(rest: &mut &[&str], rule: &mut Rule) -> Option<()> {
     };
     let probe = Probe { set: set.strip_prefix('@')?.into(), field: fields::address(side), cut };
     let membership = fields::membership(&probe.set, side).filter(|_| cut.is_none() && operator != "vmap");
-    (operator != "!=" || membership.is_some()).then_some(())?;
     let (field, family) = fields::of_family(fields::family_of(ip)?);
     rule.narrow(field, family);
     if let Some(field) = membership {
         rule.narrow(field, Values::one(operator == "==").into())
     } else if operator == "vmap" {
         rule.effects.push(Effect::LookUp(probe, false))
+    } else if operator == "!=" {
+        rule.guards.push(Guard::OutsideSet(probe))
     } else {
         rule.guards.push(Guard::InSet(probe))
     }

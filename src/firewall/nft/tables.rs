@@ -59,8 +59,32 @@ pub fn survey(survey: &mut Survey) {
             (chain.clone(), SurveyedChain { base, rules: texts.iter().map(|text| rule::parse(text)).collect() })
         });
         let (place, chains) = (format!("nft {family} {name}"), chains.collect());
-        survey.tables.push(SurveyedTable { place, flavour: None, family: family.into(), name: name.into(), chains });
+        survey.tables.push(SurveyedTable {
+            place,
+            family: family.into(),
+            name: name.into(),
+            chains,
+            ..SurveyedTable::default()
+        });
     }
+}
+
+/// `None` unless the set holds addresses alone.
+pub fn addresses(table: &SurveyedTable, set: &str) -> Option<Vec<String>> {
+    let text =
+        program::run("nft", &["--numeric", "--stateless", "list", "set", &table.family, &table.name, set], "").ok()?;
+    let listed = split(&text).pop()?.1.sets.remove(set)?;
+    let kinds = [
+        "type ipv4_addr",
+        "type ipv6_addr",
+        "typeof ip saddr",
+        "typeof ip daddr",
+        "typeof ip6 saddr",
+        "typeof ip6 daddr",
+    ];
+    kinds.contains(&&listed.declaration[..]).then_some(())?;
+    // A timeout or a comment may follow.
+    listed.elements.keys().map(|element| element.split(' ').next().map(String::from)).collect()
 }
 
 /// Each table's family and name, and its contents.

@@ -90,6 +90,21 @@ fn an_nfs_client_with_its_own_network_beside_the_circuit() {
 
 #[test]
 #[ignore]
+fn a_policer_of_some_packets_stops_the_policy() {
+    let host = Namespace::with_wan();
+    host.tc("qdisc add dev wan0 root handle 1: htb default 1
+        class add dev wan0 parent 1: classid 1:1 htb rate 10mbit
+        filter add dev wan0 parent 1: prio 3 u32 match ip dport 25 0xffff police rate 100kbit burst 10k drop flowid 1:1
+        qdisc add dev wan0 ingress
+        filter add dev wan0 ingress prio 4 u32 match ip sport 80 0xffff action police rate 1mbit burst 10k drop");
+    let policy = host.qosctl("import wan0").success();
+    let stop = policy.lines().find(|line| line.starts_with("FIXME:")).unwrap_or_else(|| panic!("{policy}"));
+    assert!(stop.contains("prio 3") && stop.contains("prio 4"), "{stop}");
+    host.qosctl_with("check", &policy).expect_code(2);
+}
+
+#[test]
+#[ignore]
 fn roots_with_no_classes_keep_their_parameters() {
     let host = Namespace::with_wan();
     for (root, expected) in [
@@ -238,6 +253,99 @@ mod host {
         let migration = migrate(&site, &[53, 55, 70, 80, 90].map(|port| Probe::Forwarded(udp(V4, port))), "");
         migration.assert_reached(3);
         assert!(!migration.policy.contains("left out"), "{}", migration.policy);
+    }
+
+    #[test]
+    #[ignore]
+    fn local_packets_devices_and_sets_keep_their_classes() {
+        let site = quiet_site();
+        site.gateway.tc(TREE);
+        site.gateway.sh(&format!(
+            "ipset create guests hash:net; ipset add guests {guest}; ipset create later hash:ip
+             iptables -t mangle -N OWN; iptables -t mangle -A OUTPUT -j OWN
+             iptables -t mangle -A OWN -p udp --dport 50 -j CLASSIFY --set-class 1:10
+             iptables -t mangle -A FORWARD -p udp --dport 51 -j CLASSIFY --set-class 1:10
+             iptables -t mangle -A FORWARD -p udp --dport 52 -m mac --mac-source 02:00:00:00:0c:01 -j CLASSIFY --set-class 1:10
+             iptables -t mangle -A FORWARD -p udp --dport 53 -m mac --mac-source 2:0:0:0:0:9 -j CLASSIFY --set-class 1:10
+             iptables -t mangle -A POSTROUTING -p udp --dport 54 -m set --match-set guests src -j CLASSIFY --set-class 1:11
+             iptables -t mangle -A POSTROUTING -p udp --dport 55 -m set ! --match-set guests src -j CLASSIFY --set-class 1:11
+             iptables -t mangle -A POSTROUTING -m set --match-set later dst -j CLASSIFY --set-class 1:11
+             iptables -t mangle -A POSTROUTING -p udp --dport 56 -m addrtype --src-type LOCAL -j CLASSIFY --set-class 1:11
+             nft 'add table inet own; add set inet own lan {{ type ipv4_addr; flags interval; elements = {{ {lan}, 10.9.0.0/16 }}; }}
+                 add chain inet own c {{ type filter hook postrouting priority 0; }}
+                 add rule inet own c ip saddr @lan udp dport 57 meta priority set 1:11
+                 add rule inet own c ip saddr != @lan udp dport 58 meta priority set 1:11'",
+            guest = V4.guest(),
+            lan = V4.lan(),
+        ));
+        let from = |source, port| Packet::udp((source, 40_000), (V4.unanswering(), port));
+        let probes = (50..=58).flat_map(|port| {
+            let forwarded = [V4.lan(), V4.guest()].map(|source| Probe::Forwarded(from(source, port)));
+            forwarded.into_iter().chain([Probe::Local(from(V4.wan(), port))])
+        });
+        let migration = migrate(&site, &Vec::from_iter(probes), "");
+        migration.assert_reached(3);
+        migration.assert_noted("`qosctl-later-4`");
+        assert!(!migration.policy.contains("left out"), "{}", migration.policy);
+    }
+
+    #[test]
+    #[ignore]
+    fn dscps_that_go_by_class_become_keys_and_others_stay_rules() {
+        let site = quiet_site();
+        site.gateway.ip("link add ifb9 up type ifb");
+        site.gateway.tc(&format!(
+            "{TREE}
+             qdisc add dev wan0 ingress
+             filter add dev wan0 ingress u32 match u32 0 0 action mirred egress redirect dev ifb9
+             qdisc add dev ifb9 root handle 7: htb default 1
+             class add dev ifb9 parent 7: classid 7:1 htb rate 20mbit"
+        ));
+        let rules = "-A PREROUTING -i wan0 -j DSCP --set-dscp 0
+            -A POSTROUTING -o wan0 -j DSCP --set-dscp 0
+            -A POSTROUTING -o wan0 -p udp --dport 5060 -j MARK --set-mark 1
+            -A POSTROUTING -m mark --mark 1 -j DSCP --set-dscp 46
+            -A POSTROUTING -m mark --mark 1 -j CLASSIFY --set-class 1:10
+            -A POSTROUTING -o wan0 -p udp --dport 53 -j CLASSIFY --set-class 1:11";
+        ["iptables", "ip6tables"].into_iter().for_each(|program| mangle(&site.gateway, program, rules));
+
+        site.gateway.run("iptables -t mangle -A POSTROUTING -o wan0 -p udp --dport 99 -j DSCP --set-dscp 8");
+        let partly = site.gateway.qosctl("import wan0").success();
+        assert!(partly.matches("wash: true").count() == 1 && !partly.contains("set_dscp:"), "{partly}");
+        assert_eq!(partly.matches("this sets a DSCP").count(), 5, "{partly}");
+        site.gateway.run("iptables -t mangle -D POSTROUTING 6");
+
+        let arriving = || {
+            FAMILIES.map(|family| {
+                [5060, 53, 99].map(|port| {
+                    let sender = RawSender::new(&site.lan);
+                    let seen = site.far.record("host0", || {
+                        sender.send(&udp(family, port).tos(10 << 2));
+                        sleep(0.1);
+                    });
+                    seen.frames.iter().find(|frame| frame.destination.port() == port).unwrap().tos >> 2
+                })
+            })
+        };
+        assert_eq!(arriving(), [[46, 0, 0]; 2]);
+        let migration = migrate(&site, &[5060, 53, 99].map(|port| Probe::Forwarded(udp(V4, port))), "");
+        assert_eq!(arriving(), [[46, 0, 0]; 2], "{}", migration.policy);
+        assert!(migration.policy.matches("wash: true").count() == 2 && !migration.policy.contains("keep it"));
+    }
+
+    #[test]
+    #[ignore]
+    fn a_limit_below_a_leaf_stops_the_policy() {
+        let host = Namespace::with_wan();
+        host.tc(&format!(
+            "{TREE}
+             qdisc add dev wan0 parent 1:20 handle 20: htb default 1
+             class add dev wan0 parent 20: classid 20:1 htb rate 100kbit"
+        ));
+        let policy = host.qosctl("import wan0").success();
+        assert!(host.qosctl_with("check", &policy).expect_code(2).stderr.contains("would vanish"), "{policy}");
+        let settled = Vec::from_iter(policy.lines().filter(|line| !line.starts_with("FIXME"))).join("\n");
+        host.qosctl_with("check", &settled).expect_code(0);
     }
 
     #[test]
