@@ -19,7 +19,7 @@ use crate::system::System;
 use crate::{monitor, netlink};
 use patient::Patient;
 
-/// The names are public: docs/monitoring.md lists them.
+/// The names are public: docs/doctor.md lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Check {
     NoInterface,
