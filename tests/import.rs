@@ -26,6 +26,7 @@ fn round_trip(policy: &str, features: &Features) -> Result<String, String> {
         links: &links,
         features,
         firewall: &Default::default(),
+        roots: &applied.state,
         recorded: input(policy).policy.as_ref(),
         labels: &applied.trees,
         settings: applied.state.devices["wan0"].settings.keys().copied().collect(),

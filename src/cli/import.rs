@@ -55,7 +55,9 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
             }
         });
         let (labels, recorded): (Vec<Tree>, _) = recorded.unwrap_or_default();
+        let roots = system.observe_roots(&system.links().into_keys().collect())?;
         Ok((
+            roots,
             system.features(&needs, &state),
             state,
             system.links(),
@@ -66,7 +68,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         ))
     });
     let exit = Call::default().tell_all(events)?;
-    let Some((features, state, links, survey, labels, recorded, settings)) = found else { return Ok(exit) };
+    let Some((roots, features, state, links, survey, labels, recorded, settings)) = found else { return Ok(exit) };
     let imported = import::import(&Live {
         interface: name,
         features: &features,
@@ -76,6 +78,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         labels: &labels,
         recorded: recorded.as_ref(),
         settings,
+        roots: &roots,
     });
     imported.notes.into_iter().for_each(|note| output::warn(Warning::new(note)));
     let policy = imported.policy.ok_or_else(|| {

@@ -4,8 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Live, Notes};
-use crate::matching::{Family, Field, interfaces};
+use super::{Aim, Live, Notes};
+use crate::matching::{Case, Family, Field, interfaces};
 use crate::model::names::CHAIN_PREFIX;
 use crate::model::{Base, Direction, Effect, Rule, SurveyedTable};
 
@@ -33,6 +33,17 @@ pub fn bearings(rule: &Rule) -> impl Iterator<Item = Bearing> {
     WORDS.into_iter().filter(holds).map(|(bearing, _)| bearing)
 }
 
+/// What the rule gives its packets, where that may choose their class.
+pub fn aims(rule: &Rule) -> Vec<Aim> {
+    let known = rule.effects.iter().filter_map(|effect| match effect {
+        Effect::Classify(class) => Some(Aim::Class(*class)),
+        Effect::SetMark(_, bits) => Some(Aim::Mark(bits.value)),
+        _ => None,
+    });
+    let known = Vec::from_iter(known);
+    if known.is_empty() && bearings(rule).any(|bearing| bearing != Bearing::Rate) { vec![Aim::Unknown] } else { known }
+}
+
 /// The chains that are not qosctl's, with each of their rules.
 pub fn rules(table: &SurveyedTable) -> impl Iterator<Item = (&String, &Rule)> {
     let chains = table.chains.iter().filter(|(name, _)| !name.starts_with(CHAIN_PREFIX));
@@ -43,13 +54,19 @@ pub fn rules(table: &SurveyedTable) -> impl Iterator<Item = (&String, &Rule)> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
     Class,
+    /// Where something tests a DSCP, the rules that set one have a say in classes.
+    ClassByDscp,
     Dscp(Direction),
 }
 
 impl Goal {
     pub fn needs(self, rule: &Rule) -> bool {
-        let own = if self == Self::Class { Bearing::Priority } else { Bearing::Dscp };
-        bearings(rule).any(|bearing| [own, Bearing::Mark].contains(&bearing))
+        bearings(rule).any(|bearing| match bearing {
+            Bearing::Priority => !matches!(self, Self::Dscp(_)),
+            Bearing::Mark => true,
+            Bearing::Dscp => self != Self::Class,
+            Bearing::Rate => false,
+        })
     }
 
     pub fn follows(self, table: &SurveyedTable, family: Family) -> bool {
@@ -67,8 +84,8 @@ pub fn quoted(table: &SurveyedTable, chain: &str, rule: &Rule) -> String {
     format!("{}, chain {chain}: {}", table.place, rule.listed.as_deref().unwrap_or_default())
 }
 
-/// Each bearing of each rule that the interface's packets may meet, quoted, and whether `mangle` runs it for classes.
-fn all<'a>(live: &'a Live) -> impl Iterator<Item = (Bearing, String, bool)> + 'a {
+/// Each bearing of each rule that the interface's packets may meet, with its quotation and whether `mangle` runs it.
+fn all<'a>(live: &'a Live) -> impl Iterator<Item = (Bearing, &'a Rule, String, bool)> + 'a {
     let own = interfaces::number(live.interface);
     let is_elsewhere = move |rule: &Rule| {
         [Field::From, Field::To].iter().all(|end| rule.case.test(*end).is_some_and(|test| !test.holds(Some(own))))
@@ -80,25 +97,33 @@ fn all<'a>(live: &'a Live) -> impl Iterator<Item = (Bearing, String, bool)> + 'a
         let is_all_nat = table.chains.values().flat_map(|chain| &chain.base).all(|base| is_nat(table, base));
         rules(table).filter(move |(_, rule)| !is_elsewhere(rule)).flat_map(move |(chain, rule)| {
             let is_in_nat = is_all_nat || table.chains[chain].base.as_ref().is_some_and(|base| is_nat(table, base));
-            bearings(rule).map(move |bearing| (bearing, quoted(table, chain, rule), is_followed && !is_in_nat))
+            // Elsewhere such a limit guards a log or a service, and is no part of the link's shaping.
+            let forwards =
+                table.chains[chain].base.as_ref().is_some_and(|base| base.hook.eq_ignore_ascii_case("forward"));
+            let is_limited =
+                rule.listed.as_ref().is_some_and(|text| text.contains("-m limit") || text.contains("limit rate"));
+            let limit = (forwards && is_limited && rule.effect() == Some(&Effect::Accept)).then_some(Bearing::Rate);
+            bearings(rule)
+                .chain(limit)
+                .map(move |bearing| (bearing, rule, quoted(table, chain, rule), is_followed && !is_in_nat))
         })
     })
 }
 
 /// `reads_marks` is whether a filter of the old trees does.
 pub fn note_unfollowed(live: &Live, reads_marks: bool, notes: &mut Notes) {
-    for (bearing, quoted, is_run) in all(live) {
+    for (bearing, rule, quoted, is_run) in all(live) {
         if !is_run && (bearing == Bearing::Priority || (bearing == Bearing::Mark && reads_marks)) {
-            notes.leave_out(format!("left out, since import does not follow that chain: {quoted}"));
+            notes.leave_out(format!("left out, since import does not follow that chain: {quoted}"), aims(rule));
         }
     }
 }
 
 pub fn note_dscps_and_rates(live: &Live, carried: &BTreeSet<String>, notes: &mut Notes) {
-    for (bearing, quoted, _) in all(live) {
+    for (bearing, _, quoted, _) in all(live) {
         match bearing {
             Bearing::Dscp if !carried.contains(&quoted) => {
-                notes.add(format!("this sets a DSCP, and is not in the policy, so keep it: {quoted}"));
+                notes.add(format!("keep this, and any rule that steers packets to it or past it, for the DSCPs that the policy does not set: {quoted}"));
             }
             Bearing::Rate => notes.add(format!("this limits a rate, and is not in the policy, so keep it: {quoted}")),
             _ => {}
@@ -124,5 +149,19 @@ impl Translation {
             ["--to-ports", "random", family.pick(":", "]:"), " :"].iter().any(|word| options.contains(word))
         };
         Self { addresses: !options.is_empty(), ports: options.iter().any(has_port) }
+    }
+
+    /// For tests, of a packet on its way out, that `who` made outside NAT.
+    pub fn note_outside(self, case: &Case, who: &str, notes: &mut Notes) {
+        for (is_translated, field, part) in
+            [(self.addresses, Field::Src, "addresses"), (self.ports, Field::Sport, "ports")]
+        {
+            if is_translated && case.tests().any(|(own, _)| own.keyed().0 == field) {
+                notes.add(format!(
+                    "{who} saw this side's {part} as they are outside NAT, and a policy sees them as they are inside; \
+                     look over those matches"
+                ));
+            }
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! Rules are run on the whole list at once. Order does the work of negation, so it does not
 //! matter whether the first or the last of the rules themselves wins.
 
-use crate::matching::Case;
+use crate::matching::{Case, Field};
 
 /// Rules that test different keys multiply.
 const MOST_ENTRIES: usize = 5_000;
@@ -65,6 +65,22 @@ impl<T: Copy + PartialEq> Decisions<T> {
             self.tidy();
         }
         concerned
+    }
+
+    /// As `apply`, for cases with one test of the DSCP, which earlier rules may have `written`.
+    pub fn apply_as_rewritten(
+        &mut self,
+        cases: &[Case],
+        written: impl Fn(T) -> Option<u8>,
+        effect: impl Fn(T) -> T,
+    ) -> Vec<Case> {
+        let Some(test) = cases.first().and_then(|case| case.test(Field::Dscp)) else {
+            return self.apply(cases, effect);
+        };
+        let bare = Vec::from_iter(cases.iter().map(|case| case.clone().ignoring(Field::Dscp)));
+        let holds = |fate| written(fate).is_some_and(|dscp| test.holds(Some(dscp.into())));
+        let rewritten = self.apply(&bare, |fate| if holds(fate) { effect(fate) } else { fate });
+        [rewritten, self.apply(cases, |fate| if written(fate).is_none() { effect(fate) } else { fate })].concat()
     }
 
     fn insert(&mut self, mut new: Vec<(usize, Case, T)>) {

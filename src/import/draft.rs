@@ -73,7 +73,7 @@ pub struct ClassDraft {
     /// The mark that the policy must give it.
     pub mark: Option<u32>,
     pub cases: Vec<Case>,
-    /// What chose it could not be read, and its packets would now get more.
+    /// Something that chose it could not be read, and its packets would now get more.
     pub has_lost_match: bool,
     pub children: Vec<ClassDraft>,
     /// With these, the one child stands for every host.

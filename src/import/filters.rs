@@ -3,7 +3,7 @@
 use super::accounts::Translation;
 use super::decisions::Decisions;
 use super::mangle::Marks;
-use super::{Notes, u32};
+use super::{Aim, Notes, u32};
 use crate::matching::{Case, Family, Field};
 use crate::model::{Action, Classifier, Direction, Filter, FilterSlot, Handle, Kind, Qdisc, U32Node, Verdict};
 
@@ -17,6 +17,7 @@ pub const DIRECT: u16 = u16::MAX - 1;
 #[derive(Clone, Copy, PartialEq)]
 struct Position {
     mark: u32,
+    dscp: Option<u8>,
     /// The class whose filters come next, or the leaf; zero for the qdisc's own.
     minor: u16,
 }
@@ -54,7 +55,7 @@ impl FilterRunner<'_> {
             let priority = Handle::from(marks.priority);
             let is_ours = priority.major == qdisc.handle && qdisc.classes.contains_key(&priority.minor);
             let minor = if is_ours || is_direct(qdisc, priority) { minor_of(qdisc, priority) } else { 0 };
-            Position { mark: marks.packet, minor }
+            Position { mark: marks.packet, dscp: marks.dscp, minor }
         });
         decisions.tidy();
         let mut filters: Vec<(&FilterSlot, &Filter)> = qdisc.filters.iter().collect();
@@ -83,17 +84,15 @@ impl FilterRunner<'_> {
         for action in filter.actions().filter(|action| !matches!(action, Action::SetMark { value: 0, .. })) {
             self.notes.add(format!("{what} has a {} action, which is left out", action.name()));
         }
-        if polices(filter) {
-            self.notes.lost_limits.insert(format!("{what} has a policer"));
-        }
+        note_policer(filter, &what, self.notes);
         let (qdisc, handle) = (self.qdisc, self.qdisc.handle);
         let moved = |old: Position, class: Option<Handle>| match class.filter(|_| old.minor == slot.class) {
-            Some(class) => Position { mark: old.mark, minor: minor_of(qdisc, class) },
+            Some(class) => Position { minor: minor_of(qdisc, class), ..old },
             None => old,
         };
         match &filter.classifier {
             _ if slot.chain != 0 => {
-                self.notes.leave_out(format!("{what} is left out, since it is in chain {}", slot.chain))
+                self.notes.leave_out(format!("{what} is left out, since it is in chain {}", slot.chain), [Aim::Unknown])
             }
             // With no entries, the mark is the class's id.
             Classifier::Fw { entries, .. } if entries.is_empty() => decisions.update(|old| {
@@ -107,12 +106,19 @@ impl FilterRunner<'_> {
                 for node in nodes {
                     let cases = self.cases(node, filter.protocol == EVERY_PROTOCOL, &what);
                     let has_mark = |old: &Position| node.mark.is_none_or(|(value, mask)| old.mark & mask == value);
-                    decisions.apply(&cases, |old| moved(old, node.verdict.class.filter(|_| has_mark(&old))));
+                    decisions.apply_as_rewritten(
+                        &cases,
+                        |old| old.dscp,
+                        |old| moved(old, node.verdict.class.filter(|_| has_mark(&old))),
+                    );
                 }
             }
-            _ => self.notes.leave_out(format!(
-                "{what} is left out; import reads fw filters, and u32 ones with no hash tables, links or `nexthdr`"
-            )),
+            _ => self.notes.leave_out(
+                format!(
+                    "{what} is left out; import reads fw filters, and u32 ones with no hash tables, links or `nexthdr`"
+                ),
+                [Aim::Unknown],
+            ),
         }
     }
 
@@ -123,23 +129,16 @@ impl FilterRunner<'_> {
             if !(is_for_both_families && Family::BOTH.into_iter().any(suits)) {
                 let keys = node.keys.iter().map(|key| format!("{:08x}/{:08x} at {}", key.value, key.mask, key.offset));
                 let keys = keys.collect::<Vec<_>>().join(", ");
-                self.notes.leave_out(format!(
-                    "{what} has a match that no key of a policy can say, and it is left out: {keys}"
-                ));
+                self.notes.leave_out(
+                    format!("{what} has a match that no key of a policy can say, and it is left out: {keys}"),
+                    node.verdict.class.map(Aim::Class),
+                );
             }
             return Vec::new();
         };
-        let translated = [(self.nat.addresses, Field::Src, "addresses"), (self.nat.ports, Field::Sport, "ports")];
-        for (_, field, part) in translated.into_iter().filter(|(is_translated, ..)| *is_translated) {
-            let field = if self.direction == Direction::Uplink { field } else { field.reversed() };
-            if cases.iter().any(|case| case.test(field).is_some()) {
-                self.notes.add(format!(
-                    "{}: u32 filters saw this side's {part} as they are outside NAT, and a policy sees them as they \
-                     are inside; look over those matches",
-                    self.direction
-                ));
-            }
-        }
+        let outgoing = |case: &Case| if self.direction == Direction::Uplink { case.clone() } else { case.reversed() };
+        let who = format!("{}: u32 filters", self.direction);
+        cases.iter().for_each(|case| self.nat.note_outside(&outgoing(case), &who, self.notes));
         inexact.into_iter().for_each(|inexact| self.notes.add(inexact));
         cases
     }
@@ -161,8 +160,19 @@ pub fn marks(qdisc: &Qdisc) -> Vec<(u32, u32, u16)> {
 }
 
 /// Also where the filter itself could not be read.
-pub fn polices(filter: &Filter) -> bool {
-    filter.unkept.iter().any(|part| part.contains("police"))
+pub fn note_policer(filter: &Filter, what: &str, notes: &mut Notes) {
+    if filter.unkept.iter().any(|part| part.contains("police")) {
+        notes.lose_limit(format!("{what} has a policer that"));
+    }
+}
+
+pub fn read_dscps(qdisc: &Qdisc) -> bool {
+    let nodes = qdisc.filters.values().flat_map(|filter| match &filter.classifier {
+        Classifier::U32 { nodes } => &nodes[..],
+        _ => &[],
+    });
+    let cases = nodes.flat_map(|node| Family::BOTH.map(|family| u32::cases(&node.keys, family, &mut None)));
+    cases.flatten().flatten().any(|case| case.test(Field::Dscp).is_some())
 }
 
 pub fn takes_everything(filter: &Filter) -> bool {
@@ -179,5 +189,5 @@ pub fn check_redirect(filter: &Filter, notes: &mut Notes) {
             notes.add(format!("downlink: the redirect's {} action is left out", action.name()));
         }
     }
-    notes.lost_limits.extend(polices(filter).then(|| "downlink: the redirect has a policer".into()));
+    note_policer(filter, "downlink: the redirect", notes);
 }

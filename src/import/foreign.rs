@@ -7,9 +7,9 @@ use super::decisions::Decisions;
 use super::draft::SectionDraft;
 use super::filters::DIRECT;
 use super::mangle::{self, Marks};
-use super::{Live, Notes, Place, entries, filters, order, tree};
+use super::{Aim, Live, Notes, Place, entries, filters, order, tree};
 use crate::matching::{Case, Family, Field, Reach, Values};
-use crate::model::{Action, Classifier, Direction, Handle, Qdisc};
+use crate::model::{Action, Classifier, Direction, Guard, Handle, Qdisc};
 use crate::policy::Scheduler;
 
 /// Longer comments are remarks, not names.
@@ -22,7 +22,7 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
         return;
     }
     let (qdisc, direction) = (tree::scheduler(&place.root), place.direction);
-    let left_out = notes.left_out;
+    accounts::note_unfollowed(live, reads_marks(place), notes);
     let class_marks = filters::marks(qdisc);
     let mut comments: BTreeMap<u16, BTreeSet<String>> = BTreeMap::new();
     let (mut decided, mut rest, mut set_marks) = (Vec::new(), Vec::new(), HashSet::new());
@@ -50,9 +50,10 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
         let mut runner = filters::FilterRunner { qdisc, direction, family, nat: Translation::of(live, family), notes };
         let mut decisions = runner.run(marks, section.default);
         if decisions.overflowed {
-            notes.leave_out(format!(
-                "{direction}: the rules combine in too many ways to follow, and the later ones are left out"
-            ));
+            notes.leave_out(
+                format!("{direction}: the rules combine in too many ways to follow, and the later ones are left out"),
+                [Aim::Unknown],
+            );
         }
         rest.extend(decisions.entries.last().map(|(_, minor)| *minor));
         decided.append(&mut decisions.entries);
@@ -67,7 +68,7 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
     decided.iter_mut().filter(|(_, minor)| *minor == DIRECT).for_each(|(_, minor)| *minor = UNSHAPED);
     let leaves: HashSet<u16> = section.leaves().iter().map(|class| class.minor).collect();
     decided.iter_mut().filter(|(_, minor)| !leaves.contains(minor)).for_each(|(_, minor)| *minor = default);
-    decided.retain(|(case, minor)| is_sayable(case, *minor, section, notes));
+    decided.retain(|(case, minor)| is_sayable(case, Handle::new(qdisc.handle, *minor), section, notes));
     // What is left for the default class goes there by itself.
     let mut all = Decisions::new(Case::default(), default);
     all.entries.splice(0..0, decided);
@@ -75,9 +76,7 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
     all.entries.pop();
 
     if !all.entries.is_empty() && all.entries.iter().all(|(case, _)| case.family() == Some(Family::V4)) {
-        notes.add(format!(
-            "{direction}: only IPv4 was classified, and so it is here; remove `family` to cover IPv6 too"
-        ));
+        notes.add(format!("{direction}: only IPv4 was classified, and so it is here; IPv6 goes to the default class"));
     }
     if direction == Direction::Downlink
         && !all.entries.is_empty()
@@ -94,7 +93,7 @@ pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &
     if direction == Direction::Uplink || restored_bits(place).is_some() {
         keep_users_marks(section, unset, notes);
     }
-    note_unreached(section, notes.left_out > left_out || notes.has_unfollowed, notes);
+    note_lost_matches(section, qdisc, live, notes);
 }
 
 fn without_implied_locality(case: Case) -> Case {
@@ -104,19 +103,45 @@ fn without_implied_locality(case: Case) -> Case {
     if implied.into_iter().any(is_implied) { case.ignoring(Field::Local) } else { case }
 }
 
-/// Where something was left out, it may have chosen these. Their packets now go to the default class.
-fn note_unreached(section: &mut SectionDraft, may_have_lost_matches: bool, notes: &mut Notes) {
+/// The packets of what was left out now go to the default class, which may give them more.
+fn note_lost_matches(section: &mut SectionDraft, qdisc: &Qdisc, live: &Live, notes: &mut Notes) {
+    let mut aims = std::mem::take(&mut notes.lost_aims);
+    let marks =
+        Vec::from_iter(aims.iter().filter_map(|aim| if let Aim::Mark(mark) = aim { Some(*mark) } else { None }));
+    let by_filter =
+        filters::marks(qdisc).into_iter().filter(|(value, mask, _)| marks.iter().any(|mark| mark & mask == *value));
+    aims.extend(by_filter.map(|(.., minor)| Aim::Class(Handle::new(qdisc.handle, minor))));
+    let tests_mark =
+        |guard: &Guard| matches!(guard, Guard::Mark { bits, .. } if marks.iter().any(|mark| bits.holds(*mark)));
+    let rules = live.firewall.tables.iter().flat_map(accounts::rules).map(|(_, rule)| rule);
+    aims.extend(rules.filter(|rule| rule.guards.iter().any(tests_mark)).flat_map(accounts::aims));
+
     let (direction, default) = (section.direction, section.default);
     let most = section.leaves().into_iter().find(|class| class.minor == default).map_or(0, |class| class.ceil);
+    let mut doubtful = Vec::new();
     section.for_each(|class| {
-        if class.children.is_empty() && class.cases.is_empty() && !class.has("mark") && class.minor != default {
+        let is_unreached =
+            class.children.is_empty() && class.cases.is_empty() && !class.has("mark") && class.minor != default;
+        if is_unreached {
             notes.add(format!("{direction}: nothing here sends packets to `{}`", class.name));
-            class.has_lost_match = may_have_lost_matches && class.ceil < most;
+        }
+        if class.children.is_empty() && class.ceil < most && !class.has("mark") {
+            let is_aimed_at =
+                qdisc.lineage(class.minor).any(|minor| aims.contains(&Aim::Class(Handle::new(qdisc.handle, minor))));
+            class.has_lost_match = is_aimed_at || (is_unreached && aims.contains(&Aim::Unknown));
+            doubtful
+                .extend((!class.has_lost_match && aims.contains(&Aim::Unknown)).then(|| format!("`{}`", class.name)));
         }
     });
+    if !doubtful.is_empty() {
+        let names = doubtful.join(", ");
+        notes.stop(format!(
+            "{direction}: what is left out may have sent packets to {names}, whose limit would vanish for those"
+        ));
+    }
 }
 
-pub fn reads_marks(place: &Place) -> bool {
+fn reads_marks(place: &Place) -> bool {
     let qdisc = tree::scheduler(&place.root);
     !filters::marks(qdisc).is_empty()
         || qdisc.filters.values().any(|filter| matches!(filter.classifier, Classifier::Fw { .. }))
@@ -137,7 +162,11 @@ fn marks(place: &Place, live: &Live, family: Family, notes: &mut Notes) -> Optio
     if place.direction == Direction::Uplink {
         let mut rules = live.firewall.tables.iter().flat_map(accounts::rules);
         let classifies = rules.any(|(_, rule)| accounts::bearings(rule).any(|own| own == Bearing::Priority));
-        return (reads_marks || classifies).then(|| mangle::run(live, family, Goal::Class, notes));
+        let followed = live.firewall.tables.iter().filter(|table| Goal::Class.follows(table, family));
+        let reads_dscps = filters::read_dscps(tree::scheduler(&place.root))
+            || followed.flat_map(accounts::rules).any(|(_, rule)| rule.case.test(Field::Dscp).is_some());
+        let goal = if reads_dscps { Goal::ClassByDscp } else { Goal::Class };
+        return (reads_marks || classifies || reads_dscps).then(|| mangle::run(live, family, goal, notes));
     }
     let bits = restored_bits(place).filter(|_| reads_marks)?;
     let mut outcome = mangle::run(live, family, Goal::Class, notes);
@@ -193,13 +222,16 @@ fn choose_default(section: &mut SectionDraft, qdisc: &Qdisc, rest: &[u16], notes
     ));
 }
 
-fn is_sayable(case: &Case, minor: u16, section: &SectionDraft, notes: &mut Notes) -> bool {
+fn is_sayable(case: &Case, Handle { major, minor }: Handle, section: &SectionDraft, notes: &mut Notes) -> bool {
     let key = case.field_with(Reach::Carried).or(case.test(Field::To).map(|_| Field::From)).map(Field::name);
     let Some(key) = key.filter(|_| section.direction == Direction::Downlink) else { return true };
     let name = section.leaves().into_iter().find(|class| class.minor == minor).map_or("", |class| &class.name);
     let renamed = case.test(Field::To).and_then(|test| case.clone().ignoring(Field::To).and(Field::From, test.clone()));
     let entry = entries::of(&[renamed.unwrap_or(case.clone())]).join(", ");
-    notes.leave_out(format!("downlink: `{name}` took {entry}, which is left out: `{key}` cannot classify downloads"));
+    notes.leave_out(
+        format!("downlink: `{name}` took {entry}, which is left out: `{key}` cannot classify downloads"),
+        [Aim::Class(Handle::new(major, minor))],
+    );
     false
 }
 

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::accounts::{self, Bearing, Goal};
+use super::accounts::{self, Bearing, Goal, Translation};
 use super::decisions::Decisions;
 use super::{Live, Notes, sets};
 use crate::matching::{Case, Family, Field, Reach, TcpKind, Test, Values, interfaces};
@@ -17,6 +17,8 @@ use crate::model::{Action, Direction, Effect, Guard, Handle, Mark, Masked, Rule,
 const MOST_RULES_RUN: usize = 200_000;
 /// The `level` of a packet in a built-in chain.
 const TOP: u16 = 2;
+/// Where sources are translated; destinations are at its negative.
+const NAT_PRIORITY: i32 = 100;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Marks {
@@ -74,6 +76,8 @@ pub fn run(live: &Live, family: Family, goal: Goal, notes: &mut Notes) -> Fates 
         dscp_rules: BTreeSet::new(),
         pass: Pass::Later,
         hook: "",
+        is_outside_nat: false,
+        nat: Translation::of(live, family),
         saves,
         rules_run: 0,
     };
@@ -84,8 +88,12 @@ pub fn run(live: &Live, family: Family, goal: Goal, notes: &mut Notes) -> Fates 
         runner.decisions.tidy();
         let hooks = ["PREROUTING", "FORWARD", if *pass == Pass::Reply { "INPUT" } else { "OUTPUT" }, "POSTROUTING"];
         for hook in hooks {
-            for (_, table, chain) in hooked.iter().filter(|(base, ..)| base.hook.eq_ignore_ascii_case(hook)) {
+            for (base, table, chain) in hooked.iter().filter(|(base, ..)| base.hook.eq_ignore_ascii_case(hook)) {
                 runner.hook = hook;
+                runner.is_outside_nat = match *pass {
+                    Pass::Reply => hook == "PREROUTING" && base.priority < -NAT_PRIORITY,
+                    _ => hook == "POSTROUTING" && base.priority > NAT_PRIORITY,
+                };
                 runner.decisions.update(|marks| Marks { level: TOP, ..marks });
                 runner.chain(table, chain, TOP);
             }
@@ -118,6 +126,8 @@ struct ChainRunner<'a> {
     dscp_rules: BTreeSet<String>,
     pass: Pass,
     hook: &'static str,
+    is_outside_nat: bool,
+    nat: Translation,
     /// Whether any rule copies a packet's mark to its connection.
     saves: bool,
     rules_run: usize,
@@ -144,21 +154,23 @@ fn steers(effect: &Effect, table: &SurveyedTable) -> bool {
     }
 }
 
-/// Whether a rule that only steers could keep a packet from one that chooses, or bring it to one. A firewall
-/// has many that do neither.
-fn leads_to_choices(goal: Goal, table: &SurveyedTable, chain: &str, rule: &Rule) -> bool {
+/// The choices that the rule makes or, if it only steers, could keep a packet from or bring it to. A firewall
+/// has many rules with none.
+fn choices<'a>(goal: Goal, table: &'a SurveyedTable, chain: &str, rule: &'a Rule) -> Vec<&'a Rule> {
+    if goal.needs(rule) {
+        return vec![rule];
+    }
     let rules = |name: &str| table.chains.get(name).into_iter().flat_map(|chain| &chain.rules);
     let skips_rest = !matches!(rule.effect(), Some(Effect::Jump(_)));
     let later = rules(chain).skip_while(|own| !std::ptr::eq(*own, rule)).take(if skips_rest { usize::MAX } else { 1 });
-    let (mut waiting, mut seen) = (Vec::from_iter(later), HashSet::new());
+    let (mut waiting, mut seen, mut found) = (Vec::from_iter(later), HashSet::new(), Vec::new());
     while let Some(next) = waiting.pop() {
-        if goal.needs(next) {
-            return true;
-        }
+        found.extend(Some(next).filter(|next| goal.needs(next)));
         waiting.extend(next.leads_to().filter(|name| seen.insert(*name)).into_iter().flat_map(rules));
     }
     // What an `accept` in a called chain skips is not known here.
-    rule.effect() == Some(&Effect::Accept) && table.name == "mangle"
+    found.extend(Some(rule).filter(|_| rule.effect() == Some(&Effect::Accept) && table.name == "mangle"));
+    found
 }
 
 impl ChainRunner<'_> {
@@ -172,8 +184,12 @@ impl ChainRunner<'_> {
             }
             let may_act = match matters.then(|| self.question(table, rule)) {
                 Some(Ok(Some(question))) => self.rule(table, rule, &question, level),
-                Some(Err(why)) if self.goal.needs(rule) || leads_to_choices(self.goal, table, name, rule) => {
-                    self.notes.leave_out(format!("left out, since {why}: {}", accounts::quoted(table, name, rule)));
+                Some(Err(why)) => {
+                    let choices = choices(self.goal, table, name, rule);
+                    let note = format!("left out, since {why}: {}", accounts::quoted(table, name, rule));
+                    if !choices.is_empty() {
+                        self.notes.leave_out(note, choices.into_iter().flat_map(accounts::aims));
+                    }
                     true
                 }
                 _ => false,
@@ -214,7 +230,7 @@ impl ChainRunner<'_> {
                 _ => old,
             })
         };
-        let concerned = self.decisions.apply(&question.cases, fate);
+        let concerned = self.decisions.apply_as_rewritten(&question.cases, |marks| marks.dscp, fate);
         match effect {
             Effect::Jump(chain) | Effect::Goto(chain) if steers(effect, table) && level < u16::MAX / 2 => {
                 self.chain(table, chain, level + 2);
@@ -227,6 +243,8 @@ impl ChainRunner<'_> {
         if let Some(inexact) = rule.inexact.filter(|_| self.is_last_pass() && !concerned.is_empty()) {
             self.notes.add(inexact);
         }
+        let outside = question.cases.iter().filter(|_| self.is_outside_nat && !concerned.is_empty());
+        outside.for_each(|case| self.nat.note_outside(case, &format!("rules in {}", self.hook), self.notes));
         !concerned.is_empty()
     }
 
@@ -247,7 +265,7 @@ impl ChainRunner<'_> {
         let mut actions = arriving.flat_map(|(_, filter)| filter.actions());
         let may_arrive_marked = is_reply && actions.any(|action| !matches!(action, Action::Redirect { .. }));
         let varies = |field: Field| field == Field::ConnBytes || field.facts().reach == Reach::EachPacket;
-        rule.case.tests().any(|(field, _)| field == Field::Dscp || (is_reply && varies(field)))
+        rule.case.tests().any(|(field, _)| is_reply && varies(field))
             || rule.guards.iter().any(|guard| match guard {
                 Guard::State { .. } | Guard::Unconfirmed | Guard::Related => true,
                 Guard::Mark { of, .. } => may_arrive_marked && *of == Mark::Packet,
@@ -260,7 +278,7 @@ impl ChainRunner<'_> {
         let mut question = Condition { cases: vec![rule.case.clone()], marks: Vec::new() };
         self.locality().into_iter().for_each(|is_local| question.require(Field::Local, is_local));
         let sets_dscp = rule.effects.iter().any(|effect| matches!(effect, Effect::SetDscp(_)));
-        let decides_dscp = self.goal != Goal::Class && (sets_dscp || !self.goal.needs(rule));
+        let decides_dscp = matches!(self.goal, Goal::Dscp(_)) && (sets_dscp || !self.goal.needs(rule));
         let is_seen = || self.seen(&rule.case.clone().ignoring(Field::Dscp).ignoring(Field::Length)).is_some();
         if decides_dscp && self.is_last_pass() && self.varies_by_packet(rule) && is_seen() {
             return Err("it treats one connection's packets differently".into());
@@ -307,7 +325,7 @@ impl ChainRunner<'_> {
                     Err(why) => obstacle = obstacle.or(Some(why)),
                 },
                 Guard::Unknown(name) => {
-                    obstacle.get_or_insert(format!("no key of a policy does what `{name}` does here"));
+                    obstacle.get_or_insert(format!("import cannot read `{name}` as it is used here"));
                 }
             }
         }

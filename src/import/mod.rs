@@ -19,6 +19,7 @@ mod hosts;
 mod leftovers;
 mod link;
 mod mangle;
+mod notes;
 mod order;
 mod oversold;
 mod own;
@@ -29,7 +30,7 @@ mod u32;
 mod yaml;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use adapt::at_full_rates;
 pub use sets::to_read as sets_to_read;
@@ -39,8 +40,9 @@ use crate::model::names::Slot;
 use crate::model::{
     Action, Device, Direction, Features, Filter, LinkFacts, Qdisc, Setting, State, Survey, Table, Tree, names,
 };
-use crate::policy::{LOST_MATCH, Policy};
+use crate::policy::Policy;
 use draft::{PolicyDraft, SectionDraft};
+use notes::{Aim, Notes};
 
 /// All that an import goes by.
 pub struct Live<'a> {
@@ -56,6 +58,8 @@ pub struct Live<'a> {
     pub recorded: Option<&'a Policy>,
     /// The device's settings that someone chose.
     pub settings: BTreeSet<Setting>,
+    /// The root qdiscs of the machine's devices.
+    pub roots: &'a State,
 }
 
 pub struct Imported {
@@ -63,34 +67,6 @@ pub struct Imported {
     pub policy: Option<String>,
     /// What the policy does not carry over as it is. Each is a comment in it too.
     pub notes: Vec<String>,
-}
-
-/// In the order found, and once each.
-#[derive(Default)]
-struct Notes {
-    list: Vec<String>,
-    seen: HashSet<String>,
-    /// How often something that may choose a class could not be read.
-    left_out: usize,
-    /// Some of that is in a chain that no tree's import runs.
-    has_unfollowed: bool,
-    /// What is left out and may hold a rate down.
-    lost_limits: BTreeSet<String>,
-}
-
-impl Notes {
-    fn leave_out(&mut self, note: String) {
-        self.left_out += 1;
-        self.add(note);
-    }
-
-    /// Notes quote rules and names, which must neither end a comment nor drive the terminal.
-    fn add(&mut self, note: impl AsRef<str>) {
-        let note = note.as_ref().replace(yaml::is_unprintable, "\u{fffd}");
-        if self.seen.insert(note.clone()) {
-            self.list.push(note);
-        }
-    }
 }
 
 /// Where one direction is shaped.
@@ -125,11 +101,6 @@ pub fn import(live: &Live) -> Imported {
         device: device.settings.clone().into_iter().filter(|(setting, _)| live.settings.contains(setting)).collect(),
         sections: Vec::new(),
     };
-    let foreign = || places.iter().filter(|place| !place.is_ours);
-    if foreign().next().is_some() {
-        accounts::note_unfollowed(live, foreign().any(foreign::reads_marks), &mut notes);
-        notes.has_unfollowed = notes.left_out > 0;
-    }
     for place in &places {
         let wire =
             crate::compile::Wire { link: draft.link, mtu: facts.mtu, device_mtu: facts.mtu, header: facts.header };
@@ -152,6 +123,9 @@ pub fn import(live: &Live) -> Imported {
         sets::add(&mut draft, live, &mut notes);
         let carried = dscps::add(&mut draft, live, &mut notes);
         accounts::note_dscps_and_rates(live, &carried, &mut notes);
+        if draft.sections.iter().all(|section| section.direction == Direction::Uplink) {
+            note_other_shapers(live, &mut notes);
+        }
     }
     if draft.sections.is_empty() {
         return Imported { policy: None, notes: notes.list };
@@ -175,19 +149,8 @@ pub fn import(live: &Live) -> Imported {
     let header = yaml::comment("", &format!("Imported from {}.", live.interface));
     let remarks: String = notes.list.iter().map(|note| yaml::comment("", &format!("NOTE: {note}"))).collect();
     let body = fit::with_refusals(&body, live, &mut notes);
-    let stop = stop_for_lost_limits(&mut notes);
+    let stop = notes.write_stops();
     Imported { policy: Some(format!("{header}{remarks}{stop}{body}")), notes: notes.list }
-}
-
-/// A key that `check` refuses, as it does any that it does not know.
-fn stop_for_lost_limits(notes: &mut Notes) -> String {
-    let lost = Vec::from_iter(std::mem::take(&mut notes.lost_limits));
-    if lost.is_empty() {
-        return String::new();
-    }
-    let warning = format!("a limit would vanish ({}); give a class that `ceil`, and remove the FIXME", lost.join("; "));
-    notes.add(&warning);
-    format!("{LOST_MATCH}: {}\n", yaml::scalar(&warning))
 }
 
 fn place<'a>(live: &Live<'a>, direction: Direction, device: &str, redirect: Option<&'a Filter>) -> Option<Place<'a>> {
@@ -261,6 +224,19 @@ fn sharers(live: &Live, places: &[Place], notes: &mut Notes) -> Vec<String> {
     group.into_iter().collect()
 }
 
+/// Many scripts shape downloads as they leave by the LAN's interface.
+fn note_other_shapers(live: &Live, notes: &mut Notes) {
+    for (name, device) in live.roots.devices.iter().filter(|(name, _)| *name != live.interface) {
+        let is_foreign = |root: &&Qdisc| !names::is_handle_of(name, root.handle);
+        if device.root.as_ref().filter(is_foreign).is_some_and(|root| tree::limits(&root.discipline)) {
+            notes.add(format!(
+                "`{name}` has a shaper too, which is left out, so keep its rules; if it holds this link's downloads, \
+                 `qosctl import {name}` gives the classes for a `downlink` with `via`"
+            ));
+        }
+    }
+}
+
 /// A policer of all downloads becomes a downlink. Nothing else at ingress has a place in a policy.
 fn other_ingress_filters(device: &Device, places: &[Place], draft: &mut PolicyDraft, notes: &mut Notes) {
     if let Some(prio) = device.ingress.as_ref().and_then(|slot| slot.foreign_egress) {
@@ -283,7 +259,7 @@ fn other_ingress_filters(device: &Device, places: &[Place], draft: &mut PolicyDr
         } else {
             let what = format!("the ingress {} filter at prio {prio}", filter.classifier.name());
             notes.add(format!("{what} is left out"));
-            notes.lost_limits.extend(filters::polices(filter).then(|| format!("{what} has a policer")));
+            filters::note_policer(filter, &what, notes);
         }
     }
 }

@@ -14,11 +14,18 @@ use crate::units;
 
 /// Whether the root limits the rate, rather than only queues.
 pub fn is_shaper(place: &Place) -> bool {
-    let discipline = &place.root.discipline;
+    match place.is_ours {
+        true => place.root.handle != names::handle(place.device, Slot::Unshaped),
+        false => limits(&place.root.discipline),
+    }
+}
+
+pub fn limits(discipline: &Discipline) -> bool {
     match discipline.kind {
-        _ if place.is_ours => place.root.handle != names::handle(place.device, Slot::Unshaped),
         Kind::Cake => discipline.get(Knob::Bandwidth) > 0,
-        kind => matches!(kind, Kind::Htb | Kind::Hfsc | Kind::Tbf),
+        kind => {
+            matches!(kind, Kind::Htb | Kind::Hfsc | Kind::Tbf) || ["netem", "cbq", "cbs"].contains(&discipline.name())
+        }
     }
 }
 
@@ -134,13 +141,13 @@ impl ClassReader<'_> {
     /// For a qdisc that is left out with all below it.
     fn note_lost_limit(&mut self, qdisc: &Qdisc) {
         let (discipline, id) = (&qdisc.discipline, Handle::new(qdisc.handle, 0));
-        let may_limit = match discipline.kind {
-            Kind::Htb | Kind::Hfsc => !qdisc.classes.is_empty(),
-            Kind::Cake => discipline.get(Knob::Bandwidth) > 0,
-            kind => kind == Kind::Tbf || ["netem", "cbq", "cbs"].contains(&discipline.name()),
-        };
-        if may_limit {
-            self.notes.lost_limits.insert(format!("{}: the {} qdisc {id}", self.direction, discipline.name()));
+        let fastest =
+            qdisc.classes.values().map(|class| rates(&class.shape)).map(|(rate, ceil)| ceil.unwrap_or(rate)).max();
+        let own = discipline.values().find(|(param, _)| [Knob::Rate, Knob::Bandwidth].contains(&param.knob));
+        let rate = own.map(|(_, bytes)| bytes).or(fastest).filter(|bytes| *bytes > 0);
+        if limits(discipline) && (rate.is_some() || !matches!(discipline.kind, Kind::Htb | Kind::Hfsc)) {
+            let rate = rate.map(|bytes| format!(" of {}", units::rate(bytes * 8))).unwrap_or_default();
+            self.notes.lose_limit(format!("{}: the {} qdisc {id}{rate}", self.direction, discipline.name()));
         }
         qdisc.children.values().for_each(|child| self.note_lost_limit(child));
     }

@@ -185,9 +185,8 @@ impl YamlWriter {
         pairs.extend(own_queue.map(|text| ("qdisc", text)));
         pairs.extend(host.map(|(hosts, host)| ("per_host", per_host(class, hosts, host))));
 
-        pairs.extend(class.has_lost_match.then(|| ("match", LOST_MATCH.into())));
-
-        let entries = entries::of(&class.cases);
+        let mut entries = entries::of(&class.cases);
+        entries.extend(class.has_lost_match.then(|| LOST_MATCH.into()));
         let matches = (!entries.is_empty()).then(|| ("match", format!("[{}]", entries.join(", "))));
         let line = format!("{indent}- {}\n", mapping(&[pairs.clone(), Vec::from_iter(matches.clone())].concat()));
         if leaf.is_some() && line.len() <= WIDTH {

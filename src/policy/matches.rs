@@ -15,13 +15,13 @@ pub static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| Key::all().map(Key::name
 /// For all of a policy's `not` keys, each of which can copy an entry's lists many times.
 pub const MOST_WORK: usize = 5_000_000;
 
-/// What `import` writes for a match that it could not read.
+/// What `import` writes for a match that it could not read, and as a key for whatever else must be settled.
 pub const LOST_MATCH: &str = "FIXME";
 
 pub fn read(node: &Node, direction: Direction, reader: &mut Reader) -> Option<Match> {
     if matches!(&node.value, Value::Text(text) if text == LOST_MATCH) {
-        let message = "import could not read what sent packets to this class, and with no match its limit would vanish";
-        return reader.refuse(Code::BadValue, node.span, message, "write its match, or remove the class");
+        let message = "import could not read what sent packets to this class, and without that its limit would vanish";
+        return reader.refuse(Code::BadValue, node.span, message, "write that match in its place, or remove it");
     }
     let errors_before = reader.problems.errors();
     let entry = read_entry(node, direction, reader)?;

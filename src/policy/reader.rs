@@ -81,6 +81,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn unknown_key(&mut self, entry: &Pair, what: &str, known: &[&str]) {
+        if entry.key == super::LOST_MATCH {
+            let fix = "settle what this says, and only then remove it";
+            self.problems.error(Code::UnknownKey, entry.span, "import could not carry something over", fix);
+            return;
+        }
         let is_bare = matches!(entry.node.value, Value::Null);
         let fix = if entry.key.contains('\u{a0}') {
             "replace the no-break spaces on this line with plain ones".into()

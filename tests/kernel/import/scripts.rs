@@ -98,7 +98,7 @@ fn a_policer_of_some_packets_stops_the_policy() {
         qdisc add dev wan0 ingress
         filter add dev wan0 ingress prio 4 u32 match ip sport 80 0xffff action police rate 1mbit burst 10k drop");
     let policy = host.qosctl("import wan0").success();
-    let stop = policy.lines().find(|line| line.starts_with("FIXME:")).unwrap_or_else(|| panic!("{policy}"));
+    let stop = policy.split_once("\nFIXME:").unwrap_or_else(|| panic!("{policy}")).1;
     assert!(stop.contains("prio 3") && stop.contains("prio 4"), "{stop}");
     host.qosctl_with("check", &policy).expect_code(2);
 }
@@ -219,10 +219,7 @@ mod host {
         migration.assert_noted("`oversubscribe` now holds them");
         host.qosctl_with(
             "check",
-            &migration
-                .policy
-                .replacen("match: FIXME", "match: {dport: 1}", 1)
-                .replace("match: FIXME", "match: {dport: 2}"),
+            &migration.policy.replacen("[FIXME]", "{dport: 1}", 1).replace("[FIXME]", "{dport: 2}"),
         )
         .expect_code(0);
     }
@@ -312,7 +309,7 @@ mod host {
         site.gateway.run("iptables -t mangle -A POSTROUTING -o wan0 -p udp --dport 99 -j DSCP --set-dscp 8");
         let partly = site.gateway.qosctl("import wan0").success();
         assert!(partly.matches("wash: true").count() == 1 && !partly.contains("set_dscp:"), "{partly}");
-        assert_eq!(partly.matches("this sets a DSCP").count(), 5, "{partly}");
+        assert_eq!(partly.matches("keep this").count(), 5, "{partly}");
         site.gateway.run("iptables -t mangle -D POSTROUTING 6");
 
         let arriving = || {
@@ -330,7 +327,66 @@ mod host {
         assert_eq!(arriving(), [[46, 0, 0]; 2]);
         let migration = migrate(&site, &[5060, 53, 99].map(|port| Probe::Forwarded(udp(V4, port))), "");
         assert_eq!(arriving(), [[46, 0, 0]; 2], "{}", migration.policy);
-        assert!(migration.policy.matches("wash: true").count() == 2 && !migration.policy.contains("keep it"));
+        assert!(migration.policy.matches("wash: true").count() == 2 && !migration.policy.contains("keep this"));
+    }
+
+    #[test]
+    #[ignore]
+    fn a_test_of_the_dscp_sees_what_the_rules_before_it_wrote() {
+        let by_tos = "tc filter add dev wan0 parent 1: protocol ip u32 match ip tos 0x20 0xfc flowid 1:11";
+        for script in [
+            "for m in iptables ip6tables; do
+               $m -t mangle -A FORWARD -m dscp --dscp 46 -j CLASSIFY --set-class 1:10
+               $m -t mangle -A POSTROUTING -o wan0 -j DSCP --set-dscp 0
+             done"
+                .into(),
+            format!(
+                "{by_tos}; nft 'add table inet own; add chain inet own c {{ type filter hook postrouting priority 0; }}
+                 add rule inet own c oifname wan0 udp dport 873 ip dscp set cs1'"
+            ),
+        ] {
+            let site = quiet_site();
+            site.gateway.tc(TREE);
+            site.gateway.sh(&script);
+            let probes = [873, 80].map(|port| [0, 8, 46].map(|dscp| Probe::Forwarded(udp(V4, port).tos(dscp << 2))));
+            let migration = migrate(&site, probes.as_flattened(), "");
+            migration.assert_reached(2);
+            assert!(!migration.policy.contains("keep this"), "{}", migration.policy);
+        }
+
+        let host = Namespace::with_wan();
+        host.tc(TREE);
+        host.sh("iptables -t mangle -A FORWARD -m dscp --dscp 46 -j CLASSIFY --set-class 1:10
+            iptables -t mangle -A POSTROUTING -p tcp -j DSCP --set-dscp 0");
+        let policy = host.qosctl("import wan0").success();
+        assert!(host.qosctl_with("check", &policy).expect_code(2).stderr.contains("may rewrite"), "{policy}");
+    }
+
+    #[test]
+    #[ignore]
+    fn only_the_capped_class_that_lost_a_match_has_a_fixme() {
+        let host = Namespace::with_wan();
+        host.ip("link add lan9 up type veth");
+        host.tc(&format!(
+            "{TREE}
+             class add dev wan0 parent 1:1 classid 1:30 htb rate 1mbit
+             class add dev wan0 parent 1:1 classid 1:31 htb rate 1mbit
+             qdisc add dev lan9 root tbf rate 1mbit burst 9k latency 9ms"
+        ));
+        host.sh("ipset create 1st.hosts hash:ip; for n in 9 10 11 12 13; do ipset add 1st.hosts 10.0.0.$n; done
+            iptables -t mangle -A FORWARD -m ttl --ttl-eq 3 -j MARK --set-mark 5
+            iptables -t mangle -A FORWARD -m set --match-set 1st.hosts src -j MARK --set-mark 5
+            iptables -t mangle -A POSTROUTING -m mark --mark 5 -j CLASSIFY --set-class 1:30
+            iptables -t nat -A POSTROUTING -o wan0 -j MASQUERADE
+            nft 'add table ip m; add chain ip m c { type filter hook postrouting priority 200; }
+                add rule ip m c ip saddr 198.18.0.2 meta priority set 1:11'");
+        let imported = host.qosctl("import wan0").expect_code(0);
+        let migration = Migration { policy: imported.stdout, warnings: imported.stderr, classes: Vec::new() };
+        migration.assert_noted("`lan9` has a shaper too");
+        migration.assert_noted("rules in POSTROUTING saw this side's addresses");
+        let policy = &migration.policy;
+        assert!(policy.matches("- FIXME").count() == 1 && policy.contains("set-1st-hosts: [10.0.0.9, "), "{policy}");
+        host.qosctl_with("check", &policy.replace("- FIXME", "- {dport: 1}")).expect_code(0);
     }
 
     #[test]
@@ -343,7 +399,10 @@ mod host {
              class add dev wan0 parent 20: classid 20:1 htb rate 100kbit"
         ));
         let policy = host.qosctl("import wan0").success();
-        assert!(host.qosctl_with("check", &policy).expect_code(2).stderr.contains("would vanish"), "{policy}");
+        assert!(
+            host.qosctl_with("check", &policy).expect_code(2).stderr.contains("of 100 kbit is left out"),
+            "{policy}"
+        );
         let settled = Vec::from_iter(policy.lines().filter(|line| !line.starts_with("FIXME"))).join("\n");
         host.qosctl_with("check", &settled).expect_code(0);
     }
