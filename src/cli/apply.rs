@@ -1,14 +1,11 @@
 use std::path::PathBuf;
 
-use super::change::{self, Call};
+use super::change::Call;
 use super::diff::Presentation;
 use super::{Exit, Globals, load, sandbox};
 use crate::engine::Intent;
 use crate::error::Result;
 use crate::units;
-
-/// Reading so much takes about as long as listing its rules, so the two are done at once.
-const LARGE_POLICY_BYTES: u64 = 64 << 10;
 
 /// Make the smallest change that installs policies, or none at all
 ///
@@ -61,9 +58,5 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     if args.sandbox {
         return sandbox::run(inputs()?, &call, globals);
     }
-    let mut engine = change::engine(globals)?;
-    if args.policies.iter().any(|path| path.metadata().is_ok_and(|file| file.len() > LARGE_POLICY_BYTES)) {
-        engine.machine.read_ahead();
-    }
-    call.make_with(engine, Intent::Apply { inputs: inputs()?, confirm: args.confirm }, globals)
+    call.make(Intent::Apply { inputs: inputs()?, confirm: args.confirm }, globals)
 }

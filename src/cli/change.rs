@@ -67,10 +67,7 @@ pub struct Call {
 
 impl Call {
     pub fn make(&self, intent: Intent, globals: &Globals) -> Result<Exit> {
-        self.make_with(engine(globals)?, intent, globals)
-    }
-
-    pub fn make_with(&self, mut engine: Engine<System>, intent: Intent, globals: &Globals) -> Result<Exit> {
+        let mut engine = engine(globals)?;
         let again = self.force.then(|| intent.clone());
         let mut call = |intent, replace| {
             output::with_progress(|progress| {

@@ -26,7 +26,8 @@ pub use records::{
 };
 
 use crate::error::{During, Error, ErrorKind, Result};
-use crate::model::names;
+use crate::firewall::Listing;
+use crate::model::{Table, names};
 
 /// Raise it with any change that an older release would misread. Version 1 lacks only fields that
 /// have defaults.
@@ -55,6 +56,7 @@ enum Note {
     Pulses,
     Spellings,
     Inherited,
+    Listing,
 }
 
 /// Some releases of OpenWrt have no /run, and one made there would be in flash and outlive the boot.
@@ -166,6 +168,19 @@ impl Journal {
     /// Without them the next diff only shows rules to write again, so it may fail.
     pub fn set_spellings(&self, spellings: &BTreeMap<String, String>) {
         let _ = write(&self.runtime, &self.note_name("", Note::Spellings), spellings, false);
+    }
+
+    /// The table's rules, with the kernel's revision of them.
+    pub fn listing(&self, table: Table) -> Option<(u32, Listing)> {
+        read(&self.runtime, &self.note_name(table.name(), Note::Listing)).ok().flatten()
+    }
+
+    /// Only saves later commands some work, so it may fail.
+    pub fn set_listing(&self, table: Table, listing: Option<(u32, &Listing)>) {
+        match listing {
+            Some(listing) => _ = write(&self.runtime, &self.note_name(table.name(), Note::Listing), &listing, false),
+            None => self.drop_note(table.name(), Note::Listing),
+        }
     }
 
     /// What the leaves that are gone had counted, for each class that was above them.

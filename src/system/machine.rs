@@ -25,8 +25,8 @@ impl Kernel for System {
         let mut directories = self.directories.take();
         let state = std::thread::scope(|threads| {
             let start = |table| {
-                let early = self.early.remove(&table);
-                (table, threads.spawn(move || tables::read(table, early)))
+                let journal = self.journal.clone();
+                (table, threads.spawn(move || tables::read(table, journal.as_ref())))
             };
             let readers = Vec::from_iter(self.tables.stale().into_iter().map(start));
             let addresses = threads.spawn(|| read_directories(&mut directories, scope));

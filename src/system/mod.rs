@@ -19,7 +19,7 @@ pub mod syslog;
 mod tables;
 mod watchers;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 pub use installed::{distribution, has_module};
@@ -28,7 +28,7 @@ pub use machine::now;
 use crate::engine::no_such_interface;
 use crate::error::{During, ErrorKind, Result};
 use crate::journal::Journal;
-use crate::model::{Handle, Survey, Table};
+use crate::model::{Handle, Survey};
 use crate::netlink::{Counters, Directories, IngressFilter, Link, Queues, Socket};
 
 pub struct System {
@@ -36,10 +36,9 @@ pub struct System {
     /// As of the last observation or change.
     pub links: Vec<Link>,
     tables: tables::Tables,
-    early: BTreeMap<Table, tables::Early>,
     directories: Option<Directories>,
     survey: Option<Rc<Survey>>,
-    /// Where a trial's watcher will look, and unknown spellings are remembered.
+    /// Where a trial's watcher will look, and listings and unknown spellings are remembered.
     journal: Option<Journal>,
 }
 
@@ -71,7 +70,6 @@ impl System {
             socket,
             links: Vec::new(),
             tables: Default::default(),
-            early: BTreeMap::new(),
             directories: None,
             survey: None,
             journal: None,
@@ -89,11 +87,6 @@ impl System {
         self.links = self.socket.links().during(ErrorKind::Kernel, || "list the interfaces".into())?;
         stacks::relate(&mut self.links);
         Ok(())
-    }
-
-    /// Lists the firewall in the background, for the next observation to use if it is unchanged by then.
-    pub fn read_ahead(&mut self) {
-        self.early.extend(Table::ALL.into_iter().filter_map(|table| Some((table, tables::Early::start(table)?))));
     }
 
     /// The next observation reads the firewall again.

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use crate::engine::BlindSpot;
 use crate::error::{Error, ErrorKind, Result};
@@ -16,21 +15,27 @@ use crate::plan::RulesetChange;
 
 pub type Listed = std::result::Result<Ruleset, BlindSpot>;
 
-/// A listing that was begun before the lock was taken, and the table's revision at that time.
-pub struct Early(JoinHandle<Listed>, u32);
+/// Fewer are listed faster than a copy would be worth.
+const REMEMBERED_RULES: usize = 2000;
 
-impl Early {
-    /// `None` where nothing would tell whether the table has changed since.
-    pub fn start(table: Table) -> Option<Self> {
-        let revision = firewall::backend(table.kind()).revision(table)?;
-        Some(Self(std::thread::Builder::new().spawn(move || read(table, None)).ok()?, revision))
+/// Listing a large table is half of an edit's time, so it is done again only once the kernel has counted a change.
+pub fn read(table: Table, journal: Option<&Journal>) -> Listed {
+    let backend = firewall::backend(table.kind());
+    let Some((journal, revision)) = journal.zip(backend.revision(table)) else { return Ok(list(table)?.parse(table)) };
+    // The count starts again if the kernel's module is reloaded, which takes the chains with it.
+    let is_current = |(then, listing): &(u32, Listing)| {
+        *then == revision && backend.traces(table).is_some_and(|chains| chains.iter().eq(listing.chains.keys()))
+    };
+    if let Some((_, listing)) = journal.listing(table).filter(is_current) {
+        return Ok(listing.parse(table));
     }
-}
-
-pub fn read(table: Table, early: Option<Early>) -> Listed {
-    let is_current = |revision| firewall::backend(table.kind()).revision(table) == Some(revision);
-    let early = early.and_then(|Early(reader, revision)| reader.join().ok().filter(|_| is_current(revision)));
-    early.unwrap_or_else(|| list(table).map(|listing| listing.parse(table)))
+    let listing = list(table)?;
+    // Packets can change a set with no count.
+    let is_worth_it =
+        listing.sets.is_empty() && listing.chains.values().map(Vec::len).sum::<usize>() >= REMEMBERED_RULES;
+    let is_whole = is_worth_it && backend.revision(table) == Some(revision);
+    journal.set_listing(table, is_whole.then_some((revision, &listing)));
+    Ok(listing.parse(table))
 }
 
 #[derive(Default)]

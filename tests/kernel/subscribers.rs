@@ -105,6 +105,32 @@ mod host {
 
     #[test]
     #[ignore]
+    fn the_remembered_listing_of_a_large_ruleset_hides_no_hand_edit() {
+        let host = Namespace::with_wan();
+        let class =
+            |n: u32| format!("    - {{name: s{n}, rate: 1mbit, match: [{{src: 10.{}.{}.1}}]}}\n", n / 100, n % 100);
+        let classes: String = (0..2000).map(class).collect();
+        let head = "interface: wan0\nfirewall: iptables\nuplink:\n  rate: 10gbit\n  qdisc: pfifo\n  classes:\n";
+        let file = host.write("large.yaml", &format!("{head}{classes}    - {{name: other}}\n"));
+        let remembered = || host.sh("ls /run/qosctl 2>&1 || true").matches(".listing").count();
+        let before = remembered();
+        host.qosctl(&format!("apply {file}")).expect_code(0);
+        assert_eq!(remembered(), before + 1);
+        host.qosctl(&format!("diff {file}")).expect_code(0);
+
+        let rules = host.run("iptables-save -t mangle");
+        let rule = rules.lines().find(|line| line.contains("--comment s1234 ")).unwrap();
+        host.run(&format!("iptables -t mangle {}", rule.replacen("-A", "-D", 1)));
+        for (command, code) in [("diff", 1), ("diff", 1), ("apply", 0), ("diff", 0)] {
+            host.qosctl(&format!("{command} {file}")).expect_code(code);
+        }
+        assert!(host.run("iptables-save -t mangle").contains(rule));
+        host.qosctl("clear").expect_code(0);
+        assert_eq!(remembered(), before);
+    }
+
+    #[test]
+    #[ignore]
     fn a_slow_apply_shows_progress_on_a_terminal_only() {
         let host = Namespace::with_wan();
         let slow = host.write("bin/iptables-restore", "#!/bin/sh\nsleep 1.5\nexec /usr/sbin/iptables-restore \"$@\"\n");
