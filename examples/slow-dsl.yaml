@@ -17,7 +17,11 @@ uplink:
         - {proto: tcp, port: ssh, length: 0-256}
     - name: rest
 downlink:
-  rate: 16mbit
+  # Well below the line's 17: acknowledgements leave in clumps, so downloads arrive in bursts.
+  rate: 15mbit
   classes:
-    - {name: interactive, rate: 25%, prio: 0, match: [{proto: icmp}, {sport: domain}]}
+    - name: interactive
+      rate: 25%
+      prio: 0
+      match: [{proto: icmp}, {sport: domain}, {proto: tcp, sport: ssh, length: 0-256}]
     - name: rest

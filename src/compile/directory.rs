@@ -6,7 +6,7 @@ use super::Context;
 use crate::matching::syntax::address;
 use crate::matching::{Case, Field};
 use crate::model::names::{self, UNLISTED_MINORS};
-use crate::model::{Block, Direction, Directory, Handle, LinkFacts, Lookup};
+use crate::model::{Block, Direction, Directory, DirectoryRule, Handle, LinkFacts};
 
 impl Context<'_> {
     /// What the rules give a packet that none of them matches.
@@ -33,8 +33,11 @@ pub fn build(
         let cases = class.matches.iter().flat_map(|entry| &entry.cases);
         blocks.extend(cases.flat_map(|case| blocks_of(case, field, context.classid(index))));
     }
-    let lookup =
-        Lookup { direction, asked_by: context.unmatched_priority(), otherwise: context.classid(section.default) };
+    let lookup = DirectoryRule {
+        direction,
+        asked_by: context.unmatched_priority(),
+        otherwise: context.classid(section.default),
+    };
     let directory = Directory { lookup: Some(lookup), blocks: blocks.into_iter().collect() };
     let names = interfaces.iter().flat_map(|(name, link)| {
         let is_bridged = sees_frames && !link.bridge_ports.is_empty();

@@ -16,6 +16,9 @@ const FEWEST_PACKETS: u64 = 10;
 const TBF_MICROS: u64 = 50_000;
 /// The most that a small guarantee raises a delay target to, since the class has it while it borrows too.
 const BORROWING_TARGET_MICROS: u64 = 20_000;
+/// With fewer queued, fq_codel's bulk flows keep running empty, and come back ahead of the flows that really are sparse.
+const FAIR_TARGET_FRAMES: u64 = 12;
+const LONGEST_FAIR_TARGET_MICROS: u64 = 15_000;
 const LONGEST_TARGET_MICROS: u64 = 2_000_000;
 /// An AQM's limit only guards memory, so it sits well above the delay that the AQM keeps.
 const AQM_LIMIT_MICROS: u64 = 250_000;
@@ -82,8 +85,12 @@ fn tuned(kind: Kind, class: &ClassSpec, context: &Context) -> Discipline {
     let queue = Discipline::new(kind);
     // A target below one packet's time would drop from a queue of one.
     let target_at = |rate| (units::time_to_send(frame, rate) * 3 / 2).min(LONGEST_TARGET_MICROS);
-    let target =
-        queue.get(Knob::Target).max(target_at(class.ceil)).max(target_at(class.plan()[0]).min(BORROWING_TARGET_MICROS));
+    let borrowing = target_at(class.plan()[0]).min(BORROWING_TARGET_MICROS);
+    let fair = match kind {
+        Kind::FqCodel => units::time_to_send(FAIR_TARGET_FRAMES * frame, class.ceil).min(LONGEST_FAIR_TARGET_MICROS),
+        _ => 0,
+    };
+    let target = queue.get(Knob::Target).max(target_at(class.ceil)).max(borrowing).max(fair);
     let interval = queue.get(Knob::Interval) + target - queue.get(Knob::Target);
     let bandwidth = context.byte_rate(ceil).min(u32::MAX.into());
     let fifo_packets = |rate, most| units::bytes_in(FIFO_MICROS, rate).div_ceil(frame).clamp(FEWEST_PACKETS, most);
