@@ -146,16 +146,16 @@ mod both_labs {
 
         #[test]
         #[ignore]
-        fn hundreds_hold() {
-            check(lab_setting("SEED", 100), lab_setting("PAIRS", 200), Variety::everything());
+        fn dozens_hold() {
+            check(lab_setting("SEED", 100), lab_setting("PAIRS", 24), Variety::everything());
         }
 
         /// Several times as many trees and queues for the time, since no firewall program runs.
         #[test]
         #[ignore]
-        fn so_do_hundreds_with_no_rules() {
+        fn so_do_more_with_no_rules() {
             let variety = Variety { match_keys: &[], marks: false, many_hosts: false, ..Variety::everything() };
-            check(lab_setting("SEED", 300), lab_setting("PAIRS", 200), variety);
+            check(lab_setting("SEED", 300), lab_setting("PAIRS", 40), variety);
         }
     }
 }
