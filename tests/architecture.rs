@@ -75,7 +75,7 @@ fn only_the_engine_changes_the_machine() {
         ("Permit(", &["engine/"][..]),
         ("Socket", &["netlink/", "system/"]),
         (" Command::new", &["firewall/program.rs", "system/watchers.rs"]),
-        ("program::run(", &["firewall/", "doctor/features.rs"]),
+        ("program::run(", &["firewall/", "system/installed.rs"]),
         ("firewall::load(", &["system/tables.rs", "system/rehearsal.rs"]),
         ("settings::write(", &["system/machine.rs"]),
         (".perform(", &["system/machine.rs"]),

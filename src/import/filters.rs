@@ -161,7 +161,8 @@ pub fn marks(qdisc: &Qdisc) -> Vec<(u32, u32, u16)> {
 
 /// Also where the filter itself could not be read.
 pub fn note_policer(filter: &Filter, what: &str, notes: &mut Notes) {
-    if filter.unkept.iter().any(|part| part.contains("police")) {
+    let is_police = |action: &Action| matches!(action, Action::Police { .. });
+    if filter.actions().any(is_police) || filter.unkept.iter().any(|part| part.contains("police")) {
         notes.lose_limit(format!("{what} has a policer that"));
     }
 }

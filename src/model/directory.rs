@@ -10,14 +10,14 @@ use super::{Direction, Handle};
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Directory {
     /// `None` where its chain, rules or maps are not those that qosctl writes.
-    pub lookup: Option<Lookup>,
+    pub lookup: Option<DirectoryRule>,
     /// They do not overlap.
     pub blocks: BTreeSet<Block>,
 }
 
 /// The firewall's rules choose the packets, by giving them a priority that is no class's.
 #[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
-pub struct Lookup {
+pub struct DirectoryRule {
     /// An upload goes by its source, and a download by its destination.
     pub direction: Direction,
     pub asked_by: Handle,

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use adapt::Adapt;
-pub use directory::{Block, Directory, Lookup};
+pub use directory::{Block, Directory, DirectoryRule};
 pub use discipline::{CAKE_MQ, Discipline, Kind};
 pub use distribution::Distribution;
 pub use features::{Features, LinkFacts, MarkRestore, Transmitter};

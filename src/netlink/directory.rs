@@ -12,7 +12,7 @@ use super::probe::{NFT_GET_TABLE, NFTA_CHAIN_HOOK, NFTA_CHAIN_NAME, NFTA_CHAIN_P
 use super::socket::{Failure, Message, Socket};
 use crate::matching::syntax::address;
 use crate::matching::{Family, Item};
-use crate::model::{Block, Direction, Directory, Handle, Lookup, names};
+use crate::model::{Block, Direction, Directory, DirectoryRule, Handle, names};
 use crate::plan::{BlockEdit, DirectoryChange};
 
 /// The same number in every kind of message.
@@ -54,7 +54,7 @@ fn hook() -> Vec<u8> {
 }
 
 /// The three rules, as nft compiles `firewall::directory_script`, so that a saved ruleset is no drift.
-fn rules(name: &str, lookup: Lookup) -> Vec<Vec<Expression>> {
+fn rules(name: &str, lookup: DirectoryRule) -> Vec<Vec<Expression>> {
     let register = || number(libc::NFT_REG_1);
     let priority = |class: Handle| u32::from(class).to_ne_bytes();
     let test = |key: libc::c_int, value: &[u8]| -> Vec<Expression> {
@@ -94,7 +94,7 @@ fn message(name: &str, kind: libc::c_int, flags: u16, rest: Bytes) -> Message {
     Message { kind: (libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16, flags, payload: payload.0 }
 }
 
-fn making(name: &str, lookup: Lookup) -> Vec<Message> {
+fn making(name: &str, lookup: DirectoryRule) -> Vec<Message> {
     let new = |kind, rest| message(name, kind, NLM_F_CREATE | NLM_F_EXCL, rest);
     let chain = Bytes::default().attr_text(NFTA_CHAIN_NAME, Directory::CHAIN).attr_text(NFTA_CHAIN_TYPE, "filter");
     let map = |family: Family| {
@@ -191,7 +191,7 @@ impl Directories {
         tables.into_iter().map(read).collect()
     }
 
-    fn lookup(&mut self, name: &str) -> Result<Option<Lookup>, Failure> {
+    fn lookup(&mut self, name: &str) -> Result<Option<DirectoryRule>, Failure> {
         let mut list = |kind| {
             let request = message(name, kind, 0, Bytes::default());
             let own = |reply: View| {
@@ -207,7 +207,7 @@ impl Directories {
 }
 
 /// The look-up whose rules these are, if any.
-fn decode_lookup(name: &str, listed: &[Vec<u8>]) -> Option<Lookup> {
+fn decode_lookup(name: &str, listed: &[Vec<u8>]) -> Option<DirectoryRule> {
     fn expressions(rule: &[u8]) -> Vec<View<'_>> {
         View(rule).at(NFTA_RULE_EXPRESSIONS).attributes().map(|(_, expression)| expression).collect()
     }
@@ -222,7 +222,7 @@ fn decode_lookup(name: &str, listed: &[Vec<u8>]) -> Option<Lookup> {
         expressions(found).len() == own.len() && expressions(found).iter().zip(own).all(is_same)
     };
     let candidates =
-        [Direction::Uplink, Direction::Downlink].map(|direction| Lookup { direction, asked_by, otherwise });
+        [Direction::Uplink, Direction::Downlink].map(|direction| DirectoryRule { direction, asked_by, otherwise });
     candidates.into_iter().find(|lookup| {
         let own = rules(name, *lookup);
         listed.len() == own.len() && listed.iter().zip(&own).all(is_rule)
@@ -235,8 +235,11 @@ mod tests {
 
     #[test]
     fn rules_read_back_as_their_look_up_and_damage_to_them_stops_nothing() {
-        let lookup =
-            Lookup { direction: Direction::Downlink, asked_by: Handle::new(9, 0xf001), otherwise: Handle::new(9, 2) };
+        let lookup = DirectoryRule {
+            direction: Direction::Downlink,
+            asked_by: Handle::new(9, 0xf001),
+            otherwise: Handle::new(9, 2),
+        };
         let name = names::directory("wan0", lookup.direction, true);
         let listed = Vec::from_iter(making(&name, lookup).drain(4..).map(|rule| rule.payload[NFGENMSG..].to_vec()));
         assert_eq!(decode_lookup(&name, &listed), Some(lookup));

@@ -1,13 +1,13 @@
 //! The difference between two directories.
 
-use crate::model::{Block, Directory, Lookup};
+use crate::model::{Block, Directory, DirectoryRule};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DirectoryChange {
     /// The table that is there goes first.
     pub deletes: bool,
     /// Then an empty one is made.
-    pub makes: Option<Lookup>,
+    pub makes: Option<DirectoryRule>,
     /// By address, and each after all that it replaces.
     pub edits: Vec<BlockEdit>,
 }

@@ -2,7 +2,7 @@
 
 use super::{ELEMENTS_IN_A_COMMAND, tables};
 use crate::matching::Family;
-use crate::model::{Base, Block, Direction, Directory, Handle, Lookup, names};
+use crate::model::{Base, Block, Direction, Directory, DirectoryRule, Handle, names};
 use crate::plan::{BlockEdit, DirectoryChange};
 
 pub fn directory_script(name: &str, change: &DirectoryChange) -> String {
@@ -25,7 +25,7 @@ pub fn directory_script(name: &str, change: &DirectoryChange) -> String {
     lines.join("\n") + "\n"
 }
 
-fn making(table: &str, Lookup { direction, asked_by, otherwise }: Lookup) -> Vec<String> {
+fn making(table: &str, DirectoryRule { direction, asked_by, otherwise }: DirectoryRule) -> Vec<String> {
     let (chain, end) = (Directory::CHAIN, if direction == Direction::Uplink { "saddr" } else { "daddr" });
     let base = tables::spell_base(&Base::filter(chain, Directory::PRIORITY));
     let rule = |class: String| {

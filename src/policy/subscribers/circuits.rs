@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ipnet::IpNet;
 
 use super::network::Network;
-use super::table::{Column, Row, Table, is_formula_error};
+use super::table::{Heading, Sheet, SheetRow, is_formula_error};
 use super::{BothWays, MOST_ERRORS, parse_megabits, parse_name};
 use crate::diagnostic::Code;
 use crate::matching::syntax::parse_network;
@@ -14,7 +14,8 @@ use crate::policy::{At, MOST_CLASSES, slips};
 use crate::units::{self, UnitError};
 
 pub const TOO_MANY_FIX: &str = "divide the subscribers among several links";
-const PLAN: [[Column; 2]; 2] = [[Column::UploadMin, Column::DownloadMin], [Column::UploadMax, Column::DownloadMax]];
+const PLAN: [[Heading; 2]; 2] =
+    [[Heading::UploadMin, Heading::DownloadMin], [Heading::UploadMax, Heading::DownloadMax]];
 
 pub struct Circuit {
     pub name: At<String>,
@@ -26,13 +27,13 @@ pub struct Circuit {
 }
 
 pub fn read(path: &str, text: &str, network: Option<&Network>, reader: &mut Reader) -> Option<Vec<Circuit>> {
-    let mut table = Table::open(path, text, network.is_some(), reader)?;
+    let mut table = Sheet::open(path, text, network.is_some(), reader)?;
     let (mut circuits, mut places) = (Vec::<Circuit>::new(), HashMap::<String, usize>::new());
     let (errors_before, mut has_told_of_tree) = (reader.problems.errors(), network.is_some());
     while let Some(row) = table.next_row(reader).filter(|_| reader.problems.errors() < errors_before + MOST_ERRORS) {
         let Some(row) = &row else { continue };
         let mut cells = Cells { table: &table, row, reader };
-        let Some(name) = cells.value(Column::Circuit, parse_id) else { continue };
+        let Some(name) = cells.value(Heading::Circuit, parse_id) else { continue };
         let networks = cells.networks();
         if !has_told_of_tree && let Some(parent) = cells.parent(None) {
             let fix = "add `tree: network.json`, or empty the column";
@@ -73,23 +74,23 @@ fn parse_id(text: &str) -> Result<String, UnitError> {
 }
 
 struct Cells<'a, 'r> {
-    table: &'a Table<'a>,
-    row: &'a Row,
+    table: &'a Sheet<'a>,
+    row: &'a SheetRow,
     reader: &'a mut Reader<'r>,
 }
 
 impl<'a> Cells<'a, '_> {
-    fn cell(&self, column: Column) -> At<&'a str> {
+    fn cell(&self, column: Heading) -> At<&'a str> {
         self.table.cell(self.row, column)
     }
 
-    fn value<T>(&mut self, column: Column, parse: impl FnOnce(&str) -> Result<T, UnitError>) -> Option<At<T>> {
+    fn value<T>(&mut self, column: Heading, parse: impl FnOnce(&str) -> Result<T, UnitError>) -> Option<At<T>> {
         self.parsed(column, self.cell(column), parse)
     }
 
     fn parsed<T>(
         &mut self,
-        column: Column,
+        column: Heading,
         At { value, span }: At<&str>,
         parse: impl FnOnce(&str) -> Result<T, UnitError>,
     ) -> Option<At<T>> {
@@ -99,7 +100,7 @@ impl<'a> Cells<'a, '_> {
         }
     }
 
-    fn rate(&mut self, column: Column) -> Option<At<u64>> {
+    fn rate(&mut self, column: Heading) -> Option<At<u64>> {
         let decimal = self.table.decimal_sign();
         self.value(column, |text| parse_megabits(text, decimal))
     }
@@ -130,16 +131,16 @@ impl<'a> Cells<'a, '_> {
     fn parent(&self, network: Option<&Network>) -> Option<At<&'a str>> {
         let is_top =
             |name: &str| name.eq_ignore_ascii_case("none") && network.is_none_or(|own| own.named(name).is_err());
-        let named = [Column::Parent, Column::ParentId].map(|column| self.cell(column));
+        let named = [Heading::Parent, Heading::ParentId].map(|column| self.cell(column));
         named.into_iter().find(|cell| !cell.value.is_empty() && !is_top(cell.value))
     }
 
     fn site(&mut self, network: Option<&Network>) -> Option<Option<usize>> {
         let Some((network, parent)) = network.zip(self.parent(network)) else { return Some(None) };
-        let Some(by_id) = network.with_id(self.cell(Column::ParentId).value) else {
-            return self.parsed(Column::Parent, parent, |name| network.named(name)).map(|site| site.value);
+        let Some(by_id) = network.with_id(self.cell(Heading::ParentId).value) else {
+            return self.parsed(Heading::Parent, parent, |name| network.named(name)).map(|site| site.value);
         };
-        if parent.span == self.cell(Column::Parent).span && network.named(parent.value).is_ok_and(|site| site != by_id)
+        if parent.span == self.cell(Heading::Parent).span && network.named(parent.value).is_ok_and(|site| site != by_id)
         {
             let message = format!("Parent Node is `{}`, and Parent Node ID is another node's", parent.value);
             return self.reader.refuse(Code::BadValue, parent.span, message, "make them agree, or empty one");
@@ -149,9 +150,9 @@ impl<'a> Cells<'a, '_> {
 
     fn networks(&mut self) -> Vec<At<IpNet>> {
         let (mut networks, table) = (Vec::new(), self.table);
-        for (column, other) in [(Column::IPv4, Column::IPv6), (Column::IPv6, Column::IPv4)] {
+        for (column, other) in [(Heading::IPv4, Heading::IPv6), (Heading::IPv6, Heading::IPv4)] {
             let parse = |text: &str| match parse_network(text) {
-                Ok(network) if network.addr().is_ipv6() == (column == Column::IPv6) => Ok(network.trunc()),
+                Ok(network) if network.addr().is_ipv6() == (column == Heading::IPv6) => Ok(network.trunc()),
                 Ok(_) => Err(UnitError::new(format!("`{text}` is an {other} address"), "move it to that column")),
                 Err(error) => Err(UnitError::new(
                     error.cause,
@@ -175,7 +176,7 @@ impl<'a> Cells<'a, '_> {
             differing = differing.or(own.filter(|own| own.value != first.value).map(|_| (*column, first.span)));
         }
         if self.parent(network).is_some() && self.site(network).is_some_and(|site| site != circuit.site) {
-            differing = Some((Column::Parent, circuit.name.span));
+            differing = Some((Heading::Parent, circuit.name.span));
         }
         if let Some((column, first)) = differing {
             let message = format!("{column}: the rows of the circuit `{}` differ", circuit.name.value);

@@ -88,7 +88,7 @@ impl<'a> NodeReader<'a, '_> {
     fn members(&mut self, object: &'a RawValue) -> Option<Vec<(&'a RawValue, &'a RawValue)>> {
         let fix = r#"write `{"Tower": {"downloadBandwidthMbps": 500, "uploadBandwidthMbps": 100, "children": {}}}`"#;
         match serde_json::from_str(object.get()) {
-            Ok(Object(members)) => Some(members),
+            Ok(JsonObject(members)) => Some(members),
             Err(_) if ["null", "[]"].contains(&object.get()) => Some(Vec::new()),
             Err(_) => self.reader.refuse(Code::BadValue, self.span(object), "an object belongs here", fix),
         }
@@ -185,15 +185,15 @@ fn text_of(value: &RawValue) -> String {
 }
 
 /// Keeps each member's place, and both of two that have one name.
-struct Object<'a>(Vec<(&'a RawValue, &'a RawValue)>);
+struct JsonObject<'a>(Vec<(&'a RawValue, &'a RawValue)>);
 
-impl<'a> Deserialize<'a> for Object<'a> {
+impl<'a> Deserialize<'a> for JsonObject<'a> {
     fn deserialize<D: Deserializer<'a>>(json: D) -> Result<Self, D::Error> {
-        json.deserialize_map(Object(Vec::new()))
+        json.deserialize_map(JsonObject(Vec::new()))
     }
 }
 
-impl<'a> Visitor<'a> for Object<'a> {
+impl<'a> Visitor<'a> for JsonObject<'a> {
     type Value = Self;
 
     fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {

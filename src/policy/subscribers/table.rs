@@ -16,7 +16,7 @@ const MOST_LINES_ABOVE_HEADER: usize = 20;
 const ROW_DELIMITERS: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, strum::Display, VariantArray)]
-pub enum Column {
+pub enum Heading {
     #[strum(to_string = "Circuit ID")]
     Circuit,
     #[strum(to_string = "Parent Node")]
@@ -35,7 +35,7 @@ pub enum Column {
     DownloadMax,
 }
 
-impl Column {
+impl Heading {
     /// The first releases' titles have no unit.
     fn titled(title: &str) -> Option<Self> {
         let bare = |title: &str| simplified(title).trim_end_matches("mbps").to_string();
@@ -44,7 +44,7 @@ impl Column {
     }
 }
 
-pub struct Table<'a> {
+pub struct Sheet<'a> {
     path: &'a str,
     /// From the header on.
     text: &'a str,
@@ -52,22 +52,22 @@ pub struct Table<'a> {
     delimiter: char,
     records: csv::Reader<&'a [u8]>,
     /// For each of the header's cells.
-    columns: Vec<Option<Column>>,
+    columns: Vec<Option<Heading>>,
     /// The cells of the row before.
     last_width: usize,
     pub header: Span,
 }
 
-pub struct Row {
+pub struct SheetRow {
     cells: csv::StringRecord,
     spans: Vec<Span>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> Sheet<'a> {
     pub fn open(path: &'a str, whole: &'a str, needs_parents: bool, reader: &mut Reader) -> Option<Self> {
         let lines = whole.split(['\r', '\n']).filter(|line| !line.is_empty()).take(MOST_LINES_ABOVE_HEADER + 1);
         let known =
-            |(line, delimiter): &(&str, char)| line.split(*delimiter).take(256).filter_map(Column::titled).count();
+            |(line, delimiter): &(&str, char)| line.split(*delimiter).take(256).filter_map(Heading::titled).count();
         let candidates = lines.flat_map(|line| DELIMITERS.map(|delimiter| (line, delimiter)));
         let best = candidates.min_by_key(|candidate| std::cmp::Reverse(known(candidate)));
         let Some((line, delimiter)) = best.filter(|best| known(best) > 1) else {
@@ -90,7 +90,7 @@ impl<'a> Table<'a> {
     fn read_titles(&mut self, needs_parents: bool, reader: &mut Reader) -> bool {
         let (Some(titles), errors_before) = (self.record(), reader.problems.errors()) else { return false };
         for (title, span) in titles.cells.iter().zip(&titles.spans) {
-            let column = Column::titled(title);
+            let column = Heading::titled(title);
             if let Some(column) = column.filter(|_| self.columns.contains(&column)) {
                 let message = format!("two columns are titled `{column}`");
                 reader.problems.error(Code::DuplicateKey, *span, message, "remove or rename one of them");
@@ -98,8 +98,8 @@ impl<'a> Table<'a> {
             }
             self.columns.push(column);
         }
-        let is_needed = |column: Column| column != Column::ParentId && (column != Column::Parent || needs_parents);
-        for column in Column::VARIANTS.iter().filter(|own| is_needed(**own) && !self.columns.contains(&Some(**own))) {
+        let is_needed = |column: Heading| column != Heading::ParentId && (column != Heading::Parent || needs_parents);
+        for column in Heading::VARIANTS.iter().filter(|own| is_needed(**own) && !self.columns.contains(&Some(**own))) {
             let message = format!("the table has no column `{column}`");
             reader.problems.error(Code::MissingKey, self.header, message, "add it, or give its column that title");
         }
@@ -116,14 +116,14 @@ impl<'a> Table<'a> {
     }
 
     /// Empty where the table lacks the column.
-    pub fn cell<'r>(&self, row: &'r Row, column: Column) -> At<&'r str> {
+    pub fn cell<'r>(&self, row: &'r SheetRow, column: Heading) -> At<&'r str> {
         let place = self.columns.iter().position(|own| *own == Some(column));
         let text = place.and_then(|place| row.cells.get(place)).unwrap_or_default();
         At { value: text.trim(), span: row.spans[place.unwrap_or(0).min(row.spans.len() - 1)] }
     }
 
     /// Each of the values that a cell lists.
-    pub fn items(&self, row: &Row, column: Column) -> impl Iterator<Item = At<&'a str>> {
+    pub fn items(&self, row: &SheetRow, column: Heading) -> impl Iterator<Item = At<&'a str>> {
         let (text, span) = (self.text, self.cell(row, column).span);
         let raw = &text[span.start as usize - self.offset..span.end as usize - self.offset];
         let items = raw.split(|c: char| c.is_whitespace() || ",;\"".contains(c)).filter(|item| !item.is_empty());
@@ -134,7 +134,7 @@ impl<'a> Table<'a> {
     }
 
     /// The next that holds a subscriber; `Some(None)` for one that was refused.
-    pub fn next_row(&mut self, reader: &mut Reader) -> Option<Option<Row>> {
+    pub fn next_row(&mut self, reader: &mut Reader) -> Option<Option<SheetRow>> {
         loop {
             let row = self.record()?;
             if let Some(place) = row.cells.iter().position(|cell| self.swallows_rows(cell)) {
@@ -146,12 +146,12 @@ impl<'a> Table<'a> {
             let is_quoted = self.text[row.spans[0].start as usize - self.offset..].starts_with('"');
             let is_comment = first.starts_with('#') && !is_quoted && !is_formula_error(first);
             let has_address = |column| self.items(&row, column).any(|item| parse_network(item.value).is_ok());
-            if is_comment && [Column::IPv4, Column::IPv6].into_iter().any(has_address) {
+            if is_comment && [Heading::IPv4, Heading::IPv6].into_iter().any(has_address) {
                 let message = "this row starts with `#`, so it is a comment, and its addresses have no class";
                 let fix = "if the `#` is part of a name, put quotes around the cell; else delete the row";
                 reader.problems.warn(Code::NoEffect, row.spans[0], message, fix);
             }
-            let repeats_header = self.cell(&row, Column::IPv4).value.eq_ignore_ascii_case("ipv4");
+            let repeats_header = self.cell(&row, Heading::IPv4).value.eq_ignore_ascii_case("ipv4");
             if !is_comment && !repeats_header && row.cells.iter().any(|cell| !cell.trim().is_empty()) {
                 return Some(self.fits(&row, reader).then_some(row));
             }
@@ -163,7 +163,7 @@ impl<'a> Table<'a> {
     }
 
     /// Cells that have moved to another column could still pass for rates.
-    fn fits(&mut self, row: &Row, reader: &mut Reader) -> bool {
+    fn fits(&mut self, row: &SheetRow, reader: &mut Reader) -> bool {
         let (width, titles, last) = (row.cells.len(), self.columns.len(), row.spans[row.spans.len() - 1]);
         let needed = self.columns.iter().rposition(Option::is_some).map_or(0, |place| place + 1);
         let ends_file = last.end as usize == self.offset + self.text.len();
@@ -178,7 +178,7 @@ impl<'a> Table<'a> {
         false
     }
 
-    fn record(&mut self) -> Option<Row> {
+    fn record(&mut self) -> Option<SheetRow> {
         let (mut cells, from) = (csv::StringRecord::new(), self.records.position().byte() as usize);
         self.records.read_record(&mut cells).ok().filter(|has_more| *has_more)?;
         let raw = self.text.get(from..self.records.position().byte() as usize)?;
@@ -190,7 +190,7 @@ impl<'a> Table<'a> {
             start += length + 1;
             span
         };
-        Some(Row { spans: (0..cells.len().max(1)).map(&mut next_span).collect(), cells })
+        Some(SheetRow { spans: (0..cells.len().max(1)).map(&mut next_span).collect(), cells })
     }
 
     fn cell_length(&self, rest: &str) -> usize {

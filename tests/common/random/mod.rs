@@ -112,7 +112,10 @@ impl Generator {
 
     /// A `successor` whose uplink mostly has `queues`, and seldom another number of them.
     pub fn successor_with_queues(&mut self, before: &Sketch) -> Sketch {
+        let names_given = self.names_given;
         self.valid(|generator| {
+            // A new policy that was drawn and refused has started the names again.
+            generator.names_given = names_given;
             let mut after = generator.successor(before);
             if after.uplink.queues.is_none() || generator.one_in(5) {
                 after.uplink.queues = Some(generator.rng.u8(1..=4));
