@@ -86,7 +86,7 @@ fn tags_choose_a_class_on_a_routers_card_and_on_a_bridges_port() {
     {
         shaper.apply(policy);
         for (class, to) in [("seven", "198.19.7.1"), ("five", "198.19.5.1")] {
-            sender.run(&format!("ping -qc10 -i.01 -w5 {to}"));
+            sender.run(&format!("ping -qc10 -i.01 -W5 {to}"));
             let counts = Vec::from_iter(
                 shaper.status().into_iter().filter(|own| own.name == class).map(|own| own.counters.packets),
             );

@@ -232,6 +232,7 @@ mod both_labs {
 }
 
 /// One host opens three flows and the other one; by flows, the second would get a quarter.
+/// With so many buckets, the two hosts hardly ever share one.
 #[test]
 #[ignore]
 fn hash_keys_share_a_class_between_the_hosts_behind_nat() {
@@ -242,7 +243,7 @@ firewall: nftables
 uplink:
   rate: 3mbit
   classes:
-    - {name: sfq, rate: 1mbit, ceil: 1mbit, qdisc: {kind: sfq, hash_keys: [src, dst]}, match: [{dport: 100-199}]}
+    - {name: sfq, rate: 1mbit, ceil: 1mbit, qdisc: {kind: sfq, hash_keys: [src, dst], divisor: 65536}, match: [{dport: 100-199}]}
     - {name: fq_codel, rate: 1mbit, ceil: 1mbit, qdisc: {kind: fq_codel, hash_keys: [src, dst], flows: 65536}}",
     );
     for family in FAMILIES {
