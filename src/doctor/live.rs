@@ -1,12 +1,13 @@
 //! What is installed now: drift, packets that pass every class, and filters ahead of the redirect.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Check, Patient, Report};
 use crate::error::Result;
 use crate::journal::{Deployment, Journal, Pulse};
 use crate::model::names::DECRYPTED_PRIO;
-use crate::monitor::{self, Reading};
+use crate::monitor::{self, Reading, Usage};
 use crate::netlink::Fate;
 use crate::policy::Section;
 use crate::system::System;
@@ -15,6 +16,8 @@ use crate::units::count;
 const SAMPLE: Duration = Duration::from_secs(1);
 /// A few packets slip past a new root before its classes exist, and stay counted.
 const FEW_PACKETS: u64 = 10;
+/// More than a shaper sends by itself while it is set up.
+const MANY_PACKETS: u64 = 1000;
 
 pub fn check(deployments: &[Deployment], journal: &Journal, system: &mut System, report: &mut Report) -> Result<()> {
     for drift in monitor::drift(system, deployments, journal)? {
@@ -92,6 +95,36 @@ fn unshaped_packets(deployments: &[Deployment], journal: &Journal, report: &mut 
             _ => "apply the policy again, to put the missing classes back".into(),
         };
         report.find(Check::Unclassified, Some(&now.tree.interface), message, remedy);
+    }
+    Ok(())
+}
+
+/// With a bridge's ports exchanged, or NAT before the shaper, all traffic fits the default class and nothing fails.
+pub fn check_subscribers(
+    patient: &Patient,
+    deployments: &[Deployment],
+    journal: &Journal,
+    report: &mut Report,
+) -> Result<()> {
+    for section in patient.policy.sections.iter().filter(|section| section.has_subscribers()) {
+        let listed =
+            BTreeSet::from_iter(section.classes.iter().filter(|class| class.from_table).map(|class| &class.name));
+        let readings = monitor::read(deployments, journal, patient.interfaces.first().map(String::as_str))?;
+        let Some(reading) = readings.iter().find(|reading| reading.tree.direction == section.direction) else {
+            continue;
+        };
+        let counts = || reading.tree.classes.iter().zip(&reading.classes).filter(|(label, _)| label.leaf);
+        let packets = |(_, usage): (_, &Option<Usage>)| usage.map_or(0, |usage| usage.counters.packets);
+        let of_subscribers = counts().filter(|(label, _)| listed.contains(&label.name)).map(packets).max();
+        let strays: u64 = counts().filter(|(label, _)| label.default).map(packets).sum();
+        if of_subscribers == Some(0) && strays >= MANY_PACKETS {
+            let message = format!(
+                "{strays} packets on the {} went to the default class, and none was a subscriber's",
+                section.direction
+            );
+            let remedy = "see that `interface` faces the internet, and that the table has the addresses that pass here";
+            report.find(Check::Unclassified, Some(&reading.tree.interface), message, remedy);
+        }
     }
     Ok(())
 }

@@ -198,6 +198,7 @@ pub fn examine(
             let tenant =
                 Tenant { policy: &patient.policy, interfaces: &patient.interfaces, compiled: &patient.compiled };
             tenant.conflicts(&surroundings).into_iter().for_each(|conflict| report.add(conflict, patient.name()));
+            live::check_subscribers(&patient, deployments, journal, &mut report)?;
             live::check_ingress(&patient, &mut system, &mut report)?;
         }
     }

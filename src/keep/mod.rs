@@ -11,6 +11,7 @@ use crate::config;
 use crate::engine::{self, Engine, Event, Intent, Machine, Options};
 use crate::error::{During, ErrorKind, Result, Warning};
 use crate::follow::News;
+use crate::journal::Generation;
 use crate::model::{LinkFacts, Tree, names};
 use crate::monitor;
 use crate::netlink::{Notice, Notices};
@@ -39,6 +40,7 @@ pub struct Keeper<'a> {
     waiting: BTreeSet<String>,
     /// By a deployment's interfaces.
     troubles: BTreeMap<Vec<String>, Trouble>,
+    has_records: bool,
     earliest_look: u64,
     latest_look: u64,
 }
@@ -67,6 +69,7 @@ impl<'a> Keeper<'a> {
             links: BTreeMap::new(),
             waiting: BTreeSet::new(),
             troubles: BTreeMap::new(),
+            has_records: false,
             earliest_look: 0,
             latest_look: 0,
             engine,
@@ -175,7 +178,11 @@ impl<'a> Keeper<'a> {
             tell(News::Events(self.engine.reconcile(Intent::Settle, &self.options)));
         }
         self.waiting.clone().iter().for_each(|name| self.welcome(name, tell));
-        let deployments = journal.latest(&mut Vec::new()).deployments;
+        let Generation { number, deployments, .. } = journal.latest(&mut Vec::new());
+        if std::mem::replace(&mut self.has_records, number > 0) && number == 0 {
+            let warning = Warning::new("the state directory has lost its records, so nothing is repaired");
+            tell(News::Warning(warning.fix("run `qosctl reload`, or apply the policies again")));
+        }
         self.troubles.retain(|interfaces, _| deployments.iter().any(|own| own.interfaces == *interfaces));
         self.engine.machine.forget();
         let drifts = monitor::drift(&mut self.engine.machine, &deployments, &journal)?;

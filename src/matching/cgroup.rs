@@ -17,10 +17,10 @@ impl Cgroup {
         let path = text.trim().trim_start_matches("0::").trim_start_matches("/sys/fs/cgroup/").trim_matches('/');
         let is_plain = |c: char| c.is_ascii_graphic() && !"\"'*!${}".contains(c);
         let is_path = path.split('/').all(|part| !["", ".", ".."].contains(&part) && part.chars().all(is_plain));
+        // systemd puts every service and scope in a slice, but for its own scope.
+        let is_unit = path.ends_with(".service") || (path.ends_with(".scope") && path != "init.scope");
         let cause = match symbols::intern(path).filter(|_| is_path && path.len() <= LONGEST_PATH) {
-            Some(_) if path.ends_with(".service") && !path.contains('/') => {
-                "is a unit's name, and not its cgroup's path"
-            }
+            Some(_) if is_unit && !path.contains('/') => "is a unit's name, and not its cgroup's path",
             Some(hash) => return Ok(Self(hash)),
             None => "is not the path of one cgroup",
         };

@@ -250,6 +250,9 @@ fn parse_mac(text: &str) -> Result<u64, UnitError> {
             .iter()
             .all(|group| group.len() * groups.len() == 12 && group.bytes().all(|digit| digit.is_ascii_hexdigit()));
     match u64::from_str_radix(&groups.concat(), 16).ok().filter(|_| is_whole) {
+        Some(0) => {
+            Err(UnitError::new(format!("`{text}` is no device's address"), "write the one that `ip neigh` shows"))
+        }
         Some(mac) if mac >> 40 & 1 == 0 => Ok(mac),
         Some(_) => {
             Err(UnitError::new(format!("`{text}` is a group's address, which sends nothing"), "write a device's"))

@@ -220,7 +220,7 @@ fn is_domain(text: &str) -> bool {
 /// A domain stands for its subdomains anyway, so a leading `*.` says no more.
 fn parse_domain(text: &str) -> Result<String, UnitError> {
     let name = text.trim().trim_start_matches("*.").trim_matches('.').to_ascii_lowercase();
-    if name.ends_with(".txt") {
+    if [".txt", ".csv", ".list", ".lst", ".conf", ".json", ".yaml"].iter().any(|ending| name.ends_with(ending)) {
         return Err(UnitError::new(format!("`{name}` is a file, and no domain"), "list the domains themselves"));
     }
     is_domain(&name).then_some(name).ok_or_else(|| {

@@ -29,7 +29,7 @@ pub fn odd_name(name: &str, span: Span, reader: &mut Reader) {
         }
         _ if name.ends_with([',', ';']) => "remove the last character".into(),
         _ if name.contains([',', ';']) => format!("write a list: `[{}]`", name.replace([',', ';'], ", ")),
-        _ if name.starts_with('!') => dialects::NEGATION_FIX.into(),
+        _ if name.starts_with(['!', '^', '-']) => dialects::NEGATION_FIX.into(),
         _ if name.contains('@') => "leave out the `@` and what `ip link` shows after it".into(),
         _ if name.contains(['?', '[']) => "a pattern has only a final `*`; else list the names".into(),
         _ if name.contains(['“', '”', '‘', '’', '„', '\'', '`']) => {

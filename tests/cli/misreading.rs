@@ -105,6 +105,8 @@ fn two_long_lists_give_one_warning_with_a_count() {
 fn a_name_that_no_interface_would_have_is_reported() {
     for (name, ours) in [
         ("!lan0", "inside `not`"),
+        ("^lan0", "inside `not`"),
+        ("-lan0", "inside `not`"),
         ("lan0,lan1", "write a list"),
         ("10.0.0.1", "`src`"),
         ("lan0.7@lan0", "the `@`"),
@@ -131,6 +133,9 @@ fn what_is_valid_and_cannot_be_meant_fails_a_strict_check() {
         (entry("from: __LAN__"), "no variables"),
         (entry("cgroup: '!system.slice'"), "inside `not`"),
         (entry("cgroup: backup.service"), "system.slice/backup.service"),
+        (entry("cgroup: session-1.scope"), "a unit's name"),
+        (entry("mac: '00:00:00:00:00:00'"), "no device's address"),
+        (set("{domains: [list.csv]}"), "is a file"),
         (entry("from: lan0, user: 0"), "both forwarded"),
         (entry("local: false, cgroup: a.slice"), "both forwarded"),
         (entry("mac: 'ff:ff:ff:ff:ff:ff'"), "sends nothing"),

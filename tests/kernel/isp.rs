@@ -163,6 +163,21 @@ mod host {
 
     #[test]
     #[ignore]
+    fn doctor_finds_exchanged_ports() {
+        let bridge = Bridge::new(1);
+        let (host, right) = (&bridge.shaper, policy(&bridge.shaper, &table(&[(1, "north", 2, 50)])));
+        let exchanged = right.replace("interface: wan0", "interface: lan0").replace("via: lan0", "via: wan0");
+        for (policy, is_wrong) in [(&exchanged, true), (&right, false)] {
+            host.qosctl("clear").success();
+            host.apply(policy);
+            rates(&bridge, "uplink", Family::V4, &[1, 9], 15.0 * MBIT);
+            let said = host.qosctl("doctor").stdout;
+            assert_eq!(said.contains("none was a subscriber's"), is_wrong, "{said}");
+        }
+    }
+
+    #[test]
+    #[ignore]
     fn a_saved_firewall_loads_again_and_a_flushed_one_is_drift() {
         let bridge = Bridge::new(1);
         let (host, policy) = (&bridge.shaper, policy(&bridge.shaper, &table(&[(1, "north", 2, 8)])));

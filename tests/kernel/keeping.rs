@@ -201,6 +201,18 @@ mod host {
 
     #[test]
     #[ignore]
+    fn it_says_when_its_records_are_lost() {
+        let host = Namespace::with_wan();
+        host.write("config/wan.yaml", &policy("wan0", 10, "iptables"));
+        let service = Service::start(&host);
+        service.answers("rm -r \"$QOSCTL_STATE_DIR\"; tc qdisc del dev wan0 root", "lost its records");
+        host.qosctl("reload").success();
+        service.answers("tc qdisc del dev wan0 root", "repaired");
+        assert!(has_rate(&host, "wan0", 10));
+    }
+
+    #[test]
+    #[ignore]
     fn it_leaves_alone_what_a_hook_took_down() {
         let host = Namespace::with_wan();
         host.write("config/wan.yaml", &policy("wan0", 10, "iptables"));
