@@ -71,6 +71,22 @@ fn random_policies_come_back_as_the_same_kernel_state() {
 }
 
 #[test]
+fn a_burst_that_shows_only_in_the_mirror_comes_back_beside_one_in_bytes() {
+    let policy = "\
+interface: wan0
+uplink:
+  rate: 2mbit
+  classes:
+    - {name: mail, rate: 380kbit, cburst: 3ms, match: [{user: 0}]}
+    - {name: ssh, rate: 900kbit, burst: 10904, match: [{dport: 22}]}
+    - {name: other}
+downlink: {rate: 95mbit, mirror: true}
+";
+    let imported = round_trip(policy, &Features::default()).unwrap();
+    assert!(imported.contains("cburst: 3ms") && imported.contains("burst: 10904,"), "{imported}");
+}
+
+#[test]
 fn defaults_are_left_out_and_lists_are_folded() {
     let policy = "\
 interface: wan0

@@ -98,12 +98,35 @@ fn with_mirrors(draft: &PolicyDraft) -> impl Iterator<Item = PolicyDraft> {
             ..draft.clone()
         })
     });
-    let with_downs = |mirrored: PolicyDraft| {
-        let (mut other, [uplink, downlink]) = (mirrored.clone(), [0, 1].map(|side| &mirrored.sections[side]));
-        other.sections[0] = super::down::with_downs(uplink, downlink);
-        [mirrored, other]
+    let also = |refine: fn(&SectionDraft, &SectionDraft) -> SectionDraft| {
+        move |mirrored: PolicyDraft| {
+            let mut other = mirrored.clone();
+            other.sections[0] = refine(&mirrored.sections[0], &mirrored.sections[1]);
+            let is_new = yaml::render(&other) != yaml::render(&mirrored);
+            [mirrored].into_iter().chain(is_new.then_some(other))
+        }
     };
-    mirrors.flat_map(with_downs).chain([draft.clone()])
+    mirrors.flat_map(also(super::down::with_downs)).flat_map(also(with_timed_bursts)).chain([draft.clone()])
+}
+
+/// A burst given as a time may be rounded on the uplink, or hidden by the least size, and show only in its mirror.
+fn with_timed_bursts(uplink: &SectionDraft, downlink: &SectionDraft) -> SectionDraft {
+    let namesakes: HashMap<&String, &ClassDraft> =
+        downlink.all().into_iter().map(|class| (&class.name, class)).collect();
+    let mut uplink = uplink.clone();
+    uplink.for_each(|up| {
+        let Some(down) = namesakes.get(&up.name) else { return };
+        let Some((sent, received)) = htb(up.shape).zip(htb(down.shape)) else { return };
+        for ((key, own), (_, mirrored)) in buckets(sent).into_iter().zip(buckets(received)) {
+            let micros = burst_micros(mirrored.0, mirrored.1);
+            let fits = |(ticks, rate)| units::ticks_to_send(units::bytes_in(micros, rate * 8), rate) == ticks;
+            if down.has(key) && fits(mirrored) && (fits(own) || !up.has(key)) {
+                up.keys.retain(|(name, _)| *name != key);
+                up.give(key, units::time_literal(micros));
+            }
+        }
+    });
+    uplink
 }
 
 fn drop_implied_mask(draft: &mut PolicyDraft, live: &Live) {
@@ -116,6 +139,11 @@ fn htb(shape: Option<Shape>) -> Option<HtbClass> {
     if let Some(Shape::Htb(class)) = shape { Some(class) } else { None }
 }
 
+/// Each key, with its ticks and the rate that they are of.
+fn buckets(class: HtbClass) -> [(&'static str, (u32, u64)); 2] {
+    [("burst", (class.burst_ticks, class.rate)), ("cburst", (class.cburst_ticks, class.ceil))]
+}
+
 /// The section with each `burst` that might spare its classes theirs.
 fn bursts(section: &SectionDraft, fitted: &SectionDraft, has_misfits: bool) -> Vec<SectionDraft> {
     let is_worth_trying = has_misfits || fitted.all().iter().any(|class| class.has("burst") || class.has("cburst"));
@@ -123,13 +151,7 @@ fn bursts(section: &SectionDraft, fitted: &SectionDraft, has_misfits: bool) -> V
     let mut spellings = Vec::new();
     for class in [section.link_shape, fastest].into_iter().filter_map(htb).filter(|_| is_worth_trying) {
         spellings.push(burst_size(class.burst_ticks, class.rate, slack(section)));
-        // A time becomes whole bytes, rounded up.
-        let micros = u64::from(class.burst_ticks) * 64 / 1000;
-        spellings.push(units::time_literal(roundest(
-            micros.saturating_sub(1_000_000 / class.rate.max(1)),
-            micros,
-            1000,
-        )));
+        spellings.push(units::time_literal(burst_micros(class.burst_ticks, class.rate)));
     }
     spellings.sort();
     spellings.dedup();
@@ -177,6 +199,12 @@ fn burst_size(ticks: u32, rate: u64, slack: u32) -> String {
     };
     let least = most_within(ticks.saturating_sub(slack + 1)) + 1;
     units::size_literal(roundest(least, most_within(ticks.saturating_add(slack)), 1024))
+}
+
+fn burst_micros(ticks: u32, rate: u64) -> u64 {
+    // A time becomes whole bytes, rounded up.
+    let micros = u64::from(ticks) * 64 / 1000;
+    roundest(micros.saturating_sub(1_000_000 / rate.max(1)), micros, 1000)
 }
 
 struct Fitted {
@@ -280,13 +308,12 @@ impl Round {
         let mut misfits = Vec::new();
         match (*live, *compiled) {
             (Shape::Htb(live), Shape::Htb(compiled)) => {
-                let buckets = [
-                    ("burst", live.burst_ticks, compiled.burst_ticks, live.rate),
-                    ("cburst", live.cburst_ticks, compiled.cburst_ticks, live.ceil),
-                ];
-                let differing =
-                    buckets.into_iter().filter(|(_, live, compiled, _)| live.abs_diff(*compiled) > self.slack);
-                misfits.extend(differing.map(|(key, ticks, _, rate)| (key, burst_size(ticks, rate, self.slack))));
+                for ((key, (ticks, rate)), (_, (compiled_ticks, _))) in buckets(live).into_iter().zip(buckets(compiled))
+                {
+                    if ticks.abs_diff(compiled_ticks) > self.slack {
+                        misfits.push((key, burst_size(ticks, rate, self.slack)));
+                    }
+                }
                 if is_leaf && live.quantum.abs_diff(compiled.quantum) > self.slack.min(1) {
                     misfits.push(("quantum", live.quantum.to_string()));
                 }
