@@ -200,7 +200,12 @@ pub fn parse_switch(text: &str) -> Result<bool, UnitError> {
 /// `value` in the largest unit that it reaches, with at most `decimals` places.
 fn scaled(value: u64, step: u64, units: &[&str], decimals: usize) -> String {
     let power = (value.max(1).ilog(step) as usize).min(units.len() - 1);
-    let number = format!("{:.decimals$}", value as f64 / step.pow(power as u32) as f64);
+    let unit = step.pow(power as u32);
+    // Round numbers are the slowest to print as floats, and the most common.
+    if value.is_multiple_of(unit) {
+        return format!("{} {}", value / unit, units[power]);
+    }
+    let number = format!("{:.decimals$}", value as f64 / unit as f64);
     format!("{} {}", number.trim_end_matches('0').trim_end_matches('.'), units[power])
 }
 

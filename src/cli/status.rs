@@ -170,7 +170,8 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     view.aim(args);
     view.read_counters()?;
     if let Some(name) = args.class.as_ref().filter(|_| view.shown.is_empty()) {
-        let known = view.readings.iter().flat_map(|reading| &reading.tree.classes).map(|label| label.name.as_str());
+        let known =
+            view.readings.iter().flat_map(|reading| reading.tree.classes.iter()).map(|label| label.name.as_str());
         let message = format!("no class here is named `{}`", name.escape_debug());
         return Err(Error::new(ErrorKind::Usage, message).fix(suggest(name, BTreeSet::from_iter(known))));
     }

@@ -3,8 +3,10 @@
 //! They come from a hash of the class's name, so they do not depend on its place in the file,
 //! and mostly come out the same with no records. The records settle the collisions.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+
+use foldhash::{HashMap, HashSet};
 
 use super::{Carrier, Context, queues};
 use crate::model::names::{self, CLASS_MINORS, DEFAULT_MINOR, LINK_MINOR};
@@ -29,7 +31,7 @@ pub fn ids(
     let queues = queues::assign(section, shapers, earlier);
     let mut ids = Vec::from_iter(queues.into_iter().map(|queue| Ids { queue, ..Ids::default() }));
     if section.grammar.has_classes() || section.has_tins() {
-        let earlier = earlier.into_iter().flat_map(|tree| &tree.classes);
+        let earlier = earlier.into_iter().flat_map(|tree| tree.classes.iter());
         let by_name: HashMap<&str, &Label> = earlier.map(|label| (label.name.as_str(), label)).collect();
         assign_minors(&mut ids, section, &by_name);
         match carrier.uses_marks() {

@@ -15,7 +15,7 @@ pub mod upgrade;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 
 pub use frames::split::is_hidden;
 pub use queue::AUTO_KINDS;
@@ -64,9 +64,7 @@ pub struct Marking {
 impl Compiled {
     /// The same for two texts that install the same, within one release.
     pub fn digest(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.state.hash(&mut hasher);
-        hasher.finish()
+        foldhash::quality::FixedState::default().hash_one(&self.state)
     }
 }
 

@@ -1,7 +1,8 @@
 //! `queues`: how many transmit queues get a shaper, which holds each class, and how packets get there.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+
+use foldhash::HashMap;
 
 use super::{Carrier, Context};
 use crate::diagnostic::{Code, Diagnostics};
@@ -39,7 +40,7 @@ pub fn assign(section: &Section, count: u8, earlier: Option<&Tree>) -> Vec<u8> {
     if count < 2 {
         return queues;
     }
-    let labels = earlier.filter(|tree| tree.queues == count).into_iter().flat_map(|tree| &tree.classes);
+    let labels = earlier.filter(|tree| tree.queues == count).into_iter().flat_map(|tree| tree.classes.iter());
     let was = HashMap::<&str, u8>::from_iter(labels.map(|label| (label.name.as_str(), label.queue)));
     // What no rule has seen goes to the first queue, so the default class must be there.
     let above_default = std::iter::successors(Some(section.default), |class| classes[*class].parent).last();

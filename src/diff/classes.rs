@@ -1,6 +1,8 @@
 //! The changes within one direction's tree.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
 
 use super::properties::{self, ClassView, Property, property};
 use super::quantities::{self, attach};
@@ -125,7 +127,7 @@ pub fn compare(
         costs.classes.get(&label.minor).map(|cost| if label.leaf { *cost } else { Cost::Nothing })
     };
     let (mut followers, is_edited) = (Vec::new(), old_tree != tree);
-    for label in &tree.classes {
+    for label in tree.classes.iter() {
         let Some(view) = ClassView::of(tree, label, new) else { continue };
         let refiltered = label.mark.is_some_and(|mark| costs.marks.remove(&mark));
         let change = || Difference::in_tree(tree, Object::Class, &label.name);
@@ -189,7 +191,7 @@ pub fn compare(
     }
     changes.extend((!followers.is_empty()).then(|| shares(tree, &followers)));
     let labelled: HashSet<u16> =
-        old_tree.classes.iter().chain(&tree.classes).map(|label| label.minor).chain([LINK_MINOR]).collect();
+        old_tree.classes.iter().chain(tree.classes.iter()).map(|label| label.minor).chain([LINK_MINOR]).collect();
     let ids =
         tree.schedulers(old).flat_map(|qdisc| qdisc.classes.keys().map(|minor| Handle::new(qdisc.handle, *minor)));
     for name in ids.filter(|id| !labelled.contains(&id.minor)).map(|id| id.to_string()) {
@@ -260,7 +262,7 @@ fn headlines(label: &Label, view: &ClassView) -> Vec<Property> {
         .into_iter()
         .chain(view.queue_properties().into_iter().take(1))
         .chain(placement(label));
-    all.filter(|property| HEADLINES.contains(&property.name.as_str())).collect()
+    all.filter(|property| HEADLINES.contains(&&*property.name)).collect()
 }
 
 fn class_differences((old, old_view): (&Label, &ClassView), (new, view): (&Label, &ClassView)) -> Vec<Detail> {

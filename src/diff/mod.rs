@@ -176,7 +176,7 @@ fn differences(old: &[Property], new: &[Property]) -> Vec<Detail> {
     // Another kind's parameters go with it, and need no mention.
     let same_kind =
         old.first().map(|first| (&first.name, &first.value)) == new.first().map(|first| (&first.name, &first.value));
-    let has_kind = new.first().is_some_and(|first| ["qdisc", "scheduler"].contains(&first.name.as_str()));
+    let has_kind = new.first().is_some_and(|first| ["qdisc", "scheduler"].contains(&&*first.name));
     let dropped =
         old.iter().filter(|old| old.notable && (same_kind || !has_kind) && new.iter().all(|new| new.name != old.name));
     changed.chain(dropped.map(|old| Detail::new(&old.name, Some(&old.value), None))).collect()

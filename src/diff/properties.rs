@@ -1,5 +1,7 @@
 //! A class's or a link's settings in human units, for the tree and the diff alike.
 
+use std::borrow::Cow;
+
 use crate::compile::scheduler::htb;
 use crate::matching::{Item, Syntax};
 use crate::model::names::LINK_MINOR;
@@ -8,7 +10,7 @@ use crate::units;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Property {
-    pub name: String,
+    pub name: Cow<'static, str>,
     pub value: String,
     /// Another reading of the value, such as a burst's duration.
     pub note: Option<String>,
@@ -16,7 +18,7 @@ pub struct Property {
     pub notable: bool,
 }
 
-pub fn property(name: &str, value: impl ToString) -> Property {
+pub fn property(name: impl Into<Cow<'static, str>>, value: impl ToString) -> Property {
     Property { name: name.into(), value: value.to_string(), note: None, notable: true }
 }
 
@@ -70,7 +72,7 @@ pub fn of_shape(shape: &Shape, leaf: bool) -> Vec<Property> {
 }
 
 /// `title` names the kind's row: `qdisc` or `scheduler`.
-pub fn of_qdisc(title: &str, qdisc: &Qdisc) -> Vec<Property> {
+pub fn of_qdisc(title: &'static str, qdisc: &Qdisc) -> Vec<Property> {
     let mut all = vec![property(title, qdisc.discipline.name())];
     let kept = qdisc.discipline.values().filter(|(param, _)| matches!(param.role, Role::Live | Role::Fixed));
     for (param, value) in kept.filter(|_| !Kind::CLASSFUL.contains(&qdisc.discipline.kind)) {
@@ -131,7 +133,7 @@ fn link_layer(shaper: &Qdisc) -> Option<Stab> {
 
 /// What shows in no qdisc.
 pub fn of_record(tree: &Tree) -> Vec<Property> {
-    let sets = tree.set_summaries.iter().map(|(name, summary)| property(&format!("set {name}"), summary));
+    let sets = tree.set_summaries.iter().map(|(name, summary)| property(format!("set {name}"), summary));
     tree.wash.then(|| property("wash DSCP", "yes")).into_iter().chain(sets).chain(of_adapt(tree)).collect()
 }
 

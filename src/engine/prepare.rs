@@ -358,7 +358,7 @@ fn open_set_warnings(old: &[Tree], new: &[Tree], observed: &State, wanted: &Stat
 
 /// State version 1 kept a policy's text, and not what its names meant.
 fn changed_meaning(stored: &[Tree], deployment: &Deployment) -> Option<Warning> {
-    let classes = |trees| <[Tree]>::iter(trees).flat_map(|tree| &tree.classes);
+    let classes = |trees| <[Tree]>::iter(trees).flat_map(|tree| tree.classes.iter());
     let (old, new) = classes(stored)
         .zip(classes(&deployment.trees))
         .find(|(old, new)| old.matches.len() == new.matches.len() && old.matches != new.matches)?;

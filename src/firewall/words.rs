@@ -2,19 +2,21 @@
 
 use crate::model::{Handle, Masked};
 
-/// Splits at spaces outside double quotes. Each of `punctuation` is a word of its own.
-pub fn split<'a>(text: &'a str, punctuation: &[char]) -> Vec<&'a str> {
-    let (mut words, mut start, mut is_quoted, mut is_escaped) = (Vec::new(), 0, false, false);
-    for (at, c) in text.char_indices() {
-        is_quoted ^= c == '"' && !is_escaped;
-        is_escaped = c == '\\' && !is_escaped;
-        if !is_quoted && (c.is_ascii_whitespace() || punctuation.contains(&c)) {
-            words.extend([&text[start..at], text[at..=at].trim_ascii()]);
+/// Splits at spaces outside double quotes. Each of `punctuation`, which is ASCII, is a word of its own.
+pub fn split<'a>(text: &'a str, punctuation: &[u8]) -> Vec<&'a str> {
+    const USUAL_WORDS: usize = 16;
+    let (mut words, mut start, mut is_quoted, mut is_escaped) = (Vec::with_capacity(USUAL_WORDS), 0, false, false);
+    let mut add = |word: &'a str| words.extend((!word.is_empty()).then_some(word));
+    for (at, byte) in text.bytes().enumerate() {
+        is_quoted ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        if !is_quoted && (byte.is_ascii_whitespace() || punctuation.contains(&byte)) {
+            add(&text[start..at]);
+            add(text[at..=at].trim_ascii());
             start = at + 1;
         }
     }
-    words.push(&text[start..]);
-    words.retain(|word| !word.is_empty());
+    add(&text[start..]);
     words
 }
 

@@ -31,7 +31,7 @@ fn has_chain(live: &Live, table: Table, role: &str) -> bool {
 
 /// Gives the classes their matches, marks and order. Returns the mark mask, if any rule shows it.
 pub fn classify(section: &mut SectionDraft, place: &Place, live: &Live, notes: &mut Notes) -> Option<u32> {
-    let labels = live.labels.iter().filter(|tree| tree.device == place.device).flat_map(|tree| &tree.classes);
+    let labels = live.labels.iter().filter(|tree| tree.device == place.device).flat_map(|tree| tree.classes.iter());
     let mut reader = RuleReader {
         live,
         recorded_order: labels.zip(0..).map(|(label, rank)| (label.minor, rank)).collect(),
@@ -273,8 +273,12 @@ impl<'a> RuleReader<'a> {
         // Those that the user's firewall chooses, and that no rule places, come after the others.
         let mut marks: HashMap<u16, u32> = self.classes_by_mark.iter().map(|(mark, minor)| (*minor, *mark)).collect();
         // A class can have more marks than its own.
-        let labels =
-            self.live.labels.iter().filter(|tree| tree.direction == section.direction).flat_map(|tree| &tree.classes);
+        let labels = self
+            .live
+            .labels
+            .iter()
+            .filter(|tree| tree.direction == section.direction)
+            .flat_map(|tree| tree.classes.iter());
         let is_live = |(minor, mark): &(u16, u32)| self.classes_by_mark.get(mark) == Some(minor);
         marks.extend(labels.filter_map(|label| Some((label.minor, label.mark?))).filter(is_live));
         let listed: HashSet<u16> = list.iter().map(|(_, minor)| *minor).collect();

@@ -56,7 +56,7 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
         direction: place.direction,
         qdisc,
         wire,
-        names: labels.flat_map(|tree| &tree.classes).map(|label| (label.minor, label.name.as_str())).collect(),
+        names: labels.flat_map(|tree| tree.classes.iter()).map(|label| (label.minor, label.name.as_str())).collect(),
         children: BTreeMap::new(),
         txqueuelen: device.and_then(|device| device.settings.get(&Setting::Txqueuelen).copied()).unwrap_or(1000),
         notes,
@@ -74,7 +74,8 @@ pub fn read(place: &Place, live: &Live, wire: Wire, notes: &mut Notes) -> Option
         Kind::Cake => {
             (section.scheduler, section.rate) = (Scheduler::Cake, root.discipline.get(Knob::Bandwidth) * 8);
             section.shaper = Some(QueueDraft::shaper(&root.discipline));
-            let labels = live.labels.iter().filter(|tree| tree.device == place.device).flat_map(|tree| &tree.classes);
+            let labels =
+                live.labels.iter().filter(|tree| tree.device == place.device).flat_map(|tree| tree.classes.iter());
             let tinned = Vec::from_iter(labels.filter(|label| label.tin.is_some() && !root.filters.is_empty()));
             if tinned.is_empty() {
                 reader.note_filters(root);

@@ -222,7 +222,11 @@ impl Case {
 
     /// Sorted and once each, with one case for two that differ only in their family.
     pub fn tidied(cases: impl IntoIterator<Item = Self>) -> Vec<Self> {
-        let mut cases: BTreeSet<Self> = cases.into_iter().collect();
+        let cases = Vec::from_iter(cases);
+        if cases.len() < 2 {
+            return cases;
+        }
+        let mut cases = BTreeSet::from_iter(cases);
         let has_twin = |case: &&Self| case.family() == Some(Family::V4) && !case.has_address();
         let bare: Vec<Self> = cases.iter().filter(has_twin).map(|case| case.clone().ignoring(Field::Family)).collect();
         for case in bare {

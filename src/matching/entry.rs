@@ -67,7 +67,8 @@ impl Entry {
     /// The packets for which it holds; `None` if `not` makes too many cases, or takes more work,
     /// in values handled, than is left.
     pub fn cases(&self, work_left: &mut usize) -> Option<Vec<Case>> {
-        let [v4, v6] = Family::BOTH.map(|family| self.cases_of(family, &Values::each([TCP, UDP]), work_left));
+        let usual = Values::each([TCP, UDP]);
+        let [v4, v6] = Family::BOTH.map(|family| self.cases_of(family, &usual, work_left));
         Some(Case::tidied(v4?.into_iter().chain(v6?)))
     }
 
@@ -86,6 +87,10 @@ impl Entry {
             let is_icmp = |item: &Item| key.field == Field::Proto && *item == Item::ICMP;
             own.map(|item| if is_icmp(item) { Item::one(family.icmp()) } else { *item }.interval()).collect()
         };
+        let is_of_other_family = |item: &Item| item.family.is_some_and(|own| own != family);
+        if self.not.is_empty() && self.keys.values().any(|items| items.iter().all(is_of_other_family)) {
+            return Some(Vec::new());
+        }
         let start = Case::of_family(family);
         let mut cases = match self.implied_protocols(usual) {
             Some(protocols) => Vec::from_iter(start.and(Field::Proto, protocols)),
@@ -98,8 +103,10 @@ impl Entry {
                 lists.flat_map(|(lens, values)| key.fields().map(move |field| (field.through(lens), values.clone()))),
             );
             (cases.len() * tests.len() <= 4 * MOST_CASES).then_some(())?;
-            let narrowed =
-                |case: Case| tests.iter().filter_map(move |(field, values)| case.clone().and(*field, values.clone()));
+            let narrowed = |case: Case| {
+                let pairs = tests.iter().zip(std::iter::repeat_n(case, tests.len()));
+                pairs.filter_map(|((field, values), case)| case.and(*field, values.clone()))
+            };
             cases = cases.into_iter().flat_map(narrowed).collect();
         }
         for exception in &self.not {
@@ -136,14 +143,14 @@ impl Entry {
     pub fn text_with(&self, quote: &dyn Fn(Syntax, String) -> String) -> String {
         let pair = |name: &str, values: Vec<String>| match &values[..] {
             [] => None,
-            [only] => Some(format!("{name}: {only}")),
-            _ => Some(format!("{name}: [{}]", values.join(", "))),
+            [only] => Some([name, ": ", only].concat()),
+            _ => Some([name, ": [", &values.join(", "), "]"].concat()),
         };
         let keys = self.keys.iter().filter_map(|(key, items)| {
             let syntax = key.field.syntax();
             pair(key.name(), items.iter().map(|item| quote(syntax, syntax.show(*item))).collect())
         });
         let not = pair("not", self.not.iter().map(|entry| entry.text_with(quote)).collect());
-        format!("{{{}}}", keys.chain(not).collect::<Vec<_>>().join(", "))
+        ["{", &Vec::from_iter(keys.chain(not)).join(", "), "}"].concat()
     }
 }

@@ -122,6 +122,8 @@ impl Field {
         }
     }
 
+    /// Inlined, so that asking for one fact does not build them all.
+    #[inline(always)]
     pub fn facts(self) -> FieldFacts {
         use Reach::{BothWays, Carried, Described, DownlinkOnly, EachPacket, Mirrored};
         let plain = |syntax, reach, description| FieldFacts {

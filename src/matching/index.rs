@@ -1,6 +1,8 @@
 //! Finds the first of thousands of cases that a packet satisfies.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 use super::{Case, Field, Interval, Packet, Values};
 

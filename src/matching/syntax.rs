@@ -214,7 +214,7 @@ pub fn show_network(network: IpNet) -> String {
 
 pub fn parse_network(text: &str) -> Result<IpNet, UnitError> {
     let text = text.trim();
-    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
+    text.parse::<IpAddr>().map(IpNet::from).or_else(|_| text.parse()).map_err(|_| {
         let with_netmask = text
             .split_once('/')
             .and_then(|(address, mask)| IpNet::with_netmask(address.parse().ok()?, mask.parse().ok()?).ok());

@@ -1,15 +1,20 @@
 //! A set of numbers.
 
+use smallvec::SmallVec;
+
 /// Both ends are included.
 pub type Interval = (u128, u128);
 
 /// Sorted intervals that neither overlap nor touch, so that equal sets are equal values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Values(Vec<Interval>);
+pub struct Values(Intervals);
+
+/// Most sets have one, and a large policy makes them by the hundred thousand.
+type Intervals = SmallVec<[Interval; 1]>;
 
 impl FromIterator<Interval> for Values {
     fn from_iter<I: IntoIterator<Item = Interval>>(intervals: I) -> Self {
-        let mut intervals: Vec<Interval> = intervals.into_iter().filter(|(low, high)| low <= high).collect();
+        let mut intervals: Intervals = intervals.into_iter().filter(|(low, high)| low <= high).collect();
         intervals.sort();
         intervals.dedup_by(|next, kept| {
             let touches = next.0 <= kept.1.saturating_add(1);
@@ -24,14 +29,15 @@ impl FromIterator<Interval> for Values {
 }
 
 impl From<Interval> for Values {
-    fn from(interval: Interval) -> Self {
-        Self::from_iter([interval])
+    fn from((low, high): Interval) -> Self {
+        if low <= high { Self([(low, high)].into()) } else { Self::default() }
     }
 }
 
 impl Values {
     pub fn one(value: impl Into<u128>) -> Self {
-        Self::each([value])
+        let value = value.into();
+        (value, value).into()
     }
 
     pub fn each(values: impl IntoIterator<Item = impl Into<u128>>) -> Self {
@@ -56,7 +62,7 @@ impl Values {
     }
 
     pub fn only(&self) -> Option<u128> {
-        self.least().filter(|least| self.0 == [(*least, *least)])
+        self.least().filter(|least| self.0[..] == [(*least, *least)])
     }
 
     /// The intervals that reach into `(low, high)`.
@@ -94,7 +100,7 @@ impl Values {
     }
 
     pub fn without(&self, other: &Self) -> Self {
-        let mut left = Vec::new();
+        let mut left = Intervals::new();
         for &(low, high) in &self.0 {
             let mut start = Some(low);
             for hole in other.overlapping((low, high)) {

@@ -1,6 +1,7 @@
 //! A qdisc's kind with the values of its parameters.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -81,7 +82,7 @@ impl Kind {
 pub struct Discipline {
     pub kind: Kind,
     /// One for each of the kind's parameters, in their order.
-    values: Vec<u64>,
+    values: Arc<[u64]>,
     /// The name and dumped options of a kind that qosctl does not model, or the name of cake_mq.
     other: Option<Box<(String, Vec<u8>)>>,
 }
@@ -137,7 +138,7 @@ impl Discipline {
     /// Does nothing for a parameter that the kind lacks.
     pub fn set(&mut self, knob: Knob, value: u64) {
         if let Some(index) = self.kind.params().iter().position(|param| param.knob == knob) {
-            self.values[index] = value;
+            Arc::make_mut(&mut self.values)[index] = value;
         }
     }
 

@@ -1,6 +1,7 @@
 //! The names that people use for the kernel's numbers.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +56,7 @@ pub struct Tree {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cgroups: Vec<String>,
     /// In file order, parents before their children.
-    pub classes: Vec<Label>,
+    pub classes: Arc<[Label]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

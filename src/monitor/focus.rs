@@ -42,7 +42,7 @@ impl Focus {
             Self::Everything => vec![true; tree.classes.len()],
             Self::Levels(most) => {
                 let mut levels = HashMap::<&String, usize>::new();
-                for Label { name, parent, .. } in &tree.classes {
+                for Label { name, parent, .. } in tree.classes.iter() {
                     let above = parent.as_ref().and_then(|parent| levels.get(parent));
                     levels.insert(name, above.map_or(1, |above| above + 1));
                 }
@@ -51,7 +51,7 @@ impl Focus {
             Self::Classes(named) => {
                 let mut wanted = HashSet::<&String>::from_iter(named.get(&tree.direction).into_iter().flatten());
                 let mut keeps = vec![false; tree.classes.len()];
-                for (keep, label) in keeps.iter_mut().zip(&tree.classes).rev() {
+                for (keep, label) in keeps.iter_mut().zip(tree.classes.iter()).rev() {
                     *keep = wanted.contains(&label.name);
                     wanted.extend(label.parent.iter().filter(|_| *keep));
                 }
@@ -62,13 +62,14 @@ impl Focus {
 
     /// As they are shown: a leaf also has what it had counted before it was moved or made anew.
     pub fn view(&self, reading: &Reading) -> Reading {
-        let mut view = reading.clone();
-        let all = std::mem::take(&mut view.tree.classes).into_iter().zip(std::mem::take(&mut view.classes));
+        let (mut view, mut labels) = (reading.clone(), Vec::new());
+        let all = reading.tree.classes.iter().zip(std::mem::take(&mut view.classes));
         for ((label, usage), _) in all.zip(self.keeps(&reading.tree)).filter(|(_, is_kept)| *is_kept) {
-            let inherited = reading.inherited.get(&super::usage::key_of_leaf(&label));
+            let inherited = reading.inherited.get(&super::usage::key_of_leaf(label));
             view.classes.push(usage.map(|usage| usage.inheriting(inherited)));
-            view.tree.classes.push(label);
+            labels.push(label.clone());
         }
+        view.tree.classes = labels.into();
         view.is_partial = view.classes.len() < reading.classes.len();
         view
     }

@@ -10,6 +10,7 @@ mod unrecorded;
 mod usage;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 pub use drift::{Drift, drift};
@@ -98,9 +99,7 @@ pub fn read(deployments: &[Deployment], journal: &Journal, only: Option<&str>) -
         };
         // With no shaper, a class's rate only stands in for tuning its queue.
         if tree.rate == 0 {
-            reading
-                .tree
-                .classes
+            Arc::make_mut(&mut reading.tree.classes)
                 .iter_mut()
                 .filter(|label| label.minor == 0)
                 .for_each(|label| (label.rate, label.ceil) = (0, 0));

@@ -56,7 +56,7 @@ fn tree(name: &str, state: &State) -> Option<Tree> {
         device: name.into(),
         handle: scheduler.handle,
         rate,
-        classes: labels(scheduler, rate, queue_of),
+        classes: labels(scheduler, rate, queue_of).into(),
     })
 }
 

@@ -1,6 +1,8 @@
 //! Changes a qdisc in place where the kernel can, and replaces it where it cannot.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
 
 use super::{Phase, Steps, Tc, classes, filters};
 use crate::model::names::Slot;

@@ -1,7 +1,8 @@
 //! The difference between two rulesets, as one batch for each program.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use ipnet::IpNet;
 
 use super::Step;
@@ -128,6 +129,9 @@ impl RulesetChange {
 
 /// How many of `rules` are not in `list`.
 fn missing_from(list: &[Rule], rules: &[Rule]) -> usize {
+    if list.is_empty() || rules.is_empty() {
+        return rules.len();
+    }
     let known: HashSet<&Rule> = list.iter().collect();
     rules.iter().filter(|rule| !known.contains(rule)).count()
 }

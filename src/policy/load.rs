@@ -1,6 +1,8 @@
 //! The traffic that classes are offered, as `simulate` and `expect` describe it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use super::Section;
 use crate::diagnostic::suggest;

@@ -1,6 +1,8 @@
 //! The mark mask, and whether the classes' marks fit in it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 use super::reader::{Fields, Reader};
 use super::{DEFAULT_MARK_MASK, Policy, Section};
@@ -21,7 +23,7 @@ pub fn mask(fields: Fields, sections: &[Section], reader: &mut Reader) -> (u32, 
     };
 
     for section in sections.iter().filter(|section| !section.mirrored) {
-        let mut seen = HashMap::new();
+        let mut seen = HashMap::default();
         for (class, mark) in section.classes.iter().filter_map(|class| Some((class, class.mark?))) {
             if mark.value & !mask != 0 {
                 let message = format!("the mark {0} ({0:#x}) has bits outside `mark_mask` {mask:#x}", mark.value);

@@ -11,6 +11,7 @@ use crate::matching::{Entry, Family, Field, Item, Key, Lens, Reach, Syntax};
 use crate::model::Direction;
 use crate::units::integer;
 
+static NAMED_KEYS: LazyLock<Vec<(Key, &str)>> = LazyLock::new(|| Key::all().map(|key| (key, key.name())).collect());
 pub static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| Key::all().map(Key::name).chain(["not"]).collect());
 /// For all of a policy's `not` keys, each of which can copy an entry's lists many times.
 pub const MOST_WORK: usize = 5_000_000;
@@ -71,7 +72,7 @@ pub fn read(node: &Node, direction: Direction, reader: &mut Reader) -> Option<Ma
 fn read_entry(node: &Node, direction: Direction, reader: &mut Reader) -> Option<Entry> {
     let (fields, names) = (reader.fields(node, "a `match` entry", &KEYS)?, reader.names);
     let mut entry = Entry::default();
-    for (key, written) in Key::all().filter_map(|key| Some((key, fields.entry(key.name())?))) {
+    for (key, written) in NAMED_KEYS.iter().filter_map(|(key, name)| Some((*key, fields.entry(name)?))) {
         let syntax = key.field.syntax();
         let mut items = Vec::new();
         let sets = reader.sets.clone();

@@ -1,7 +1,8 @@
 //! `mirror: true`: the uplink's classes, scaled to the downlink and turned around.
 
-use std::collections::HashMap;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::class::{self, UnratedClass, Written};
 use super::reader::{Fields, Reader};
@@ -63,7 +64,7 @@ pub fn fill(downlink: &mut Section, uplink: &Section, fields: Fields, reader: &m
     downlink.burst = downlink.burst.or(scale.burst(uplink.burst));
     downlink.default = uplink.default;
 
-    let mut queues: HashMap<*const Queue, Rc<Queue>> = HashMap::new();
+    let mut queues: HashMap<*const Queue, Rc<Queue>> = HashMap::default();
     let mut scales: Vec<Scale> = Vec::new();
     for class in &uplink.classes {
         // A separate class takes nothing from the link, so the link's rate says nothing of it.

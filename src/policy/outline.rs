@@ -3,9 +3,9 @@
 //! serde_yaml keeps no positions and expands aliases without a bound on memory, so this pass
 //! goes first.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
 use super::dialects;
@@ -21,21 +21,35 @@ const ALIAS_FACTOR: usize = 20;
 /// A long scalar counts as several nodes.
 const BYTES_PER_NODE: usize = 64;
 
+#[derive(Clone)]
 pub struct Outline {
     pub span: Span,
-    pub shape: NodeKind,
-    /// A mapping's keys and values alternate.
-    pub children: Vec<Rc<Outline>>,
+    pub kind: NodeKind,
     nodes: usize,
     height: usize,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub enum NodeKind {
     Null,
     Scalar,
-    Sequence,
-    Mapping,
+    Sequence(Rc<[Outline]>),
+    /// Keys and values alternate.
+    Mapping(Rc<[Outline]>),
+}
+
+impl Outline {
+    pub fn children(&self) -> &[Self] {
+        if let NodeKind::Sequence(children) | NodeKind::Mapping(children) = &self.kind { children } else { &[] }
+    }
+}
+
+/// A sequence or a mapping that has not ended yet.
+struct Open {
+    anchor: usize,
+    start: u32,
+    /// The place of its first child among the waiting nodes.
+    first: usize,
 }
 
 /// The parser counts characters, and spans count bytes.
@@ -60,10 +74,10 @@ impl<'a> Offsets<'a> {
     }
 }
 
-pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
+pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Outline> {
     let offsets = Offsets::new(text);
-    let mut anchors: HashMap<usize, Rc<Outline>> = HashMap::new();
-    let mut open: Vec<(usize, Outline)> = Vec::new();
+    let mut anchors: HashMap<usize, Outline> = HashMap::default();
+    let (mut open, mut waiting): (Vec<Open>, Vec<Outline>) = Default::default();
     let mut root = None;
     let (mut written, mut aliased) = (0, 0);
     let mut refuse = |code, span, message: String, fix: &str| {
@@ -97,24 +111,25 @@ pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
         {
             return refuse(Code::Syntax, span, "this is a template's placeholder".into(), dialects::TEMPLATE_FIX);
         }
-        let new = |shape, nodes| Outline { span, shape, children: Vec::new(), nodes, height: 1 };
         let finished = match event {
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
                 written += 1;
-                let shape =
-                    if matches!(event, Event::SequenceStart(..)) { NodeKind::Sequence } else { NodeKind::Mapping };
-                open.push((anchor, new(shape, 1)));
+                open.push(Open { anchor, start: span.start, first: waiting.len() });
                 None
             }
-            Event::SequenceEnd | Event::MappingEnd => open.pop().map(|(anchor, mut node)| {
-                node.span.end = span.end;
-                (anchor, Rc::new(node))
+            Event::SequenceEnd | Event::MappingEnd => open.pop().map(|Open { anchor, start, first }| {
+                let children = Rc::from_iter(waiting.drain(first..));
+                let nodes = 1 + children.iter().map(|child| child.nodes).sum::<usize>();
+                let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
+                let kind = if event == Event::SequenceEnd { NodeKind::Sequence } else { NodeKind::Mapping };
+                (anchor, Outline { span: Span { start, ..span }, kind: kind(children), nodes, height })
             }),
             Event::Scalar(value, style, anchor, _) => {
                 let nodes = 1 + value.len() / BYTES_PER_NODE;
                 written += nodes;
                 let is_null = style == ScalarStyle::Plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                Some((anchor, Rc::new(new(if is_null { NodeKind::Null } else { NodeKind::Scalar }, nodes))))
+                let kind = if is_null { NodeKind::Null } else { NodeKind::Scalar };
+                Some((anchor, Outline { span, kind, nodes, height: 1 }))
             }
             Event::Alias(anchor) => {
                 let Some(target) = anchors.get(&anchor) else {
@@ -160,13 +175,9 @@ pub fn scan(text: &str, problems: &mut Diagnostics) -> Option<Rc<Outline>> {
         if anchor != 0 {
             anchors.insert(anchor, node.clone());
         }
-        match open.last_mut() {
-            Some((_, parent)) => {
-                parent.nodes += node.nodes;
-                parent.height = parent.height.max(node.height + 1);
-                parent.children.push(node);
-            }
-            None if node.shape == NodeKind::Null => {}
+        match open.last() {
+            Some(_) => waiting.push(node),
+            None if matches!(node.kind, NodeKind::Null) => {}
             None if root.is_none() => root = Some(node),
             None => {
                 return refuse(

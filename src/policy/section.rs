@@ -1,7 +1,8 @@
 //! `uplink` and `downlink`.
 
-use std::collections::HashMap;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::class::{self, UnratedClass};
 use super::reader::{Fields, Reader};
@@ -143,7 +144,7 @@ fn only_class(section: &Section) -> ClassSpec {
 }
 
 fn check_names(section: &Section, reader: &mut Reader) {
-    let mut seen = HashMap::new();
+    let mut seen = HashMap::default();
     for class in section.classes.iter().filter(|class| class.name != UnratedClass::NAMELESS) {
         let first = *seen.entry(&class.name).or_insert(class);
         if !std::ptr::eq(first, class) {

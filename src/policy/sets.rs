@@ -232,10 +232,13 @@ fn parse_domain(text: &str) -> Result<String, UnitError> {
 impl Reader<'_> {
     /// A list's items, with those of the lists within it.
     pub fn leaves<'n>(&mut self, node: &'n Node) -> Vec<&'n Node> {
-        let inner = |reader: &mut Self, item: &'n Node| match item.value {
-            Value::List(_) => reader.leaves(item),
-            _ => vec![item],
-        };
-        self.items(node).iter().flat_map(|item| inner(self, item)).collect()
+        let mut leaves = Vec::new();
+        for item in self.items(node) {
+            match item.value {
+                Value::List(_) => leaves.extend(self.leaves(item)),
+                _ => leaves.push(item),
+            }
+        }
+        leaves
     }
 }

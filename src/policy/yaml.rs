@@ -1,6 +1,6 @@
 //! A YAML text as a tree of nodes that know their place, with `<<` merged.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -61,13 +61,10 @@ impl Guided<'_> {
         Guided { outline, top: false, problems: self.problems }
     }
 
-    /// Adds the merged mappings' keys that `entries` lacks; the earlier mapping wins.
-    fn merge(&mut self, source: Node, entries: &mut Vec<Pair>, seen: &mut HashMap<String, Span>) {
+    fn merge(&mut self, source: Node, entries: &mut Vec<Pair>) {
         match source.value {
-            Value::List(sources) => sources.into_iter().for_each(|source| self.merge(source, entries, seen)),
-            Value::Map(merged) => {
-                entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone(), entry.span).is_none()))
-            }
+            Value::List(sources) => sources.into_iter().for_each(|source| self.merge(source, entries)),
+            Value::Map(merged) => entries.extend(merged),
             _ => {
                 self.problems.error(
                     Code::BadValue,
@@ -78,6 +75,22 @@ impl Guided<'_> {
             }
         }
     }
+
+    /// Only among the first `written` is a repeated key a mistake; the others are merged.
+    fn keep_first_of_each_key(&mut self, entries: &mut Vec<Pair>, written: usize) {
+        let (mut firsts, mut repeats) = (BTreeMap::new(), Vec::new());
+        for (place, Pair { key, span, .. }) in entries.iter().enumerate() {
+            let first = *firsts.entry(key).or_insert(place);
+            repeats.extend((first != place).then_some(place));
+            if first != place && place < written {
+                self.problems
+                    .error(Code::DuplicateKey, *span, format!("the key `{key}` appears twice"), "keep one of them")
+                    .see(entries[first].span, "first here");
+            }
+        }
+        let mut places = 0..;
+        entries.retain(|_| places.next().is_some_and(|place| repeats.binary_search(&place).is_err()));
+    }
 }
 
 impl<'de> DeserializeSeed<'de> for Guided<'_> {
@@ -85,11 +98,11 @@ impl<'de> DeserializeSeed<'de> for Guided<'_> {
 
     fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<Node, D::Error> {
         let span = self.outline.span;
-        let value = match self.outline.shape {
+        let value = match self.outline.kind {
             NodeKind::Null => yaml.deserialize_ignored_any(IgnoredAny).map(|_| Value::Null),
             NodeKind::Scalar => yaml.deserialize_str(self),
-            NodeKind::Sequence => yaml.deserialize_seq(self),
-            NodeKind::Mapping => yaml.deserialize_map(self),
+            NodeKind::Sequence(_) => yaml.deserialize_seq(self),
+            NodeKind::Mapping(_) => yaml.deserialize_map(self),
         }?;
         Ok(Node { span, value })
     }
@@ -107,18 +120,17 @@ impl<'de> Visitor<'de> for Guided<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Value, A::Error> {
-        let mut nodes = Vec::with_capacity(self.outline.children.len());
-        for outline in &self.outline.children {
+        let mut nodes = Vec::with_capacity(self.outline.children().len());
+        for outline in self.outline.children() {
             nodes.extend(items.next_element_seed(self.child(outline))?);
         }
         Ok(Value::List(nodes))
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut pairs: A) -> Result<Value, A::Error> {
-        let mut entries = Vec::with_capacity(self.outline.children.len() / 2);
-        let mut seen: HashMap<String, Span> = HashMap::new();
+        let mut entries = Vec::with_capacity(self.outline.children().len() / 2);
         let mut merges = Vec::new();
-        for [key_outline, value_outline] in self.outline.children.as_chunks().0 {
+        for [key_outline, value_outline] in self.outline.children().as_chunks().0 {
             let Some(key) = pairs.next_key::<String>()? else { break };
             if self.top && key.starts_with("x-") {
                 pairs.next_value::<IgnoredAny>()?;
@@ -130,16 +142,13 @@ impl<'de> Visitor<'de> for Guided<'_> {
             }
             if key == "<<" {
                 merges.push(node);
-            } else if let Some(first) = seen.get(&key) {
-                self.problems
-                    .error(Code::DuplicateKey, span, format!("the key `{key}` appears twice"), "keep one of them")
-                    .see(*first, "first here");
             } else {
-                seen.insert(key.clone(), span);
                 entries.push(Pair { key, span, node });
             }
         }
-        merges.into_iter().for_each(|source| self.merge(source, &mut entries, &mut seen));
+        let written = entries.len();
+        merges.into_iter().for_each(|source| self.merge(source, &mut entries));
+        self.keep_first_of_each_key(&mut entries, written);
         Ok(Value::Map(entries))
     }
 }

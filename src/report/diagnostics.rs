@@ -12,7 +12,7 @@ use crate::units::count;
 const MOST_SHOWN: usize = 50;
 
 pub fn text(source: &Source, diagnostics: &[Diagnostic]) -> String {
-    let places = source.places();
+    let places = std::cell::LazyCell::new(|| source.places());
     let mut seen = std::collections::BTreeMap::new();
     let mut out = String::new();
     for diagnostic in diagnostics {

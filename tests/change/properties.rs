@@ -198,7 +198,8 @@ fn assert_spares_bystanders(gateway: &Gateway, planned: &Planned, old: &Tree, ne
             assert!(!(must_last && gateway.model.emptied.contains(&id)), "{name} lost its queue");
         }
         // A new class may name the mark that was chosen for this one.
-        let is_claimed = planned.trees.iter().flat_map(|tree| &tree.classes).any(|other| other.mark == label.mark);
+        let is_claimed =
+            planned.trees.iter().flat_map(|tree| tree.classes.iter()).any(|other| other.mark == label.mark);
         let has_one = now.mark.and(label.mark).is_some();
         assert!(
             !has_one || now.mark == label.mark || is_claimed || !same_mask || label.matches.is_empty(),

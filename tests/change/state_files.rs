@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use qosctl::journal::Journal;
 use serde_json::{Value, json};
@@ -81,7 +82,7 @@ fn a_version_1_generation_compiles_to_the_classes_and_ids_that_it_had() {
     assert!(input.is_valid());
     // Its uploads no longer need marks, and its default class has one for downloads.
     let mut stored = deployment.trees.clone();
-    stored[0].classes[0].mark = None;
-    stored[1].classes[1].mark = compiled.trees[1].classes[1].mark;
+    Arc::make_mut(&mut stored[0].classes)[0].mark = None;
+    Arc::make_mut(&mut stored[1].classes)[1].mark = compiled.trees[1].classes[1].mark;
     assert!(compiled.trees.iter().map(|tree| &tree.classes).eq(stored.iter().map(|tree| &tree.classes)));
 }

@@ -4,7 +4,9 @@
 //! DSCP, the firewall decides the first half, and gives the connection a mark that stands for
 //! "these entries if their other halves hold, and else that class".
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use crate::compile::Context;
 use crate::compile::allocate;
@@ -160,7 +162,7 @@ fn divide(turns: &[Halves], context: &Context) -> Result<Split, (&'static str, &
         let mark = marks.get(outcome).copied().unwrap_or(own_mark(owner));
         split.by_connection.entry(owner).or_default().push((case.clone(), mark));
     }
-    let (mut ending_in, mut open_at) = (HashMap::<usize, Vec<u32>>::new(), HashMap::<usize, Vec<u32>>::new());
+    let (mut ending_in, mut open_at) = (HashMap::<usize, Vec<u32>>::default(), HashMap::<usize, Vec<u32>>::default());
     for ((open, class), mark) in marks {
         split.other_marks.insert(mark, class.unwrap_or(section.default));
         class.iter().for_each(|class| ending_in.entry(*class).or_default().push(mark));

@@ -47,7 +47,8 @@ pub fn by_layers(case: Case) -> Vec<Case> {
         };
         cases.into_iter().flat_map(pieces).collect()
     };
-    [Field::From, Field::To].into_iter().fold(vec![case], cut)
+    let named = [Field::From, Field::To].map(|side| case.test(side).map(|_| side));
+    named.into_iter().flatten().fold(vec![case], cut)
 }
 
 fn has_patterns(names: &Values) -> bool {

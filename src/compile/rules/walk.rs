@@ -1,6 +1,8 @@
 //! The most rules that a packet can meet.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use crate::matching::Case;
 use crate::model::{Chain, Effect, Ruleset, Table};
@@ -11,7 +13,7 @@ const MOST_COMPARED: usize = 64;
 /// An upper bound at any one hook, for a compiled firewall.
 pub fn most_rules(firewall: &BTreeMap<Table, Ruleset>) -> usize {
     let in_table = |ruleset: &Ruleset| {
-        let mut known = HashMap::new();
+        let mut known = HashMap::default();
         ruleset.inlets.iter().map(|inlet| through(inlet.chain(), &ruleset.chains, &mut known)).max()
     };
     firewall.values().filter_map(in_table).max().unwrap_or(0)

@@ -179,7 +179,8 @@ impl Writer {
                         list_levels.max(lists + usize::from(stages.needs_chains()) + LIST_LEVELS * lists.min(2));
                     let effects = vec![self.through_chains(table, &stages, effect.clone())];
                     let rule = Rule { guards, effects, comment: Some(comment(class)), ..Rule::default() };
-                    rules.extend(stages.head.into_iter().map(|case| Rule { case, ..rule.clone() }));
+                    let copies = std::iter::repeat_n(rule, stages.head.len());
+                    rules.extend(stages.head.into_iter().zip(copies).map(|(case, rule)| Rule { case, ..rule }));
                 }
             }
             let arranged = self.arranged(table, rules, MOST_LEVELS.saturating_sub(list_levels));

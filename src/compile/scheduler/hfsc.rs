@@ -1,6 +1,6 @@
 //! HFSC: link share, upper limit and real-time curves.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::{Design, Sharing, classful};
 use crate::compile::Context;
@@ -29,7 +29,7 @@ type Promised = HashMap<Option<usize>, u64>;
 
 fn build(context: &Context, problems: &mut Diagnostics) -> Qdisc {
     check_latencies(context, problems);
-    let mut promised = Promised::new();
+    let mut promised = Promised::default();
     for class in context.section.classes.iter().filter(|class| class.rate > 0 && !class.separate) {
         let sum = promised.entry(class.parent).or_default();
         *sum = sum.saturating_add(context.byte_rate(class.rate));

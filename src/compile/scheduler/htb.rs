@@ -1,6 +1,6 @@
 //! HTB: guarantees, ceilings and borrowing by prio. Its classes need bursts and quanta.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::{Design, Sharing, classful};
 use crate::compile::{Context, burst};
@@ -69,7 +69,7 @@ impl<'a> Shapes<'a> {
     fn new(context: &'a Context<'a>, problems: &mut Diagnostics) -> Self {
         let leaves = context.section.leaves().map(|(_, class)| class);
         let derived = leaves.filter(|class| class.quantum.is_none() && class.plan()[0] > 0 && !class.unshaped);
-        let (derived, mut spreads) = (Vec::from_iter(derived), HashMap::new());
+        let (derived, mut spreads) = (Vec::from_iter(derived), HashMap::default());
         if let Some(r2q) = context.section.r2q {
             check_r2q(r2q, &derived, context.wire.frame(), problems);
         }

@@ -31,10 +31,14 @@ pub const MODULES: [&str; 23] = [
 ];
 
 pub fn alternatives(field: Field, values: &Values) -> Vec<Values> {
+    let intervals = crate::firewall::spellable(field, values);
+    if field.syntax() != Syntax::Port {
+        return intervals.into_iter().map(Values::from).collect();
+    }
     let (mut lists, mut free): (Vec<Vec<Interval>>, usize) = (Vec::new(), 0);
-    for (low, high) in crate::firewall::spellable(field, values) {
+    for (low, high) in intervals {
         let slots = if low == high { 1 } else { 2 };
-        if field.syntax() != Syntax::Port || slots > free {
+        if slots > free {
             lists.push(Vec::new());
             free = MULTIPORT_SLOTS;
         }

@@ -64,7 +64,7 @@ fn spell_effect(effect: &Effect, family: Option<Family>) -> Option<String> {
 }
 
 pub fn parse(text: &str) -> Rule {
-    let mut words = words::split(text, &['{', '}', ',', '(', ')']);
+    let mut words = words::split(text, b"{},()");
     words.retain(|word| !matches!(*word, "(" | ")"));
     let (mut rule, mut rest) = (Rule { listed: Some(text.into()), ..Rule::default() }, &words[..]);
     let parsers = [statement, guard, marks::parse, probe, test];

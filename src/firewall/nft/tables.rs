@@ -16,7 +16,7 @@ pub fn spell_base(Base { kind, hook, priority, drops }: &Base) -> String {
 }
 
 pub fn parse_base(text: &str) -> Base {
-    let words = words::split(text, &[';']);
+    let words = words::split(text, b";");
     let after = |key: &str| words.iter().position(|word| *word == key).map_or(&[][..], |at| &words[at + 1..]);
     let term =
         |word: &str| PRIORITIES.iter().find(|(name, _)| *name == word).map_or(word.parse().unwrap_or(0), |it| it.1);

@@ -1,7 +1,6 @@
 //! The table's rows, joined by their Circuit ID.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use ipnet::IpNet;
 
 use super::network::Network;
@@ -28,7 +27,7 @@ pub struct Circuit {
 
 pub fn read(path: &str, text: &str, network: Option<&Network>, reader: &mut Reader) -> Option<Vec<Circuit>> {
     let mut table = Sheet::open(path, text, network.is_some(), reader)?;
-    let (mut circuits, mut places) = (Vec::<Circuit>::new(), HashMap::<String, usize>::new());
+    let (mut circuits, mut places) = (Vec::<Circuit>::new(), HashMap::<String, usize>::default());
     let (errors_before, mut has_told_of_tree) = (reader.problems.errors(), network.is_some());
     while let Some(row) = table.next_row(reader).filter(|_| reader.problems.errors() < errors_before + MOST_ERRORS) {
         let Some(row) = &row else { continue };

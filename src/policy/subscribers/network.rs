@@ -1,7 +1,6 @@
 //! network.json: the sites that circuits hang from.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -124,7 +123,7 @@ impl<'a> NodeReader<'a, '_> {
         parent: Option<usize>,
         level: usize,
     ) {
-        let mut keys = HashMap::new();
+        let mut keys = HashMap::default();
         for (key, value) in members {
             if keys.insert(simplified(&text_of(key)), *value).is_some() {
                 let message = format!("`{}` has {key} twice", name.value);

@@ -43,7 +43,7 @@ fn settings(change: &Difference) -> String {
 
 /// Each heading, the changes shown under it, and the number left out. Costly changes always show.
 fn groups<'a>(diff: &'a Diff, verbose: bool) -> impl Iterator<Item = (String, Vec<&'a Difference>, usize)> {
-    diff.changes.chunk_by(|a, b| heading(a) == heading(b)).map(move |changes| {
+    diff.changes.chunk_by(|a, b| (&a.interface, a.direction) == (&b.interface, b.direction)).map(move |changes| {
         let mut room = [MOST_SHOWN; 2];
         let fits = |change: &&Difference| {
             let room = &mut room[usize::from(change.cost > Cost::Nothing)];
