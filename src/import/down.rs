@@ -1,18 +1,15 @@
 //! `down`, for a downlink that is a mirror in all but its classes' own figures.
 
-use std::collections::HashMap;
-
 use super::draft::{ClassDraft, SectionDraft};
 use super::yaml;
 use crate::units::rate_literal;
 
 /// The uplink, with what each class's namesake has of its own.
 pub fn with_downs(uplink: &SectionDraft, downlink: &SectionDraft) -> SectionDraft {
-    let namesakes: HashMap<&String, &ClassDraft> =
-        downlink.all().into_iter().map(|class| (&class.name, class)).collect();
-    let mut uplink = uplink.clone();
-    uplink.for_each(|up| {
-        let Some(down) = namesakes.get(&up.name).filter(|down| !down.unshaped) else { return };
+    uplink.refined_by(downlink, |up, down| {
+        if down.unshaped {
+            return;
+        }
         let dscp = |class: &ClassDraft| class.keys.iter().find(|(key, _)| *key == "set_dscp").cloned();
         let mut pairs = Vec::new();
         if !down.has("tin") {
@@ -26,6 +23,5 @@ pub fn with_downs(uplink: &SectionDraft, downlink: &SectionDraft) -> SectionDraf
         if !pairs.is_empty() {
             up.give("down", yaml::mapping(&pairs));
         }
-    });
-    uplink
+    })
 }

@@ -1,5 +1,7 @@
 //! A policy in the making: what the kernel holds, beside what has been written down so far.
 
+use std::collections::HashMap;
+
 use super::queue::QueueDraft;
 use crate::compile::scheduler;
 use crate::matching::Case;
@@ -139,6 +141,14 @@ impl SectionDraft {
             visit(class);
             waiting.extend(class.children.iter_mut().rev());
         }
+    }
+
+    /// A copy, in which `refine` has been given each class with its namesake in `other`.
+    pub fn refined_by(&self, other: &Self, refine: impl Fn(&mut ClassDraft, &ClassDraft)) -> Self {
+        let namesakes = HashMap::<_, _>::from_iter(other.all().into_iter().map(|class| (&class.name, class)));
+        let mut refined = self.clone();
+        refined.for_each(|class| namesakes.get(&class.name).into_iter().for_each(|namesake| refine(class, namesake)));
+        refined
     }
 }
 

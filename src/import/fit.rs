@@ -1,7 +1,7 @@
 //! Compiles the draft, and adds to it what comes out differently from the kernel. So no default,
 //! and no rule of `check`, is known here a second time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::draft::{ClassDraft, Mirror, PolicyDraft, SectionDraft};
 use super::{Live, Notes, leftovers, yaml};
@@ -48,9 +48,9 @@ pub fn finish(mut draft: PolicyDraft, live: &Live, notes: &mut Notes) -> PolicyD
         return draft;
     }
 
-    let weigh = |text: String| (steps_from_live(&text, live), text.len(), text);
-    let weighed = with_mirrors(&draft).map(|draft| (weigh(yaml::render(&draft)), draft));
-    let Some(((steps, ..), draft)) = weighed.min_by(|(a, _), (b, _)| a.cmp(b)) else { return draft };
+    let by_text = BTreeMap::from_iter(with_mirrors(&draft).map(|draft| (yaml::render(&draft), draft)));
+    let weighed = by_text.into_iter().map(|(text, draft)| ((steps_from_live(&text, live), text.len()), draft));
+    let Some(((steps, _), draft)) = weighed.min_by_key(|(weight, _)| *weight) else { return draft };
     if steps > 0 {
         misfits.iter().for_each(|misfit| notes.add(misfit));
         notes.add("this is not quite what the kernel holds; `qosctl diff` on it shows what applying it would change");
@@ -102,8 +102,7 @@ fn with_mirrors(draft: &PolicyDraft) -> impl Iterator<Item = PolicyDraft> {
         move |mirrored: PolicyDraft| {
             let mut other = mirrored.clone();
             other.sections[0] = refine(&mirrored.sections[0], &mirrored.sections[1]);
-            let is_new = yaml::render(&other) != yaml::render(&mirrored);
-            [mirrored].into_iter().chain(is_new.then_some(other))
+            [mirrored, other]
         }
     };
     mirrors.flat_map(also(super::down::with_downs)).flat_map(also(with_timed_bursts)).chain([draft.clone()])
@@ -111,11 +110,7 @@ fn with_mirrors(draft: &PolicyDraft) -> impl Iterator<Item = PolicyDraft> {
 
 /// A burst given as a time may be rounded on the uplink, or hidden by the least size, and show only in its mirror.
 fn with_timed_bursts(uplink: &SectionDraft, downlink: &SectionDraft) -> SectionDraft {
-    let namesakes: HashMap<&String, &ClassDraft> =
-        downlink.all().into_iter().map(|class| (&class.name, class)).collect();
-    let mut uplink = uplink.clone();
-    uplink.for_each(|up| {
-        let Some(down) = namesakes.get(&up.name) else { return };
+    uplink.refined_by(downlink, |up, down| {
         let Some((sent, received)) = htb(up.shape).zip(htb(down.shape)) else { return };
         for ((key, own), (_, mirrored)) in buckets(sent).into_iter().zip(buckets(received)) {
             let micros = burst_micros(mirrored.0, mirrored.1);
@@ -125,8 +120,7 @@ fn with_timed_bursts(uplink: &SectionDraft, downlink: &SectionDraft) -> SectionD
                 up.give(key, units::time_literal(micros));
             }
         }
-    });
-    uplink
+    })
 }
 
 fn drop_implied_mask(draft: &mut PolicyDraft, live: &Live) {
