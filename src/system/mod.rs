@@ -42,13 +42,16 @@ pub struct System {
     journal: Option<Journal>,
 }
 
-/// A large policy makes and frees a million small blocks, which glibc's fast bins only slow down.
+/// A large policy makes and frees a million small blocks, which glibc's fast bins only slow down. Each
+/// stage can use the pages of the one before, if they are not given back to the kernel in between.
 pub fn tune_memory() {
     // SAFETY: it takes no pointer.
     #[cfg(target_env = "gnu")]
     unsafe {
         libc::mallopt(libc::M_MXFAST, 0);
         libc::mallopt(libc::M_TOP_PAD, 4 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
     }
 }
 

@@ -84,7 +84,8 @@ impl Arranger<'_> {
         let (mut family, mut protocols) = (first.family(), first.required(Field::Proto).cloned());
         for case in cases {
             family = family.filter(|family| case.family() == Some(*family));
-            protocols = protocols.zip(case.required(Field::Proto)).map(|(all, own)| all.union(own));
+            let both = protocols.zip(case.required(Field::Proto));
+            protocols = both.map(|(all, own)| if all == *own { all } else { all.union(own) });
         }
         let basis = family.map(Case::of_family).unwrap_or_default();
         match field.syntax() {

@@ -73,7 +73,7 @@ pub fn spell(field: Field, case: &Case) -> Option<String> {
     Some(match field {
         // The table tells the family, and the compiler turns the others into guards and interfaces.
         Field::Family | Field::Mark | Field::Local | Field::Vlan | Field::Cgroup => return None,
-        Field::Proto => own_module.map_or(format!("{not}-p {low}"), |name| format!("-p {name}")),
+        Field::Proto => own_module.map_or_else(|| format!("{not}-p {low}"), |name| format!("-p {name}")),
         Field::Src => address('s', "src"),
         Field::Dst => address('d', "dst"),
         Field::Tail(_, bits) => {
