@@ -32,13 +32,16 @@ pub struct Resolver {
     services: OnceCell<String>,
     /// What a file's path is relative to.
     directory: PathBuf,
+    /// Interfaces that fill a pattern whether they are present or not.
+    expected: Vec<String>,
 }
 
 impl Resolver {
     /// For the policy at that path.
-    pub fn new(bound: Bindings, policy: &str) -> Self {
+    pub fn new(bound: Bindings, policy: &str, expected: &[String]) -> Self {
         Self {
             bound: bound.into(),
+            expected: expected.into(),
             directory: Path::new(policy).parent().unwrap_or(Path::new("")).into(),
             ..Self::default()
         }
@@ -87,7 +90,8 @@ impl Names for Resolver {
     /// Not bound: a deployment stores its own interfaces.
     fn interfaces(&self) -> Vec<String> {
         let all = if_nameindex();
-        all.iter().flatten().filter_map(|interface| Some(interface.name().to_str().ok()?.into())).collect()
+        let present = all.iter().flatten().filter_map(|interface| Some(interface.name().to_str().ok()?.into()));
+        present.chain(self.expected.clone()).collect()
     }
 
     /// Not bound: a service gets a new one each time that it starts.

@@ -37,20 +37,21 @@ pub struct Configuration {
 
 pub fn look_up(directory: &Path, interface: &str) -> Lookup {
     let may_matter = |text: &str| text.len() <= ALWAYS_PARSED_BYTES || may_spell(text, interface);
-    let Configuration { policies, unreadable, failure } = Configuration::read_those(directory, may_matter);
+    let Configuration { policies, unreadable, failure } = Configuration::read_those(directory, &[], may_matter);
     choose(policies.into_iter(), unreadable, failure, interface)
 }
 
 impl Configuration {
-    pub fn read(directory: &Path) -> Self {
-        Self::read_those(directory, |_| true)
+    /// A pattern takes the `expected` interfaces even while they are absent.
+    pub fn read(directory: &Path, expected: &[String]) -> Self {
+        Self::read_those(directory, expected, |_| true)
     }
 
-    fn read_those(directory: &Path, is_wanted: impl Fn(&str) -> bool) -> Self {
+    fn read_those(directory: &Path, expected: &[String], is_wanted: impl Fn(&str) -> bool) -> Self {
         let mut all = Self::default();
         for path in policy_files(directory).map_err(|error| all.failure = Some(error)).unwrap_or_default() {
             match Source::read(&path, None) {
-                Ok(source) => all.policies.extend(is_wanted(&source.text).then(|| Input::new(source))),
+                Ok(source) => all.policies.extend(is_wanted(&source.text).then(|| Input::expecting(source, expected))),
                 Err(error) => all.unreadable.push((path, error)),
             }
         }

@@ -108,8 +108,13 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn new(mut source: Source) -> Self {
-        let (mut problems, names) = (Diagnostics::default(), Resolver::new(source.bindings, &source.path));
+    pub fn new(source: Source) -> Self {
+        Self::expecting(source, &[])
+    }
+
+    /// As it will be read once those interfaces are back.
+    pub fn expecting(mut source: Source, interfaces: &[String]) -> Self {
+        let (mut problems, names) = (Diagnostics::default(), Resolver::new(source.bindings, &source.path, interfaces));
         let mut policy = policy::parse(&source.text, &names, compile::scheduler::grammar, &mut problems);
         source.bindings = names.finish();
         if let (Some(policy), Some(name)) = (&mut policy, &source.interface) {

@@ -107,8 +107,9 @@ pub struct Report {
 impl Report {
     fn foresee(&mut self, forecast: &Forecast) {
         let Some(advice) = monitor::advice(forecast) else { return };
-        // Another tool may apply the policy at boot.
-        let list = if forecast.outcome == Prospect::Unsaved { &mut self.notes } else { &mut self.findings };
+        // Another tool may apply an unsaved policy at boot.
+        let is_fault = matches!(forecast.outcome, Prospect::Different | Prospect::Broken);
+        let list = if is_fault { &mut self.findings } else { &mut self.notes };
         list.push(Finding {
             check: Check::Reconnect,
             interface: Some(forecast.interfaces.join(",")),

@@ -29,6 +29,8 @@ pub struct Forecast {
     pub outcome: Prospect,
     /// Those that the hook would go by.
     pub files: Vec<String>,
+    /// The file says something else, and the hook passes it over, since its trial was not confirmed.
+    pub reverted: bool,
 }
 
 /// For the interfaces that are recorded, and those present that a file names; alike ones together.
@@ -54,15 +56,16 @@ pub fn forecast(
                 Prospect::Broken
             }
             [] => Prospect::Unsaved,
-            [file] => match compare(file, latest.deployment(name), links) {
-                Prospect::Different if hook::was_reverted(journal, name, &file.source) => Prospect::Same,
-                outcome => outcome,
-            },
+            [file] => compare(file, latest.deployment(name), links),
             _ => Prospect::Broken,
         };
-        alike.entry((outcome, files)).or_default().push(name.clone());
+        let reverted = outcome == Prospect::Different
+            && found.policies.iter().any(|file| hook::was_reverted(journal, name, &file.source));
+        let outcome = if reverted { Prospect::Same } else { outcome };
+        alike.entry((outcome, files, reverted)).or_default().push(name.clone());
     }
-    alike.into_iter().map(|((outcome, files), interfaces)| Forecast { interfaces, outcome, files }).collect()
+    let forecast = |((outcome, files, reverted), interfaces)| Forecast { interfaces, outcome, files, reverted };
+    alike.into_iter().map(forecast).collect()
 }
 
 /// By what they compile to, so that comments and spelling are no difference.

@@ -36,7 +36,7 @@ fn is_plainly_relative(path: &Path) -> bool {
 
 impl Placement {
     fn of(Saving { directory, sources }: &Saving) -> Result<Self> {
-        let (present, mut placement) = (Configuration::read(directory), Self::default());
+        let (present, mut placement) = (Configuration::read(directory, &[]), Self::default());
         present.failure.clone().map_or(Ok(()), Err)?;
         for source in sources {
             let mut input = Input::new(source.clone());

@@ -187,6 +187,12 @@ impl Tuning {
         self.policy == Self::key(deployment)
     }
 
+    /// Not counting the rates from `run`.
+    pub fn sets_rates_of(&self, tree: &Tree) -> bool {
+        self.trees.iter().any(|own| own.device == tree.device)
+            && self.changes.iter().any(|change| change.direction == tree.direction && !change.is_adapted)
+    }
+
     fn key(deployment: &Deployment) -> u64 {
         let Source { text, bindings, .. } = &deployment.source;
         let tables = bindings.files.values().filter(|_| text.contains("subscribers")).map(|table| names::hash(table));

@@ -31,6 +31,8 @@ pub struct Reading {
     pub tree: Tree,
     /// Otherwise the tree was read from the kernel, and its classes go by their ids.
     pub is_recorded: bool,
+    /// Some of its rates are from `qosctl set`.
+    pub has_set_rates: bool,
     /// The classes under the link, together; `None` where the kernel has none of them.
     pub link: Option<Usage>,
     /// One for each of the tree's classes; `None` where the kernel lacks it.
@@ -83,6 +85,7 @@ pub fn read(deployments: &[Deployment], journal: &Journal, only: Option<&str>) -
         let mut reading = Reading {
             tree: tree.clone(),
             is_recorded,
+            has_set_rates: deployments.iter().filter_map(tuned).any(|tuning| tuning.sets_rates_of(tree)),
             link: None,
             is_partial: false,
             missing_classes: classes.iter().filter(|usage| usage.is_none()).count(),

@@ -14,7 +14,7 @@ pub fn reconnects(
     latest: &Generation,
     is_wanted: impl Fn(&str) -> bool,
 ) -> Vec<Forecast> {
-    let configuration = Configuration::read(directory);
+    let configuration = Configuration::read(directory, &Vec::from_iter(latest.interfaces().cloned()));
     // Hooks run as root, and may read what this user cannot.
     if machine.check_privilege().is_err() && (configuration.failure.is_some() || !configuration.unreadable.is_empty()) {
         return Vec::new();
@@ -23,8 +23,12 @@ pub fn reconnects(
 }
 
 /// What there is to say about a forecast, after its interfaces' names.
-pub fn advice(Forecast { outcome, files, .. }: &Forecast) -> Option<Warning> {
+pub fn advice(Forecast { outcome, files, reverted, .. }: &Forecast) -> Option<Warning> {
     let (message, fix) = match (outcome, &files[..]) {
+        (Prospect::Same, [file]) if *reverted => (
+            format!("{file} was tried and not confirmed, so hooks keep to what came before"),
+            "`qosctl diff` shows what it would change, and `qosctl reload` applies it",
+        ),
         (Prospect::Same, _) => return None,
         (Prospect::Different, _) => (
             format!("the next reconnect would install {}, which is not what is live", files.join(", ")),

@@ -77,7 +77,8 @@ fn heading(reading: &Reading) -> String {
         0 => String::new(),
         packets => format!(", {} sent unshaped", count(packets as usize, "packet")),
     };
-    format!("{} {}{device}{unshaped}", tree.interface, tree.direction)
+    let set = if reading.has_set_rates { ", with rates from `qosctl set`" } else { "" };
+    format!("{} {}{device}{unshaped}{set}", tree.interface, tree.direction)
 }
 
 /// Names those of the classes that send all they may.

@@ -32,13 +32,17 @@ impl Site {
     }
 
     fn reload(&mut self, confirm: Option<u64>) -> Told {
-        self.call(Intent::Reload { inputs: Configuration::read(&self.config()).policies, confirm })
+        self.call(Intent::Reload { inputs: Configuration::read(&self.config(), &[]).policies, confirm })
     }
 
     fn prospect(&self) -> Prospect {
+        self.forecast().outcome
+    }
+
+    fn forecast(&self) -> engine::Forecast {
         let (journal, links) = (&self.engine.journal, self.engine.machine.links());
-        let (configuration, latest) = (Configuration::read(&self.config()), journal.latest(&mut Vec::new()));
-        engine::forecast(&configuration, journal, &latest, &links, |name| name == "wan0")[0].outcome
+        let (configuration, latest) = (Configuration::read(&self.config(), &[]), journal.latest(&mut Vec::new()));
+        engine::forecast(&configuration, journal, &latest, &links, |name| name == "wan0").remove(0)
     }
 }
 
@@ -195,11 +199,11 @@ fn the_forecast_follows_trials_rollbacks_and_clears() {
     let mut site = Site::at(20);
     site.configure("a.yaml", &policy("wan0", 10));
     site.try_out(&policy("wan0", 5)).done();
-    assert_eq!(site.prospect(), Prospect::Same);
+    assert_eq!((site.prospect(), site.forecast().reverted), (Prospect::Same, false));
     site.wait(61);
     site.reload(MINUTE).done();
     site.wait(61);
-    assert_eq!(site.prospect(), Prospect::Same);
+    assert_eq!((site.prospect(), site.forecast().reverted), (Prospect::Same, true));
     site.reload(None).done();
     site.roll_back().done();
     assert_eq!(site.prospect(), Prospect::Different);

@@ -36,6 +36,47 @@ mod host {
 
     #[test]
     #[ignore]
+    fn a_pattern_still_names_an_interface_that_is_down() {
+        let host = Namespace::with_wan();
+        let outcome = || host.qosctl("status --format json").json()["reconnect"][0]["outcome"].clone();
+        let policy = NESTED.replace("wan0", "\"wan*\"");
+        host.qosctl_with("apply --save", &policy).success();
+        host.ip("link del wan0");
+        assert_eq!(outcome(), "same");
+        host.write("config/policy.yaml", &policy.replace("2mbit", "3mbit"));
+        assert_eq!(outcome(), "different");
+        host.write("config/policy.yaml", &policy.replace("wan*", "ppp*"));
+        assert_eq!(outcome(), "unsaved");
+    }
+
+    #[test]
+    #[ignore]
+    fn status_says_why_the_live_rates_are_not_the_files() {
+        let host = Namespace::with_wan();
+        let text = || host.qosctl("status --interval 100ms").success();
+        let set = || {
+            let status = host.qosctl("status --format json").json();
+            [0, 1].map(|side| status["links"][side]["has_set_rates"] == true)
+        };
+        let policy = NESTED.to_string() + "downlink: {rate: 9mbit, qdisc: pfifo}\n";
+        host.qosctl_with("apply --save", &policy).success();
+        host.qosctl("set wan0 --downlink rate=7mbit").success();
+        assert_eq!((set(), text().matches("with rates from `qosctl set`").count()), ([false, true], 1));
+        host.qosctl("set wan0 --reset").success();
+        assert_eq!(set(), [false; 2]);
+
+        host.write("config/policy.yaml", &policy.replace("2mbit", "3mbit"));
+        host.qosctl("reload --confirm 60s").success();
+        assert!(!text().contains("not confirmed"));
+        host.qosctl("rollback").success();
+        assert!(text().contains("config/policy.yaml was tried and not confirmed"), "{}", text());
+        assert!(host.qosctl("doctor").stdout.contains("note (reconnect)"));
+        host.qosctl("reload").success();
+        assert!(!text().contains("not confirmed"));
+    }
+
+    #[test]
+    #[ignore]
     fn a_sets_file_is_saved_with_its_policy_and_read_again_on_reload() {
         let host = Namespace::with_wan();
         let status = || host.qosctl("status --format json").json();
