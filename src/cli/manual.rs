@@ -45,7 +45,8 @@ fn entry(argument: &Arg) -> Option<String> {
     let flags: Vec<String> = flags.map(|flag| format!("\\fB{}\\fR", flag.replace('-', "\\-"))).collect();
     let value = if takes_value { format!(" \\fI{}\\fR", value_name(argument)) } else { String::new() };
 
-    let mut sentences = Vec::from_iter(argument.get_long_help().or(argument.get_help()).map(ToString::to_string));
+    let help = argument.get_long_help().or(argument.get_help()).map(ToString::to_string).unwrap_or_default();
+    let mut sentences = Vec::from_iter(help.split_terminator("\n\n").map(String::from));
     let choices = argument.get_possible_values();
     if choices.iter().any(|choice| choice.get_help().is_some()) {
         sentences.extend(
