@@ -187,10 +187,11 @@ impl Tuning {
         self.policy == Self::key(deployment)
     }
 
-    /// Not counting the rates from `run`.
-    pub fn sets_rates_of(&self, tree: &Tree) -> bool {
-        self.trees.iter().any(|own| own.device == tree.device)
-            && self.changes.iter().any(|change| change.direction == tree.direction && !change.is_adapted)
+    /// Those with rates from `qosctl set`, as opposed to `run`.
+    pub fn set_devices(&self) -> impl Iterator<Item = &String> {
+        let is_set =
+            |tree: &&Tree| self.changes.iter().any(|change| change.direction == tree.direction && !change.is_adapted);
+        self.trees.iter().filter(is_set).map(|tree| &tree.device)
     }
 
     fn key(deployment: &Deployment) -> u64 {

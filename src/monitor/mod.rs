@@ -9,7 +9,7 @@ pub mod top;
 mod unrecorded;
 mod usage;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -20,7 +20,7 @@ pub use sets::{SetSize, SetSizes, set_sizes};
 pub use usage::{Usage, is_full, tallies};
 
 use crate::error::Result;
-use crate::journal::{Deployment, Journal, Tally};
+use crate::journal::{Deployment, Journal, Tally, Tuning};
 use crate::model::{Tree, names};
 use crate::netlink::Queues;
 use crate::system::System;
@@ -58,10 +58,12 @@ pub fn read(deployments: &[Deployment], journal: &Journal, only: Option<&str>) -
     let (tunings, mut inherited) = (journal.tunings(), journal.inherited());
     let mut system = System::open()?;
     let mut queues = system.queue_counters()?;
-    let tuned = |deployment: &Deployment| tunings.iter().find(|tuning| tuning.is_for(deployment));
-    let recorded =
-        deployments.iter().flat_map(|deployment| tuned(deployment).map_or(&deployment.trees, |tuning| &tuning.trees));
-    let recorded: Vec<&Tree> = recorded.collect();
+    let (mut recorded, mut set_devices) = (Vec::new(), BTreeSet::new());
+    for deployment in deployments {
+        let tuning = tunings.iter().find(|tuning| tuning.is_for(deployment));
+        recorded.extend(tuning.map_or(&deployment.trees, |tuning| &tuning.trees));
+        set_devices.extend(tuning.into_iter().flat_map(Tuning::set_devices));
+    }
     // A shared budget keeps the name of an interface that has left it.
     let is_member = |tree: &Tree, name: &str| {
         let holds = |deployment: &&Deployment| deployment.trees.iter().any(|own| own.device == tree.device);
@@ -85,7 +87,7 @@ pub fn read(deployments: &[Deployment], journal: &Journal, only: Option<&str>) -
         let mut reading = Reading {
             tree: tree.clone(),
             is_recorded,
-            has_set_rates: deployments.iter().filter_map(tuned).any(|tuning| tuning.sets_rates_of(tree)),
+            has_set_rates: set_devices.contains(&tree.device),
             link: None,
             is_partial: false,
             missing_classes: classes.iter().filter(|usage| usage.is_none()).count(),
