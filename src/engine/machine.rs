@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Cause;
 use crate::compile::Needs;
 use crate::diagnostic::suggest;
 use crate::error::{Error, ErrorKind, Result};
@@ -36,6 +37,15 @@ pub trait Kernel {
     /// The firewall tables that the last observation could not read, and shows as empty.
     fn blind_spots(&self) -> Vec<BlindSpot>;
     fn run(&mut self, step: &Step, permit: &Permit) -> Result<()>;
+
+    /// Begins the firewall's steps, which may go on beside the steps that are run until `finish`.
+    fn start(&mut self, steps: &[Step], permit: &Permit) -> std::result::Result<(), Cause> {
+        steps.iter().try_for_each(|step| self.run(step, permit).map_err(|error| Cause::at(step, error)))
+    }
+
+    fn finish(&mut self) -> std::result::Result<(), Cause> {
+        Ok(())
+    }
 }
 
 pub trait Machine: Kernel {

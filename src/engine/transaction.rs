@@ -1,6 +1,7 @@
 //! Runs a plan, and trusts only what it reads back.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::{Kernel, Permit, Remains, Transition, Undo};
 use crate::error::{Error, Warning};
@@ -24,6 +25,12 @@ pub enum Cause {
     Interrupted,
 }
 
+impl Cause {
+    pub fn at(step: &Step, error: Error) -> Self {
+        Self::Step(step.clone().into(), error)
+    }
+}
+
 /// `proceed` is told how many steps have run, and stops the change by answering no.
 pub fn run<K: Kernel + ?Sized>(kernel: &mut K, change: &Transition, proceed: &dyn Fn(&K, usize) -> bool) -> Outcome {
     let mut touched = BTreeSet::new();
@@ -41,15 +48,27 @@ fn attempt<K: Kernel + ?Sized>(
     proceed: &dyn Fn(&K, usize) -> bool,
 ) -> Result<(), Cause> {
     let check = |kernel: &K, done| proceed(kernel, done).then_some(()).ok_or(Cause::Interrupted);
-    for (done, step) in change.plan.steps.iter().enumerate() {
-        check(kernel, done)?;
-        touched.extend(step.table());
-        kernel.run(step, &Permit(())).map_err(|error| Cause::Step(step.clone().into(), error))?;
+    let steps = &change.plan.steps;
+    let run = |kernel: &mut K, touched: &mut BTreeSet<Table>, mut places: Range<usize>| {
+        places.try_for_each(|done| {
+            check(kernel, done)?;
+            touched.extend(steps[done].table());
+            kernel.run(&steps[done], &Permit(())).map_err(|error| Cause::at(&steps[done], error))
+        })
+    };
+    let early = change.early_rules().unwrap_or_default();
+    if !early.is_empty() {
+        check(kernel, 0)?;
+        touched.extend(steps[early.clone()].iter().filter_map(Step::table));
+        kernel.start(&steps[early.clone()], &Permit(()))?;
+        // Whatever becomes of the trees, no program may still be running when the change is undone.
+        run(kernel, touched, 0..early.start).and(kernel.finish())?;
     }
+    run(kernel, touched, early.end..steps.len())?;
     let observed = kernel.observe(&change.scope).map_err(Cause::Observation)?;
     if let Some(blind) = kernel.blind_spots().into_iter().find(|blind| touched.contains(&blind.table)) {
         return Err(Cause::Observation(blind.error));
     }
     let left = plan::plan(&observed, &change.scope.overlay(&observed, &change.wanted)).steps;
-    if left.is_empty() { check(kernel, change.plan.steps.len()) } else { Err(Cause::ReadBack(left)) }
+    if left.is_empty() { check(kernel, steps.len()) } else { Err(Cause::ReadBack(left)) }
 }

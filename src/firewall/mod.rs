@@ -103,6 +103,10 @@ pub fn is_installed(table: Table) -> bool {
     program::find(command(table).0).is_some()
 }
 
+pub fn is_iptables_nft(table: Table) -> bool {
+    table.family().is_some_and(iptables::is_all_in_nftables)
+}
+
 /// The input for the table's program that makes `change`.
 pub fn script(table: Table, change: &RulesetChange) -> String {
     let backend = backend(table.kind());

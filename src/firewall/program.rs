@@ -43,8 +43,9 @@ pub fn run(name: &str, arguments: &[&str], input: &str) -> Result<String> {
     command.args(arguments).env("LC_ALL", "C").process_group(0);
     if !input.is_empty() {
         // It must not change anything behind the back of whoever cleans up after a killed qosctl.
-        // SAFETY: prctl is async-signal-safe.
-        unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+        let parent = Pid::this();
+        // SAFETY: prctl and getppid are async-signal-safe.
+        unsafe { command.pre_exec(move || die_with(parent)) };
     }
     let started = Instant::now();
     let (status, printed, said) = finish(command, input).during(ErrorKind::Program, || format!("run {name}"))?;
@@ -60,6 +61,12 @@ pub fn run(name: &str, arguments: &[&str], input: &str) -> Result<String> {
         return Err(Error::new(kind, format!("{name} failed ({status}): {:.1000}", said.join("; "))));
     }
     Ok(printed)
+}
+
+fn die_with(parent: Pid) -> io::Result<()> {
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+    // No signal comes for a parent that has died already.
+    if Pid::parent() == parent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
 }
 
 /// Through files, since a pipe stays open for as long as any child of the program lives.

@@ -1,6 +1,6 @@
 //! Fault injection for tests; release builds leave it out.
 //!
-//! `QOSCTL_FAULT=KIND:N` acts on the process's Nth step, counting from 1:
+//! `QOSCTL_FAULT=KIND:N` acts on the process's Nth step, counting from 1 as they are begun:
 //! `fail` refuses it, `half` runs it and reports failure, `skip` reports success without running
 //! it, `stuck` refuses it and all later ones, and `kill`, `term`, `int` and `hup` raise that
 //! signal after it.
@@ -13,23 +13,32 @@ use crate::error::{Error, ErrorKind, Result};
 
 static STEPS: AtomicUsize = AtomicUsize::new(0);
 
-pub fn around(step: impl FnOnce() -> Result<()>) -> Result<()> {
-    let fault = std::env::var("QOSCTL_FAULT").unwrap_or_default();
-    let Some((kind, at)) = fault.split_once(':').and_then(|(kind, at)| Some((kind, at.parse().ok()?))) else {
-        return step();
-    };
-    let number = STEPS.fetch_add(1, Ordering::Relaxed) + 1;
-    let injected = Err(Error::new(ErrorKind::Kernel, "injected fault"));
-    match kind {
-        "stuck" if number >= at => injected,
-        _ if number != at => step(),
-        "fail" => injected,
-        "half" => step().and(injected),
-        "skip" => Ok(()),
-        signal => {
-            let result = step();
-            let _ = format!("SIG{}", signal.to_uppercase()).parse::<Signal>().and_then(raise);
-            result
+/// What is to become of one step.
+pub struct Fault(Option<String>);
+
+impl Fault {
+    pub fn next() -> Self {
+        let due = || {
+            let fault = std::env::var("QOSCTL_FAULT").ok()?;
+            let (kind, at) = fault.split_once(':')?;
+            let (at, number) = (at.parse().ok()?, STEPS.fetch_add(1, Ordering::Relaxed) + 1);
+            (number == at || (number > at && kind == "stuck")).then(|| kind.into())
+        };
+        Self(cfg!(debug_assertions).then(due).flatten())
+    }
+
+    pub fn around(&self, step: impl FnOnce() -> Result<()>) -> Result<()> {
+        let injected = || Err(Error::new(ErrorKind::Kernel, "injected fault"));
+        match self.0.as_deref().filter(|_| cfg!(debug_assertions)) {
+            None => step(),
+            Some("stuck" | "fail") => injected(),
+            Some("half") => step().and(injected()),
+            Some("skip") => Ok(()),
+            Some(signal) => {
+                let result = step();
+                let _ = format!("SIG{}", signal.to_uppercase()).parse::<Signal>().and_then(raise);
+                result
+            }
         }
     }
 }

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
+use super::faults::Fault;
+use super::loading::{self, Loading};
 use super::{System, settings, signals, tables, watchers};
 use crate::compile::Needs;
-use crate::engine::{BlindSpot, Kernel, Machine, Permit, Watcher};
+use crate::engine::{BlindSpot, Cause, Kernel, Machine, Permit, Watcher};
 use crate::error::{During, Error, ErrorKind, Result};
-use crate::model::{Concerns, Directory, Features, LinkFacts, Setting, State, Surroundings, Table, Transmitter};
+use crate::model::{Concerns, Directory, Features, LinkFacts, Setting, State, Surroundings, Transmitter};
+use crate::netlink;
 use crate::netlink::{Directories, Failure};
 use crate::plan::{Scope, Step};
-use crate::{firewall, netlink};
 
 /// Milliseconds since boot.
 pub fn now() -> u64 {
@@ -48,10 +50,16 @@ impl Kernel for System {
     }
 
     fn run(&mut self, step: &Step, _: &Permit) -> Result<()> {
-        #[cfg(debug_assertions)]
-        return super::faults::around(|| self.perform(step));
-        #[cfg(not(debug_assertions))]
-        self.perform(step)
+        Fault::next().around(|| self.perform(step))
+    }
+
+    fn start(&mut self, steps: &[Step], _: &Permit) -> std::result::Result<(), Cause> {
+        self.loading = Some(Loading::start(steps, self.journal.clone()));
+        Ok(())
+    }
+
+    fn finish(&mut self) -> std::result::Result<(), Cause> {
+        self.loading.take().map_or(Ok(()), |loading| loading.finish(&mut self.tables))
     }
 }
 
@@ -143,20 +151,9 @@ impl System {
         let index = |device: &str| self.link(device).map(|link| link.index);
         let reply = match step {
             Step::Firewall { table, change } => {
-                let (file, lines) = match table {
-                    Table::Ipset => ("ipsets", firewall::ipset_creations(change)),
-                    _ => (
-                        "cgroups",
-                        firewall::cgroups::needed(*table, change)
-                            .iter()
-                            .map(|path| path.display().to_string())
-                            .collect(),
-                    ),
-                };
-                if let Some(journal) = self.journal.as_ref().filter(|_| !lines.is_empty()) {
-                    journal.remember_for_boot(file, &lines)?;
-                }
-                return self.tables.load(*table, change);
+                let loaded = loading::load(*table, change, self.journal.as_ref());
+                self.tables.note_change(*table, loaded.is_ok().then(|| change.chains.clone()));
+                return loaded;
             }
             Step::Directory { name, change } => self.directories().and_then(|kernel| kernel.change(name, change)),
             Step::Set { device, setting, value } => {

@@ -2,10 +2,10 @@
 
 pub mod connections;
 pub mod ethtool;
-#[cfg(debug_assertions)]
 mod faults;
 mod features;
 mod installed;
+mod loading;
 mod machine;
 pub mod prober;
 pub mod rehearsal;
@@ -36,6 +36,7 @@ pub struct System {
     /// As of the last observation or change.
     pub links: Vec<Link>,
     tables: tables::Tables,
+    loading: Option<loading::Loading>,
     directories: Option<Directories>,
     survey: Option<Rc<Survey>>,
     /// Where a trial's watcher will look, and listings and unknown spellings are remembered.
@@ -73,6 +74,7 @@ impl System {
             socket,
             links: Vec::new(),
             tables: Default::default(),
+            loading: None,
             directories: None,
             survey: None,
             journal: None,

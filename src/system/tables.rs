@@ -7,16 +7,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::engine::BlindSpot;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind};
 use crate::firewall::{self, Listing};
 use crate::journal::Journal;
 use crate::model::{Rule, Ruleset, Table};
-use crate::plan::RulesetChange;
 
 pub type Listed = std::result::Result<Ruleset, BlindSpot>;
 
 /// Fewer are listed faster than a copy would be worth.
-const REMEMBERED_RULES: usize = 2000;
+pub const REMEMBERED_RULES: usize = 2000;
 
 /// Listing a large table is half of an edit's time, so it is done again only once the kernel has counted a change.
 pub fn read(table: Table, journal: Option<&Journal>) -> Listed {
@@ -84,12 +83,10 @@ impl Tables {
         self.read.values().filter_map(|read| read.as_ref().err())
     }
 
-    pub fn load(&mut self, table: Table, change: &RulesetChange) -> Result<()> {
+    /// With no chains if the change failed, perhaps part of the way.
+    pub fn note_change(&mut self, table: Table, loaded: Option<BTreeMap<String, Vec<Rule>>>) {
         self.read.remove(&table);
-        self.loaded.insert(table, BTreeMap::new());
-        firewall::load(table, change)?;
-        self.loaded.insert(table, change.chains.clone());
-        Ok(())
+        self.loaded.insert(table, loaded.unwrap_or_default());
     }
 
     pub fn insert(&mut self, table: Table, mut read: Listed, journal: Option<&Journal>) {

@@ -131,6 +131,25 @@ fn a_failure_or_a_crash_at_any_step_ends_in_a() {
     });
 }
 
+#[test]
+fn a_first_apply_whose_rules_go_ahead_ends_bare_after_a_failure_at_any_step() {
+    let went_ahead = std::cell::Cell::new(0);
+    for_pairs(112..116, Generator::successor, |mut pair| {
+        let (b, mut bare) = (pair.compile_b(), Gateway::bare());
+        let planned = bare.plan(b.clone());
+        went_ahead.set(went_ahead.get() + usize::from(planned.change.early_rules().is_some()));
+        let mut rng = fastrand::Rng::with_seed(pair.b.source.text.len() as u64);
+        for step in rng.choose_multiple(0..planned.change.plan.steps.len(), 3).into_iter().chain([0]) {
+            let mut gateway = bare.clone();
+            gateway.model.fault = Some((rng.choice([Fault::Refused, Fault::HalfDone]).unwrap(), step));
+            assert!(matches!(gateway.run(&planned), Outcome::RolledBack(..)), "at step {step}");
+            assert_eq!(gateway.model.snapshot(), bare.model.snapshot(), "at step {step}");
+        }
+        pair.gateway.install(b);
+    });
+    assert!(went_ahead.get() > PAIRS_A_SEED, "{went_ahead:?}");
+}
+
 fn recover(gateway: &mut Gateway, undo: Undo) {
     let stored = serde_json::to_string(&Snapshot::from(&undo.before)).unwrap();
     let before = serde_json::from_str::<Snapshot>(&stored).unwrap().into();

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 pub use fields::{ACK_IS_NEAREST, dscps_of_tos};
 pub use ipset::creations as ipset_creations;
-pub use tables::MANGLE_PRIORITY;
+pub use tables::{MANGLE_PRIORITY, is_all_in_nftables};
 
 use super::listing::{ListedInlet, text_of};
 use super::{Abilities, Backend, Listing};

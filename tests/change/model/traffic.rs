@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use qosctl::model::names::{DEFAULT_MINOR, QUEUE_HANDLES};
-use qosctl::model::{Classifier, Device, Filter, Handle, Kind, Qdisc};
+use qosctl::model::names::{DEFAULT_MINOR, QUEUE_HANDLES, UNLISTED_MINORS};
+use qosctl::model::{Classifier, Device, Effect, Filter, Handle, Kind, Qdisc};
 use qosctl::plan::{Step, Tc};
 
 use super::Model;
@@ -31,6 +31,10 @@ impl Model {
                 }
             }
         }
+        let qdiscs = Vec::from_iter(devices.values().flat_map(|device| &device.root).flat_map(Qdisc::descendants));
+        let missing = classes_given(step).find(|id| is_missing(*id, &qdiscs));
+        lapses
+            .extend(missing.map(|id| format!("a new rule takes packets from their class to {id}, which is missing,")));
         self.lapses.extend(lapses.into_iter().map(|lapse| format!("{lapse} after {step:?}")));
     }
 }
@@ -61,6 +65,22 @@ fn filters_name_leaves(qdisc: &Qdisc) -> bool {
     let mut named = qdisc.filters.values().flat_map(Filter::verdicts).filter_map(|verdict| verdict.class);
     let inner = if qdisc.filters.is_empty() { BTreeSet::new() } else { qdisc.inner_classes() };
     named.all(|id| id.major == qdisc.handle && qdisc.classes.contains_key(&id.minor) && !inner.contains(&id.minor))
+}
+
+fn classes_given(step: &Step) -> impl Iterator<Item = Handle> {
+    let change = if let Step::Firewall { change, .. } = step { Some(change) } else { None };
+    let rules = change.into_iter().flat_map(|change| change.chains.values().flatten());
+    rules.flat_map(|rule| &rule.effects).filter_map(|effect| match effect {
+        Effect::Classify(id) if !UNLISTED_MINORS.contains(&id.minor) => Some(*id),
+        _ => None,
+    })
+}
+
+/// From a scheduler that is there. Two devices may have one with the same handle.
+fn is_missing(id: Handle, qdiscs: &[&Qdisc]) -> bool {
+    let is_named = |qdisc: &&&Qdisc| qdisc.handle == id.major && Kind::CLASSFUL.contains(&qdisc.discipline.kind);
+    let mut named = qdiscs.iter().filter(is_named).peekable();
+    named.peek().is_some() && !named.any(|qdisc| is_leaf(qdisc, id.minor))
 }
 
 /// No request makes a scheduler together with a class, so a new one has a gap. It must be as short
