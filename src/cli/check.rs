@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Exit, Globals, load, output};
 use crate::analyze::{Subject, delay, expect};
-use crate::compile;
+use crate::compile::{self, Compiled};
 use crate::config::Owners;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::error::{Error, Result};
@@ -47,7 +47,7 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
     let (mut exit, mut annotations) = (Exit::Done, Vec::new());
     let mut owners = args.policies.is_empty().then(Owners::default);
     let paths = if owners.is_some() { load::configured_paths(globals)? } else { args.policies.clone() };
-    for path in &paths {
+    for (place, path) in paths.iter().enumerate() {
         let mut input = match load::input(path, globals) {
             Ok(input) => input,
             Err(error) => {
@@ -57,7 +57,8 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         };
         let clash = owners.as_mut().and_then(|owners| owners.claim(&input).err());
         exit = clash.as_ref().map_or(exit, |error| args.refuse(path, error, &mut annotations));
-        let summary = examine(&mut input, &links);
+        let result = input.compile_for_analysis(&links);
+        let summary = examine(&mut input, &result, &links);
         let found = match args.format {
             CheckFormat::Text => load::report(&mut input),
             _ => std::mem::take(&mut input.problems).into_sorted(),
@@ -69,6 +70,10 @@ pub fn run(args: &Args, globals: &Globals) -> Result<Exit> {
         if args.format != CheckFormat::Json && !load::has_errors(&found) && clash.is_none() {
             let verdict = if found.is_empty() { "ok".into() } else { diagnostics::tally(&found) };
             output::print(&format!("{}: {verdict}: {summary}\n", input.source.path))?;
+        }
+        if place + 1 == paths.len() {
+            // Exiting frees a large policy at once, and dropping it goes piece by piece.
+            std::mem::forget((input, result));
         }
     }
     output::print(&match args.format {
@@ -98,10 +103,9 @@ impl Args {
 }
 
 /// Adds to the input's problems, and returns what there is to say if none is an error.
-fn examine(input: &mut Input, links: &BTreeMap<String, LinkFacts>) -> String {
-    let result = input.compile_for_analysis(links);
+fn examine(input: &mut Input, result: &Compiled, links: &BTreeMap<String, LinkFacts>) -> String {
     let Some(policy) = input.policy.as_ref().filter(|_| input.is_valid()) else { return String::new() };
-    for subject in Subject::all(policy, &result, links) {
+    for subject in Subject::all(policy, result, links) {
         delay::warn_of_slow_classes(&subject, &mut input.problems);
         expect::run(&subject, &mut input.problems);
     }

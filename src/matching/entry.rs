@@ -1,6 +1,6 @@
 //! One entry of a `match` list, as it is written.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{Case, Family, Field, Item, Lens, Reach, Syntax, TCP, UDP, Values};
 
@@ -97,17 +97,15 @@ impl Entry {
             None => vec![start],
         };
         for (key, items) in &self.keys {
-            let lenses = BTreeSet::from_iter(items.chunk_by(|a, b| a.lens == b.lens).map(|alike| alike[0].lens));
-            let lists = lenses.into_iter().map(|lens| (lens, values(*key, lens)));
-            let tests = Vec::from_iter(
-                lists.flat_map(|(lens, values)| key.fields().map(move |field| (field.through(lens), values.clone()))),
-            );
+            let mut tests = Vec::new();
+            for lens in items.chunk_by(|a, b| a.lens == b.lens).map(|alike| alike[0].lens) {
+                tests.extend(key.fields().map(|field| (field.through(lens), values(*key, lens))));
+            }
             (cases.len() * tests.len() <= 4 * MOST_CASES).then_some(())?;
-            let narrowed = |case: Case| {
+            for case in std::mem::take(&mut cases) {
                 let pairs = tests.iter().zip(std::iter::repeat_n(case, tests.len()));
-                pairs.filter_map(|((field, values), case)| case.and(*field, values.clone()))
-            };
-            cases = cases.into_iter().flat_map(narrowed).collect();
+                cases.extend(pairs.filter_map(|((field, values), case)| case.and(*field, values.clone())));
+            }
         }
         for exception in &self.not {
             for taken in

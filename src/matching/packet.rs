@@ -17,7 +17,9 @@ impl Packet {
             let family = case.family().filter(|_| field.syntax() == Syntax::Address);
             Some((field, Item { family, ..Item::one(case.required(field)?.least()?) }))
         };
-        Self(case.tests().filter_map(|(field, _)| item(field)).collect())
+        let mut packet = Self::default();
+        packet.0.extend(case.tests().filter_map(|(field, _)| item(field)));
+        packet
     }
 
     pub fn field(key: &str) -> Result<Field, UnitError> {

@@ -47,7 +47,7 @@ pub fn two_origins(cases: &[Case], span: Span, reader: &mut Reader) {
         let packet = Packet::sample(case);
         packet.0.keys().any(|field| field.facts().protocols.is_empty() && !packet.can_have(*field))
     };
-    if cases.iter().all(is_contradictory) {
+    if cases.iter().all(|case| case.size() > 1 && is_contradictory(case)) {
         let message = "no packet is both forwarded and this machine's own";
         let fix = "give `from` or `mac` one entry, and `user`, `cgroup` or `local: true` another";
         reader.problems.warn(Code::ImpossibleMatch, span, message, fix);

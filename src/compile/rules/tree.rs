@@ -99,7 +99,12 @@ impl Arranger<'_> {
     fn best_split(&self, rules: &[Rule], levels: usize) -> Option<(Field, Vec<Branch>)> {
         let digit_bits = (rules.len() / LEAF).next_power_of_two().ilog2().div_ceil(levels as u32).max(LEAST_DIGIT_BITS);
         let is_usable = |field: &Field| {
-            rules.iter().all(|rule| pivot(rule, *field).is_some()) && self.basis(rules, *field).is_some()
+            let pivots = || rules.iter().map(|rule| pivot(rule, *field));
+            let first = pivots().next().flatten();
+            first.is_some()
+                && pivots().any(|own| own != first)
+                && pivots().all(|own| own.is_some())
+                && self.basis(rules, *field).is_some()
         };
         let splits = FIELDS.into_iter().filter(is_usable).map(|field| (field, branches(rules, field, digit_bits)));
         let largest = |branches: &[Branch]| branches.iter().map(|branch| branch.places.len()).max().unwrap_or(0);

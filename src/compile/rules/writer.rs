@@ -243,7 +243,7 @@ impl Writer {
 
     /// Named after its rules, so that an edit elsewhere leaves it alone.
     fn chain_of(&mut self, table: Table, role: char, rules: Vec<Rule>) -> String {
-        let mut digest = names::hash(&String::from_iter(rules.iter().map(|rule| self.backend.spell_rule(rule))));
+        let mut digest = names::hash(&Vec::from_iter(rules.iter().map(|rule| self.backend.spell_rule(rule))).concat());
         loop {
             let name = names::hashed_chain(&self.interface, role, digest);
             let chain = self.chain(table, &name);
