@@ -99,7 +99,8 @@ impl Entry {
         for (key, items) in &self.keys {
             let mut tests = Vec::new();
             for lens in items.chunk_by(|a, b| a.lens == b.lens).map(|alike| alike[0].lens) {
-                tests.extend(key.fields().map(|field| (field.through(lens), values(*key, lens))));
+                let listed = values(*key, lens);
+                tests.extend(key.fields().map(|field| (field.through(lens), listed.clone())));
             }
             (cases.len() * tests.len() <= 4 * MOST_CASES).then_some(())?;
             for case in std::mem::take(&mut cases) {
